@@ -1,0 +1,1 @@
+//! Programs that profile real models with gpumemprof.

@@ -1,0 +1,1 @@
+//! Host memory probes for gpumemprof.

@@ -1,0 +1,1 @@
+//! GPU and host memory profiler for Rust programs that run models.
