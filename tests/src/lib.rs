@@ -1,1 +1,9 @@
 //! End-to-end tests and benchmarks of gpumemprof.
+
+pub mod isolate;
+#[cfg(target_os = "linux")]
+pub mod sim;
+
+pub use isolate::{Child, Output, is_child, isolated};
+#[cfg(target_os = "linux")]
+pub use sim::Sim;
