@@ -1,1 +1,102 @@
-//! Attribute macros for gpumemprof.
+//! The macros of `gpumemprof`. Use them through that crate, which documents them.
+//!
+//! Input is parsed (`args`, `ast`), checked (`check`) and expanded (`expand`), in that order.
+
+mod args;
+mod ast;
+mod check;
+mod expand;
+mod shape;
+mod tokens;
+
+use proc_macro::TokenStream;
+use quote::ToTokens;
+use syn::Result;
+
+use crate::args::{MainArgs, ScopeArgs};
+use crate::ast::{Context, Function, Target};
+
+// The two public attributes are documented where they are re-exported, since rustdoc would append
+// any text here to that.
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn profile_function(args: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        let args: ScopeArgs = syn::parse(args)?;
+        let target: Target = syn::parse(item)?;
+        check::scope_args(&args)?;
+        match target {
+            Target::Function(function) => {
+                check::function(&function, &args)?;
+                Ok(expand::function(*function, &args))
+            }
+            Target::Container(container) => Ok(expand::container(container, &args)),
+        }
+    })
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn main(args: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        let args: MainArgs = syn::parse(args)?;
+        let function = ast::parse_main(item.into())?;
+        check::main(&function, &args)?;
+        Ok(expand::main(function, &args))
+    })
+}
+
+/// What `#[profile_function]` on an impl block or trait puts on each method.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn profile_method(inherited: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        let inherited: ScopeArgs = syn::parse(inherited)?;
+        let mut method: Function = syn::parse(item)?;
+        let own = method.take_scope_args()?;
+        if own.is_none() && check::obstacle(&method).is_some() {
+            return Ok(method.into_token_stream());
+        }
+        let own = own.unwrap_or_default();
+        check::scope_args(&own)?;
+        check::function(&method, &own)?;
+        let args = own.or(inherited, method.sig.receiver().is_some());
+        Ok(expand::function(method, &args))
+    })
+}
+
+/// What `#[gpumemprof::main]` puts after the function's other attributes.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn report_on_return(_: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| Ok(expand::report_on_return(syn::parse(item)?)))
+}
+
+/// `profile_context!`, with the path of the runtime as its first argument.
+#[doc(hidden)]
+#[proc_macro]
+pub fn profile_block(input: TokenStream) -> TokenStream {
+    let expand = |context: Context| {
+        check::context(&context)?;
+        Ok(expand::context(&context))
+    };
+    let expanded = syn::parse(input).and_then(expand);
+    expanded
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+/// Keeps the item beside an error, so that its users raise no further ones.
+fn attribute(
+    item: TokenStream,
+    expand: impl FnOnce(TokenStream) -> Result<proc_macro2::TokenStream>,
+) -> TokenStream {
+    match expand(item.clone()) {
+        Ok(expanded) => expanded.into(),
+        Err(error) => {
+            let item = ast::without_scope_attribute(item.into());
+            TokenStream::from_iter([error.into_compile_error(), item].map(TokenStream::from))
+        }
+    }
+}

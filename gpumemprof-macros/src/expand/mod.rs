@@ -1,0 +1,123 @@
+//! Generates code from checked input.
+
+mod function;
+mod params;
+mod receiver;
+
+use proc_macro_crate::{FoundCrate, crate_name};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{LitStr, parse_quote};
+
+pub(crate) use self::function::function;
+use crate::args::{Allocator, MainArgs, ScopeArgs};
+use crate::ast::{Container, Context, Function, Member, Name};
+use crate::tokens;
+
+/// Marks each method for later expansion. By then the compiler has resolved its `cfg_attr`s, and
+/// the block's other macros have seen the methods as they were written.
+pub(crate) fn container(container: Container, args: &ScopeArgs) -> TokenStream {
+    let Container {
+        name,
+        header,
+        braces,
+        members,
+    } = container;
+    if args.skip.is_some() {
+        return quote!(#header #braces);
+    }
+    let krate = runtime();
+    let owner = args.name.as_ref().map_or(name, LitStr::value);
+    let profiler = args
+        .profiler
+        .as_ref()
+        .map(|profiler| quote!(profiler = #profiler));
+    let members = members.into_iter().flat_map(|member| match member {
+        Member::Method(method) => {
+            let name = format!("{owner}::{}", method.sig.ident.unraw());
+            quote!(#[#krate::__private::profile_method(name = #name, #profiler)] #method)
+        }
+        Member::Other(tree) => tree.into(),
+    });
+    let braces = tokens::regroup(&braces, members);
+    quote!(#header #braces)
+}
+
+pub(crate) fn main(mut function: Function, args: &MainArgs) -> TokenStream {
+    let krate = runtime();
+    let allocator = args.allocator.as_ref().map(|allocator| match allocator {
+        Allocator::Inner(path) => quote!(allocator = #path),
+        Allocator::ByHand(flag) => quote!(allocator = #flag),
+    });
+    let install = args
+        .installs()
+        .then(|| quote!(#krate::install!(#allocator);));
+    // The last attribute wraps outermost, so the report follows an async runtime's shutdown
+    // whichever attribute was written first.
+    function
+        .attrs
+        .push(parse_quote!(#[#krate::__private::report_on_return]));
+    quote!(#install #function)
+}
+
+pub(crate) fn report_on_return(function: Function) -> TokenStream {
+    let (krate, report) = (runtime(), local("_report"));
+    let body = with_own_temporaries(&function.body);
+    function.with_statements(quote! {
+        let #report = #krate::__private::report_at_exit();
+        #body
+    })
+}
+
+pub(crate) fn context(context: &Context) -> TokenStream {
+    let Context {
+        krate,
+        profiler,
+        name,
+        body,
+    } = context;
+    let profiler = optional(profiler.as_ref().map(|profiler| quote!(&(#profiler))));
+    let enter = match name {
+        Name::Literal(format) if format.value().contains(['{', '}']) => {
+            quote!(enter_fmt(#profiler, ::core::format_args!(#format)))
+        }
+        Name::Literal(name) => quote!(enter(#profiler, #name)),
+        Name::Expression(name) => quote!(enter(#profiler, &(#name))),
+    };
+    let (scope, body) = (local("_scope"), with_own_temporaries(body));
+    quote!({
+        let #scope = #krate::__private::#enter;
+        #body
+    })
+}
+
+/// Drops the temporaries of a block's tail before the variables declared around the block, which
+/// edition 2021 would not: the braces added here follow this crate's edition. Unlike a `let` or a
+/// `match` they pass on the expected type. The parentheses keep `unused_braces` quiet.
+fn with_own_temporaries(block: &impl ToTokens) -> TokenStream {
+    quote!({ (#block) })
+}
+
+fn optional(value: Option<TokenStream>) -> TokenStream {
+    match value {
+        Some(value) => quote!(::core::option::Option::Some(#value)),
+        None => quote!(::core::option::Option::None),
+    }
+}
+
+/// A variable that user code cannot name.
+fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// The path of `gpumemprof`, under the name that the user's manifest gives it.
+fn runtime() -> TokenStream {
+    let name = match crate_name("gpumemprof") {
+        Ok(FoundCrate::Name(name)) => name,
+        // Its own doctests and binaries use the plain name, as do builds without Cargo.
+        Ok(FoundCrate::Itself) | Err(_) => "gpumemprof".to_owned(),
+    };
+    let name = Ident::new(&name, Span::call_site());
+    quote!(::#name)
+}
