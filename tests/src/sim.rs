@@ -39,7 +39,8 @@ impl Sim {
         Self::default()
     }
 
-    /// The twelve combinations of what is unknown about hardware: [`deferred_free`](Self::deferred_free),
+    /// The twelve combinations of what is unknown about hardware:
+    /// [`deferred_free`](Self::deferred_free),
     /// [`mark_resets_to_current`](Self::mark_resets_to_current) and [`rounding`](Self::rounding).
     /// [`unknowns`] tells a closure which one it runs on.
     pub fn each_unknown() -> impl Iterator<Item = Self> {

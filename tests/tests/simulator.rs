@@ -8,6 +8,7 @@ use gpumemprof_tests::{Child, Sim, is_child, isolated};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 const MB: u64 = 1 << 20;
@@ -26,6 +27,18 @@ macro_rules! driver {
         // SAFETY: the tests pass valid pointers, and the simulator checks handles.
         unsafe { sys::$function($($argument),*) }.result()
     };
+}
+
+fn symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the names are C strings.
+    let address = unsafe {
+        libc::dlsym(
+            libc::dlopen(c"libcuda.so".as_ptr(), libc::RTLD_NOW),
+            name.as_ptr(),
+        )
+    };
+    assert!(!address.is_null());
+    address
 }
 
 fn stream(device: usize) -> Arc<CudaStream> {
@@ -530,4 +543,75 @@ fn a_wrong_switch_stops_the_program() {
             .contains("SIM_CAPACITY must be a whole number"),
         "{output:?}"
     );
+}
+
+#[test]
+fn explicit_contexts_stack_and_own_their_memory() {
+    Sim::new().run(|| {
+        let primary = CudaContext::new(0).unwrap();
+        let mut second = std::ptr::null_mut();
+        // SAFETY: the signature is that of `cuda.h`. cudarc binds it for some CUDA versions only.
+        let create: extern "C" fn(&mut sys::CUcontext, u32, i32) -> u32 =
+            unsafe { std::mem::transmute(symbol(c"cuCtxCreate_v2")) };
+        assert_eq!(create(&mut second, 0, 1), 0);
+        driver!(cuMemAlloc_v2(out, 1000)).unwrap();
+        assert_eq!(sim::ledger(1).process_bytes, CONTEXT_BYTES + 1000);
+        assert_eq!(driver!(cuCtxPopCurrent_v2(out)), Ok(second));
+        assert_eq!(driver!(cuCtxGetCurrent(out)), Ok(primary.cu_ctx()));
+        let elsewhere = std::thread::spawn(|| code(driver!(cuCtxGetDevice(out))));
+        assert_eq!(
+            elsewhere.join().unwrap(),
+            CUresult::CUDA_ERROR_INVALID_CONTEXT
+        );
+        driver!(cuCtxDestroy_v2(second)).unwrap();
+        assert_eq!(sim::ledger(1).process_bytes, 0);
+    });
+}
+
+#[test]
+fn an_explicit_pool_lasts_until_its_last_free() {
+    Sim::new().run(|| {
+        let (stream, default) = (stream(0), pool(0));
+        // The fields of `CUmemPoolProps`, whose Rust form varies: pinned, on device 0.
+        let mut properties = [0_u32; 22];
+        properties[..3].copy_from_slice(&[1, 0, 1]);
+        let explicit = driver!(cuMemPoolCreate(out, properties.as_ptr().cast())).unwrap();
+        let block = driver!(cuMemAllocFromPoolAsync(
+            out,
+            1000,
+            explicit,
+            stream.cu_stream()
+        ))
+        .unwrap();
+        assert_eq!(read(USED), 0);
+        driver!(cuDeviceSetMemPool(0, explicit)).unwrap();
+        assert_eq!(read(USED), 1000);
+        driver!(cuMemPoolDestroy(explicit)).unwrap();
+        assert_eq!(
+            (pool(0), sim::ledger(0).pool_reserved_bytes),
+            (default, 32 * MB)
+        );
+        driver!(cuMemFree_v2(block)).unwrap();
+        assert_eq!(sim::ledger(0).pool_reserved_bytes, 0);
+    });
+}
+
+#[test]
+fn get_proc_address_picks_the_revision() {
+    type Resolve = extern "C" fn(*const c_char, &mut usize, i32, u64, &mut u32) -> u32;
+    Sim::new().run(|| {
+        // SAFETY: the signature is that of `cuda.h`.
+        let resolve: Resolve = unsafe { std::mem::transmute(symbol(c"cuGetProcAddress_v2")) };
+        for (name, flags, revision) in [
+            (c"cuMemAlloc", 0, c"cuMemAlloc_v2"),
+            (c"cuMemAllocAsync", 2, c"cuMemAllocAsync_ptsz"),
+        ] {
+            let mut address = 0;
+            assert_eq!(
+                resolve(name.as_ptr(), &mut address, 13000, flags, &mut 0),
+                0
+            );
+            assert_eq!(address, symbol(revision) as usize);
+        }
+    });
 }

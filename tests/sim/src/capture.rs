@@ -29,7 +29,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Whether this capture forbids the calling thread what `cuda.h` calls potentially unsafe calls.
+    /// Whether this capture forbids this thread the "potentially unsafe" calls of `cuda.h`.
     pub fn forbids_caller(&self) -> bool {
         let own = self.thread == thread::id() && self.mode != Mode::Relaxed;
         match thread::CAPTURE_MODE.get() {

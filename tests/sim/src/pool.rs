@@ -1,4 +1,4 @@
-//! Stream-ordered memory pools. They never fragment: reserved is used rounded up to a chunk, or more.
+//! Stream-ordered memory pools. They grow by whole chunks and never fragment.
 
 use crate::abi::Reason;
 use crate::error::{INVALID_VALUE, NOT_SUPPORTED, Result, require};

@@ -1,4 +1,4 @@
-//! What the driver keeps per thread. None of it has a destructor, so calls work while a thread exits.
+//! What the driver keeps per thread. It has no destructor, so calls work while a thread exits.
 
 use crate::capture::Mode;
 use crate::error::{OUT_OF_MEMORY, Result};
@@ -11,9 +11,11 @@ const MAX_CONTEXT_DEPTH: usize = 32;
 thread_local! {
     static ID: Cell<i32> = const { Cell::new(0) };
     static DEPTH: Cell<usize> = const { Cell::new(0) };
-    static CONTEXTS: [Cell<Handle>; MAX_CONTEXT_DEPTH] = const { [const { Cell::new(0) }; MAX_CONTEXT_DEPTH] };
+    static CONTEXTS: [Cell<Handle>; MAX_CONTEXT_DEPTH] =
+        const { [const { Cell::new(0) }; MAX_CONTEXT_DEPTH] };
     pub static CAPTURE_MODE: Cell<Mode> = const { Cell::new(Mode::Global) };
-    pub static CALLS: [Cell<u64>; MAX_FUNCTIONS] = const { [const { Cell::new(0) }; MAX_FUNCTIONS] };
+    pub static CALLS: [Cell<u64>; MAX_FUNCTIONS] =
+        const { [const { Cell::new(0) }; MAX_FUNCTIONS] };
 }
 
 /// The kernel's id of the calling thread.

@@ -70,7 +70,7 @@ impl Layout {
     }
 }
 
-/// Alters the first whole occurrence of `name`, which is in `.dynstr`: it precedes all other strings.
+/// Alters the first whole occurrence of `name`, which is in `.dynstr`, the first string table.
 fn rename_symbol(image: &mut [u8], name: &str) {
     let entry = format!("\0{name}\0");
     let start = image

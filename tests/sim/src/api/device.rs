@@ -13,12 +13,15 @@ exports! { after_init;
     cuDeviceGetName(state, out: Pointer<c_char>, capacity: i32, device: i32) {
         out.set_text(capacity.max(0) as usize, &name(state.gpu(device)?))
     }
-    cuDeviceGetUuid(state, out: Pointer<[u8; 16]>, device: i32) { out.set(uuid(state.gpu(device)?, false)) }
+    cuDeviceGetUuid(state, out: Pointer<[u8; 16]>, device: i32) {
+        out.set(uuid(state.gpu(device)?, false))
+    }
     cuDeviceGetUuid_v2(state, out: Pointer<[u8; 16]>, device: i32) {
         out.set(uuid(state.gpu(device)?, state.config.mig))
     }
     cuDeviceGetPCIBusId(state, out: Pointer<c_char>, capacity: i32, device: i32) {
-        out.set_text(capacity.max(0) as usize, &format!("0000:{:02X}:00.0", pci_bus(state.gpu(device)?)))
+        let bus = pci_bus(state.gpu(device)?);
+        out.set_text(capacity.max(0) as usize, &format!("0000:{bus:02X}:00.0"))
     }
     cuDeviceGetAttribute(state, out: Pointer<i32>, attribute: u32, device: i32) {
         out.set(state.device_attribute(state.gpu(device)?, attribute))
@@ -46,7 +49,9 @@ exports! { after_init;
     cuCtxCreate_v2(state, out: Pointer<Handle>, _flags: u32, device: i32) {
         out.fill(|| state.create_context(device))
     }
-    cuCtxCreate_v3(state, out: Pointer<Handle>, _affinity: usize, _count: i32, _flags: u32, device: i32) {
+    cuCtxCreate_v3(
+        state, out: Pointer<Handle>, _affinity: usize, _count: i32, _flags: u32, device: i32
+    ) {
         out.fill(|| state.create_context(device))
     }
     cuCtxCreate_v4(state, out: Pointer<Handle>, _parameters: usize, _flags: u32, device: i32) {
@@ -66,7 +71,9 @@ exports! { after_init;
     cuCtxPopCurrent_v2(_, out: Pointer<Handle>) {
         out.set_optional(thread::pop_context().ok_or(INVALID_CONTEXT)?)
     }
-    cuCtxGetDevice(state, out: Pointer<i32>) { out.set(state.ordinal(state.current_context()?.gpu)) }
+    cuCtxGetDevice(state, out: Pointer<i32>) {
+        out.set(state.ordinal(state.current_context()?.gpu))
+    }
     cuCtxGetDevice_v2(state, out: Pointer<i32>, context: Handle) {
         out.set(state.ordinal(state.context_or_current(context)?.gpu))
     }

@@ -13,7 +13,9 @@ exports! { after_init;
         out.fill(|| state.create_stream(flags))
     }
     cuStreamDestroy_v2(state, stream: Handle) { state.destroy_stream(stream) }
-    cuStreamSynchronize | cuStreamSynchronize_ptsz(state, stream: Handle) { state.synchronise_stream(stream) }
+    cuStreamSynchronize | cuStreamSynchronize_ptsz(state, stream: Handle) {
+        state.synchronise_stream(stream)
+    }
     cuStreamQuery | cuStreamWaitEvent | cuStreamAttachMemAsync(state, stream: Handle) {
         state.queue(stream).map(drop)
     }
@@ -24,12 +26,20 @@ exports! { after_init;
         out.set(state.ordinal(state.queue(stream)?.gpu))
     }
 
-    cuEventCreate(state, out: Pointer<Handle>, flags: u32) { out.fill(|| state.create_event(flags)) }
-    cuEventDestroy_v2(state, event: Handle) { state.events.remove(&event).map(drop).ok_or(INVALID_HANDLE) }
-    cuEventRecord | cuEventRecord_ptsz(state, event: Handle, stream: Handle) { state.record_event(event, stream) }
+    cuEventCreate(state, out: Pointer<Handle>, flags: u32) {
+        out.fill(|| state.create_event(flags))
+    }
+    cuEventDestroy_v2(state, event: Handle) {
+        state.events.remove(&event).map(drop).ok_or(INVALID_HANDLE)
+    }
+    cuEventRecord | cuEventRecord_ptsz(state, event: Handle, stream: Handle) {
+        state.record_event(event, stream)
+    }
     cuEventQuery(state, event: Handle) { state.event(event).map(drop) }
     cuEventSynchronize(state, event: Handle) { state.synchronise_event(event) }
-    cuEventElapsedTime | cuEventElapsedTime_v2(state, out: Pointer<f32>, start: Handle, end: Handle) {
+    cuEventElapsedTime | cuEventElapsedTime_v2(
+        state, out: Pointer<f32>, start: Handle, end: Handle
+    ) {
         out.set(state.elapsed_milliseconds(start, end)?)
     }
 
@@ -46,11 +56,12 @@ exports! { after_init;
     cuThreadExchangeStreamCaptureMode(_, mode: Pointer<u32>) {
         mode.set(thread::CAPTURE_MODE.replace(Mode::from_raw(mode.get()?)?) as u32)
     }
-    cuGraphLaunch | cuGraphUpload(state, _graph: Handle, stream: Handle) { state.queue(stream).map(drop) }
+    cuGraphLaunch | cuGraphUpload(state, _graph: Handle, stream: Handle) {
+        state.queue(stream).map(drop)
+    }
 
-    cuGraphInstantiateWithFlags | cuModuleLoad | cuModuleLoadData | cuModuleLoadDataEx | cuModuleGetFunction(
-        state, out: Pointer<Handle>
-    ) {
+    cuGraphInstantiateWithFlags | cuModuleLoad | cuModuleLoadData | cuModuleLoadDataEx
+        | cuModuleGetFunction(state, out: Pointer<Handle>) {
         state.current_context()?;
         out.set(state.new_handle())
     }

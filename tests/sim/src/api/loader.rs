@@ -10,13 +10,18 @@ const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 exports! { always;
     cuInit(state, flags: u32) { state.init(flags) }
     cuDriverGetVersion(_, out: Pointer<i32>) { out.set(CUDA_VERSION) }
-    cuGetErrorName(_, code: u32, out: Pointer<*const c_char>) { out.set(describe(code)?.0.as_ptr()) }
-    cuGetErrorString(_, code: u32, out: Pointer<*const c_char>) { out.set(describe(code)?.1.as_ptr()) }
+    cuGetErrorName(_, code: u32, out: Pointer<*const c_char>) {
+        out.set(describe(code)?.0.as_ptr())
+    }
+    cuGetErrorString(_, code: u32, out: Pointer<*const c_char>) {
+        out.set(describe(code)?.1.as_ptr())
+    }
     cuGetProcAddress(_, name: Pointer<c_char>, out: Pointer<usize>, version: i32, flags: u64) {
         out.set(resolve(name, version, flags)?.ok_or(NOT_FOUND)?)
     }
     cuGetProcAddress_v2(
-        _, name: Pointer<c_char>, out: Pointer<usize>, version: i32, flags: u64, status: Pointer<u32>
+        _, name: Pointer<c_char>, out: Pointer<usize>, version: i32, flags: u64,
+        status: Pointer<u32>
     ) {
         let address = resolve(name, version, flags)?;
         status.set_optional(address.is_none().into())?;

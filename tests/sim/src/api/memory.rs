@@ -39,10 +39,18 @@ exports! { after_init;
     ) {
         out.fill(|| state.allocate_async(bytes, Some(pool), stream))
     }
-    cuMemFreeAsync | cuMemFreeAsync_ptsz(state, address: u64, stream: Handle) { state.free(address, Some(stream)) }
-    cuMemAlloc_v2(state, out: Pointer<u64>, bytes: u64) { out.fill(|| state.allocate(Kind::Plain, bytes)) }
-    cuMemAllocManaged(state, out: Pointer<u64>, bytes: u64) { out.fill(|| state.allocate(Kind::Managed, bytes)) }
-    cuMemAllocPitch_v2(state, out: Pointer<u64>, pitch: Pointer<u64>, width: u64, height: u64, element: u32) {
+    cuMemFreeAsync | cuMemFreeAsync_ptsz(state, address: u64, stream: Handle) {
+        state.free(address, Some(stream))
+    }
+    cuMemAlloc_v2(state, out: Pointer<u64>, bytes: u64) {
+        out.fill(|| state.allocate(Kind::Plain, bytes))
+    }
+    cuMemAllocManaged(state, out: Pointer<u64>, bytes: u64) {
+        out.fill(|| state.allocate(Kind::Managed, bytes))
+    }
+    cuMemAllocPitch_v2(
+        state, out: Pointer<u64>, pitch: Pointer<u64>, width: u64, height: u64, element: u32
+    ) {
         require(matches!(element, 4 | 8 | 16), INVALID_VALUE)?;
         let row = round_up(width, PITCH_ALIGNMENT);
         pitch.set(row)?;
@@ -103,21 +111,26 @@ exports! { after_init;
         out.fill(|| state.virtual_memory.retain(address))
     }
     cuMemRelease(state, handle: Handle) { state.release_physical(handle) }
-    cuMemAddressReserve(state, out: Pointer<u64>, bytes: u64) { out.fill(|| state.reserve_addresses(bytes)) }
+    cuMemAddressReserve(state, out: Pointer<u64>, bytes: u64) {
+        out.fill(|| state.reserve_addresses(bytes))
+    }
     cuMemAddressFree(state, start: u64, bytes: u64) { state.free_addresses(start, bytes) }
     cuMemMap(state, start: u64, bytes: u64, offset: u64, handle: Handle) {
         state.virtual_memory.map(start, bytes, offset, handle)
     }
     cuMemUnmap(state, start: u64, bytes: u64) { state.unmap(start, bytes) }
-    cuMemSetAccess(state, start: u64, bytes: u64) { state.virtual_memory.mappings_in(start, bytes).map(drop) }
+    cuMemSetAccess(state, start: u64, bytes: u64) {
+        state.virtual_memory.mappings_in(start, bytes).map(drop)
+    }
 
     cuMemcpyDtoH_v2 | cuMemcpyDtoHAsync_v2(state, host: Pointer<u8>, _source: u64, bytes: usize) {
         state.memory_context()?;
         host.zero(bytes)
     }
-    cuMemcpyHtoD_v2 | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoD_v2 | cuMemcpyDtoDAsync_v2 | cuMemcpyPeerAsync
+    cuMemcpyHtoD_v2 | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoD_v2 | cuMemcpyDtoDAsync_v2
         | cuMemsetD8_v2 | cuMemsetD8Async | cuMemsetD16_v2 | cuMemsetD16Async | cuMemsetD32_v2
-        | cuMemsetD32Async | cuMemAdvise | cuMemAdvise_v2 | cuMemPrefetchAsync | cuMemPrefetchAsync_v2(state) {
+        | cuMemsetD32Async | cuMemcpyPeerAsync | cuMemAdvise | cuMemAdvise_v2
+        | cuMemPrefetchAsync | cuMemPrefetchAsync_v2(state) {
         state.memory_context().map(drop)
     }
 }

@@ -24,8 +24,9 @@ macro_rules! exports {
     (@one $gate:path; $name:ident ($state:pat $(, $argument:ident: $type:ty)*) $body:block) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
-            static FUNCTION: $crate::journal::Function =
-                $crate::journal::Function::new($crate::error::c_str(concat!(stringify!($name), "\0")));
+            static FUNCTION: $crate::journal::Function = $crate::journal::Function::new(
+                $crate::error::c_str(concat!(stringify!($name), "\0")),
+            );
             $crate::api::enter(&FUNCTION, $gate, |$state| $body)
         }
     };

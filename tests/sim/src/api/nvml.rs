@@ -100,11 +100,15 @@ exports! { after_nvml_init;
         Ok(())
     }
     nvmlShutdown(state) { state.nvml_users -= 1; Ok(()) }
-    nvmlSystemGetDriverVersion(_, out: Pointer<c_char>, capacity: u32) { put_text(out, capacity, DRIVER_VERSION) }
+    nvmlSystemGetDriverVersion(_, out: Pointer<c_char>, capacity: u32) {
+        put_text(out, capacity, DRIVER_VERSION)
+    }
     nvmlSystemGetNVMLVersion(_, out: Pointer<c_char>, capacity: u32) {
         put_text(out, capacity, &format!("13.{DRIVER_VERSION}"))
     }
-    nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2(_, out: Pointer<i32>) { put(out, CUDA_VERSION) }
+    nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2(_, out: Pointer<i32>) {
+        put(out, CUDA_VERSION)
+    }
 
     nvmlDeviceGetCount_v2(state, out: Pointer<u32>) { put(out, state.gpus.len() as u32) }
     nvmlDeviceGetHandleByIndex_v2(state, index: u32, out: Pointer<Handle>) {
@@ -127,7 +131,9 @@ exports! { after_nvml_init;
         let device = Device::find(state, device)?;
         put_text(out, capacity, &uuid_text(device.gpu, device.instance))
     }
-    nvmlDeviceGetPciInfo_v3(state, device: Handle, out: Pointer<Pci>) { put(out, pci(Device::find(state, device)?.gpu)) }
+    nvmlDeviceGetPciInfo_v3(state, device: Handle, out: Pointer<Pci>) {
+        put(out, pci(Device::find(state, device)?.gpu))
+    }
 
     nvmlDeviceGetMigMode(state, device: Handle, current: Pointer<u32>, pending: Pointer<u32>) {
         Device::whole(state, device)?;
@@ -179,7 +185,9 @@ exports! { after_nvml_init;
     nvmlDeviceGetPowerUsage(state, device: Handle, out: Pointer<u32>) {
         put(out, 70_000 + 1000 * Device::whole(state, device)?)
     }
-    nvmlDeviceGetEnforcedPowerLimit | nvmlDeviceGetPowerManagementLimit(state, device: Handle, out: Pointer<u32>) {
+    nvmlDeviceGetEnforcedPowerLimit | nvmlDeviceGetPowerManagementLimit(
+        state, device: Handle, out: Pointer<u32>
+    ) {
         Device::whole(state, device)?;
         put(out, 400_000)
     }
