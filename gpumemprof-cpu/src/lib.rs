@@ -1,1 +1,21 @@
-//! Host memory probes for gpumemprof.
+//! Host memory probes for [gpumemprof](https://docs.rs/gpumemprof): the counting allocator and
+//! the resident set size. This crate knows nothing of scopes.
+//!
+//! It is a part of gpumemprof, which pins its exact version, and has no stable interface of its
+//! own. Depend on `gpumemprof`.
+
+mod allocator;
+mod exit_hook;
+mod flow;
+mod local;
+mod lock;
+pub mod rss;
+mod tally;
+pub mod threads;
+
+pub use allocator::{Block, Counting, LARGE_BLOCK_BYTES, Observer, is_installed};
+pub use exit_hook::ExitHook;
+pub use flow::Flow;
+pub use local::{Untracked, is_untracked, own_bytes, tally, untracked};
+pub use lock::{Lock, LockGuard};
+pub use tally::{MAX_DRIFT_BYTES, Tally};

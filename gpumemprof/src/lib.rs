@@ -1,1 +1,79 @@
-//! GPU and host memory profiler for Rust programs that run models.
+//! A memory profiler for Rust programs that run models: name the parts of a program, and learn
+//! which of them used which GPU and host memory.
+//!
+//! ```
+//! use gpumemprof::{Space, profile_context, profile_function};
+//!
+//! #[profile_function]
+//! fn load() -> Vec<f32> {
+//!     vec![1.0; 1 << 20]
+//! }
+//!
+//! #[gpumemprof::main] // installs the profiler, and prints a report at exit
+//! fn main() {
+//!     let weights = load();
+//!     for i in 0..3 {
+//!         profile_context!("batch_{i}", { std::hint::black_box(weights.clone()); });
+//!     }
+//!
+//!     let batches = gpumemprof::get_summary().scope(&["batch_#"]).unwrap();
+//!     assert_eq!(batches.calls, 3);
+//!     assert_eq!(batches.memory(Space::HEAP).unwrap().peak_bytes, 4 << 20);
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Name a part | [`profile_function`], [`profile_context!`], [`FutureExt::in_scope`] |
+//! | Install | [`main`](macro@main), [`install!`], [`Allocator`] |
+//! | Include other threads | [`current`] |
+//! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`] |
+//! | Read the figures | [`get_summary`], [`Summary`], [`Memory`] |
+//!
+//! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
+//! never 0.
+
+mod aggregate;
+mod analysis;
+mod error;
+mod exit;
+mod family;
+mod feed;
+mod fork;
+mod install;
+mod macros;
+mod probe;
+mod profiler;
+mod record;
+mod report;
+mod scope;
+mod space;
+mod units;
+
+pub use error::{Error, Result};
+pub use feed::allocator::Allocator;
+pub use macros::{main, profile_function};
+pub use profiler::{
+    CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, get_summary, global,
+};
+pub use record::{
+    Finding, Memory, Precision, Reconciliation, ScopeSummary, SpaceSummary, Summary, Term,
+    WorstCall,
+};
+pub use scope::{
+    AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, current, profile_context,
+};
+pub use space::Space;
+pub use units::{format_bytes, format_bytes_signed, format_bytes_with};
+
+/// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
+const OFF: bool = cfg!(feature = "off");
+
+/// The traits, for `use gpumemprof::prelude::*`.
+pub mod prelude {
+    pub use crate::FutureExt as _;
+}
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;

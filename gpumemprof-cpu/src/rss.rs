@@ -1,0 +1,64 @@
+//! The resident set: the memory that `top` shows for the process.
+
+/// One reading of the resident set, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Resident {
+    /// Its size now.
+    pub bytes: u64,
+    /// The kernel's high-water mark since the program started.
+    pub peak_bytes: Option<u64>,
+    /// Pages of mapped files and shared memory: the program, its libraries, mapped weights.
+    pub mapped_bytes: Option<u64>,
+}
+
+/// Reads the resident set. May allocate.
+#[cfg(target_os = "linux")]
+pub fn read() -> Option<Resident> {
+    // Opened anew each time: a kept descriptor would still name the parent after `fork`.
+    let status = read_proc("/proc/self/status")?;
+    let field = |key| kibibytes(&status, key);
+    Some(Resident {
+        bytes: field("VmRSS:")?,
+        peak_bytes: field("VmHWM:"),
+        mapped_bytes: field("RssFile:")
+            .zip(field("RssShmem:"))
+            .map(|(file, shared)| file + shared),
+    })
+}
+
+/// Reads the resident set. May allocate.
+#[cfg(not(target_os = "linux"))]
+pub fn read() -> Option<Resident> {
+    let bytes = memory_stats::memory_stats()?.physical_mem as u64;
+    Some(Resident {
+        bytes,
+        peak_bytes: None,
+        mapped_bytes: None,
+    })
+}
+
+/// Reads a file of the kernel's in one call. Names in such files need not be UTF-8.
+#[cfg(target_os = "linux")]
+pub(crate) fn read_proc(path: &str) -> Option<String> {
+    use std::io::Read;
+
+    let mut bytes = Vec::with_capacity(3072);
+    std::fs::File::open(path)
+        .ok()?
+        .take(u64::MAX)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The value, in bytes, of a line like `VmHWM:  1024 kB`.
+#[cfg(target_os = "linux")]
+pub(crate) fn kibibytes(text: &str, key: &str) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(key))?;
+    value
+        .split_whitespace()
+        .next()?
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1024)
+}

@@ -1,0 +1,197 @@
+//! One thread's counters.
+
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+
+use crate::Flow;
+
+/// How far a thread's level may move either way before it is added to the process's level.
+pub const MAX_DRIFT_BYTES: i64 = 32 * 1024;
+
+/// One thread's counters.
+///
+/// Only that thread writes them, with plain loads and stores; they are atomic so that a summary
+/// can read them. The alignment keeps two threads off one pair of cache lines.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Tally {
+    allocated: AtomicU64,
+    freed: AtomicU64,
+    allocations: AtomicU64,
+    /// The highest level since the last cut or publication. It never exceeds the ceiling for
+    /// long, so one comparison on the fast path watches both.
+    high: AtomicI64,
+    /// The level at the last publication, less the allowed drift.
+    floor: AtomicI64,
+    /// The highest level between the last cut and the last publication.
+    earlier_high: AtomicI64,
+    cut_allocated: AtomicU64,
+    cut_freed: AtomicU64,
+    cut_allocations: AtomicU64,
+}
+
+#[inline(always)]
+fn add(counter: &AtomicU64, amount: u64) -> u64 {
+    let sum = counter.load(Relaxed).wrapping_add(amount);
+    counter.store(sum, Relaxed);
+    sum
+}
+
+impl Tally {
+    pub(crate) fn new() -> Self {
+        Self {
+            floor: AtomicI64::new(-MAX_DRIFT_BYTES),
+            ..Self::default()
+        }
+    }
+
+    /// Counts an allocation. True when the drift is due to be published.
+    #[inline(always)]
+    pub(crate) fn count_alloc(&self, bytes: u64) -> bool {
+        add(&self.allocations, 1);
+        let level = add(&self.allocated, bytes)
+            .wrapping_sub(self.freed.load(Relaxed))
+            .cast_signed();
+        if level <= self.high.load(Relaxed) {
+            return false;
+        }
+        self.high.store(level, Relaxed);
+        level.wrapping_sub(self.floor.load(Relaxed)) > 2 * MAX_DRIFT_BYTES
+    }
+
+    /// Counts a free. True when the drift is due to be published.
+    #[inline(always)]
+    pub(crate) fn count_free(&self, bytes: u64) -> bool {
+        let freed = add(&self.freed, bytes);
+        self.allocated
+            .load(Relaxed)
+            .wrapping_sub(freed)
+            .cast_signed()
+            < self.floor.load(Relaxed)
+    }
+
+    #[inline]
+    fn level(&self) -> i64 {
+        self.allocated
+            .load(Relaxed)
+            .wrapping_sub(self.freed.load(Relaxed))
+            .cast_signed()
+    }
+
+    /// How far the level has moved since it was last published.
+    #[inline]
+    pub fn drift(&self) -> i64 {
+        self.level()
+            .wrapping_sub(self.floor.load(Relaxed))
+            .wrapping_sub(MAX_DRIFT_BYTES)
+    }
+
+    /// Returns the drift and starts it again from zero.
+    pub(crate) fn take_drift(&self) -> i64 {
+        let (drift, level) = (self.drift(), self.level());
+        self.earlier_high.store(self.highest(), Relaxed);
+        self.high.store(level, Relaxed);
+        self.floor
+            .store(level.wrapping_sub(MAX_DRIFT_BYTES), Relaxed);
+        drift
+    }
+
+    #[inline]
+    fn highest(&self) -> i64 {
+        self.high.load(Relaxed).max(self.earlier_high.load(Relaxed))
+    }
+
+    /// What the thread has done since the last [`cut`](Self::cut).
+    #[inline]
+    pub fn since_cut(&self) -> Flow {
+        let (allocated, freed) = (
+            self.cut_allocated.load(Relaxed),
+            self.cut_freed.load(Relaxed),
+        );
+        Flow {
+            allocated: self.allocated.load(Relaxed).wrapping_sub(allocated),
+            freed: self.freed.load(Relaxed).wrapping_sub(freed),
+            allocations: self
+                .allocations
+                .load(Relaxed)
+                .wrapping_sub(self.cut_allocations.load(Relaxed)),
+            peak: self
+                .highest()
+                .wrapping_sub(allocated.wrapping_sub(freed).cast_signed())
+                .max(0),
+        }
+    }
+
+    /// Returns what the thread has done since the last cut, and starts a new stretch. For the
+    /// tally's own thread only.
+    #[inline]
+    pub fn cut(&self) -> Flow {
+        let flow = self.since_cut();
+        if !flow.is_empty() {
+            self.cut_allocated
+                .store(self.allocated.load(Relaxed), Relaxed);
+            self.cut_freed.store(self.freed.load(Relaxed), Relaxed);
+            self.cut_allocations
+                .store(self.allocations.load(Relaxed), Relaxed);
+            self.high.store(self.level(), Relaxed);
+            self.earlier_high.store(self.level(), Relaxed);
+        }
+        flow
+    }
+
+    /// Everything that the thread has done. The peak is not kept, and reads 0.
+    pub(crate) fn totals(&self) -> Flow {
+        Flow {
+            freed: self.freed.load(Relaxed),
+            allocated: self.allocated.load(Relaxed),
+            allocations: self.allocations.load(Relaxed),
+            peak: 0,
+        }
+    }
+
+    /// Makes the tally as new, for another thread.
+    pub(crate) fn clear(&self) {
+        for counter in [&self.allocated, &self.freed, &self.allocations] {
+            counter.store(0, Relaxed);
+        }
+        for counter in [&self.cut_allocated, &self.cut_freed, &self.cut_allocations] {
+            counter.store(0, Relaxed);
+        }
+        self.high.store(0, Relaxed);
+        self.earlier_high.store(0, Relaxed);
+        self.floor.store(-MAX_DRIFT_BYTES, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_run_past_32_bits() {
+        let tally = Tally::new();
+        tally.allocations.store(u64::from(u32::MAX), Relaxed);
+        for _ in 0..3 {
+            tally.count_alloc(5 << 30);
+            tally.count_free(5 << 30);
+        }
+        let flow = tally.cut();
+        assert_eq!(flow.allocations, (1 << 32) + 2);
+        assert_eq!(
+            (flow.allocated, flow.peak, flow.net()),
+            (15 << 30, 5 << 30, 0)
+        );
+    }
+
+    #[test]
+    fn drift_is_due_again_below_an_earlier_peak() {
+        let tally = Tally::new();
+        assert!(tally.count_alloc(1 << 20));
+        assert_eq!(tally.take_drift(), 1 << 20);
+        assert!(tally.count_free(1 << 20));
+        assert_eq!(tally.take_drift(), -(1 << 20));
+        assert!(!tally.count_alloc(32 * 1024));
+        assert!(tally.count_alloc(1));
+        assert_eq!(tally.cut().peak, 1 << 20);
+        assert_eq!(tally.cut(), Flow::default());
+    }
+}

@@ -1,0 +1,54 @@
+//! The peaks of spaces, which depend on the profiler that asks.
+
+use crate::Space;
+use crate::probe::Source;
+use crate::record::{Memory, ScopeSummary, SpaceSummary};
+use crate::scope::Focus;
+
+pub(super) fn with_peaks(
+    source: &Source,
+    scopes: &[ScopeSummary],
+    whole_run: bool,
+) -> SpaceSummary {
+    let mut space = source.summary.clone();
+    let rows: Vec<Memory> = scopes
+        .iter()
+        .filter_map(|scope| scope.memory_so_far(&space.name))
+        .collect();
+    space.peak_bytes = rows.iter().map(|memory| memory.process_peak_bytes).max();
+    space.reserved_peak_bytes = rows
+        .iter()
+        .filter_map(|memory| memory.reserved_peak_bytes)
+        .max();
+    if whole_run {
+        for highs in source.meters.iter().map(|meter| meter.highs_since_reset()) {
+            space.peak_bytes = space
+                .peak_bytes
+                .max(space.live_bytes)
+                .max(u64::try_from(highs.level).ok());
+            space.reserved_peak_bytes = space.reserved_peak_bytes.max(highs.reserved);
+        }
+    }
+    space
+}
+
+/// The main space and its peak.
+pub(super) fn main(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64)> {
+    let highest = |wanted: &dyn Fn(&SpaceSummary) -> bool| {
+        let peaks = spaces
+            .iter()
+            .filter(|space| wanted(space))
+            .filter_map(|space| Some((space.name.clone(), space.peak_bytes?)));
+        peaks.rev().max_by_key(|(_, peak)| *peak)
+    };
+    let gpu = || highest(&SpaceSummary::is_gpu);
+    let host = || {
+        highest(&|space| space.is(Space::HEAP) || space.is(Space::NATIVE))
+            .or_else(|| highest(&|space| space.is(Space::RSS)))
+    };
+    match focus {
+        Focus::Gpu => gpu(),
+        Focus::Host => host(),
+        Focus::Any => gpu().filter(|(_, peak)| *peak > 0).or_else(host),
+    }
+}

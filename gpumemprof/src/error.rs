@@ -1,0 +1,24 @@
+//! The crate's error type.
+
+use std::fmt;
+
+/// What can go wrong outside of measuring, which never fails.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// A saved profile cannot be read. The text says whether it is empty, cut off, newer or foreign.
+    Unreadable(String),
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,3 @@
+//! Where allocations enter: each is passed to its meter and to the scopes of its thread.
+
+pub(crate) mod allocator;

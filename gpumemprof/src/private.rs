@@ -1,0 +1,22 @@
+//! What the macros expand to. None of it is a stable interface.
+
+use std::fmt;
+
+pub use crate::exit::{ExitReport, report_at_exit};
+pub use crate::macros::support::*;
+use crate::{InScope, Profiler, ScopeGuard, scope};
+
+#[inline]
+pub fn enter(profiler: Option<&Profiler>, name: &str) -> ScopeGuard {
+    scope::enter(profiler.map(Profiler::registry), name)
+}
+
+#[inline]
+pub fn enter_fmt(profiler: Option<&Profiler>, name: fmt::Arguments<'_>) -> ScopeGuard {
+    scope::enter_fmt(profiler.map(Profiler::registry), name)
+}
+
+#[inline]
+pub fn scoped<F: Future>(profiler: Option<&Profiler>, name: &'static str, future: F) -> InScope<F> {
+    scope::scoped(profiler.map(Profiler::registry), name, future)
+}

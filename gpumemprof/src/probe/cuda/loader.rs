@@ -1,0 +1,70 @@
+//! Noticing that the program has loaded the driver, without loading it.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+
+use gpumemprof_cpu::Lock;
+
+use super::options::options;
+
+static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
+/// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
+static COUNTING: Lock<()> = Lock::new(());
+
+/// How many libraries the process has ever loaded.
+fn loads() -> u64 {
+    unsafe extern "C" fn first(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        loads: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid record, and `loads` is the variable below.
+        unsafe { *loads.cast::<u64>() = (*library).dlpi_adds };
+        1
+    }
+    let _counting = COUNTING.lock();
+    let mut loads = 0u64;
+    // SAFETY: the callback writes only to `loads`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
+    loads
+}
+
+/// Looks for the driver if any library was loaded since the last look. A miss searches the file
+/// system, and the count of loads costs next to nothing.
+pub(crate) fn look_for_driver() {
+    if is_loaded() || options().off {
+        return;
+    }
+    let loads = loads();
+    if LOADS_SEEN.load(Ordering::Acquire) == loads {
+        return;
+    }
+    for name in [c"libcuda.so.1", c"libcuda.so"] {
+        // SAFETY: the name is terminated, and with `RTLD_NOLOAD` no library's code runs. The handle
+        // is never closed, which keeps the driver's functions valid.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+        if !handle.is_null() {
+            return HANDLE.store(handle, Ordering::Release);
+        }
+    }
+    LOADS_SEEN.store(loads, Ordering::Release);
+}
+
+#[inline]
+pub(super) fn is_loaded() -> bool {
+    !HANDLE.load(Ordering::Acquire).is_null()
+}
+
+/// The driver's own function of this name.
+pub(super) fn symbol(name: &CStr) -> Option<*mut c_void> {
+    let handle = Some(HANDLE.load(Ordering::Acquire)).filter(|handle| !handle.is_null())?;
+    // SAFETY: the handle is open and the name is terminated.
+    Some(unsafe { libc::dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
+}
+
+pub(crate) fn freeze() -> impl Sized {
+    options();
+    COUNTING.lock()
+}

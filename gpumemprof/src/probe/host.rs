@@ -1,0 +1,113 @@
+//! The host's sources: whether the heap is counted, and the resident set.
+
+use std::sync::OnceLock;
+
+use gpumemprof_cpu::{Lock, rss};
+
+use super::meter::Reading;
+use super::meters::{Fresh, HEAP, RSS};
+use super::{Source, sampler};
+use crate::record::SpaceSummary;
+use crate::{Precision, Space};
+
+/// The latest reading. Its lock keeps readings in order.
+static RESIDENT: Lock<Option<rss::Resident>> = Lock::new(None);
+
+pub(crate) fn heap_is_counted() -> bool {
+    static INSTALLED: OnceLock<bool> = OnceLock::new();
+    *INSTALLED.get_or_init(|| {
+        let installed = gpumemprof_cpu::is_installed();
+        HEAP.set_active(installed);
+        installed
+    })
+}
+
+/// Without the allocator, RSS is all there is, and worth a system call at each edge.
+pub(super) fn needs_edges() -> bool {
+    !heap_is_counted()
+}
+
+pub(super) fn at_edge(fresh: &mut Fresh) {
+    if needs_edges() {
+        read_now(fresh);
+    }
+}
+
+pub(super) fn read_now(fresh: &mut Fresh) {
+    if sample() {
+        fresh.insert(&RSS);
+    }
+}
+
+pub(super) fn sample() -> bool {
+    let mut latest = RESIDENT.lock();
+    let Some(resident) = rss::read() else {
+        return false;
+    };
+    // The kernel's mark tells of a spike between two readings only when it has risen.
+    let risen = resident
+        .peak_bytes
+        .filter(|_| resident.peak_bytes > latest.and_then(|old| old.peak_bytes));
+    RSS.publish(
+        Reading {
+            now: resident.bytes,
+            high: risen.unwrap_or(0),
+        },
+        None,
+    );
+    RSS.set_active(true);
+    *latest = Some(resident);
+    true
+}
+
+pub(super) fn describe() -> [Source; 2] {
+    [describe_heap(), describe_rss()]
+}
+
+fn describe_heap() -> Source {
+    if !heap_is_counted() {
+        let remedy = "for exact figures, put #[gpumemprof::main] on main, or gpumemprof::install!(); beside it";
+        return Source::without_meter(SpaceSummary::unavailable(
+            "heap",
+            "the counting allocator is not installed",
+            remedy,
+        ));
+    }
+    let totals = gpumemprof_cpu::threads::totals();
+    let summary = SpaceSummary {
+        method: Some("every Rust allocation, counted on its own thread".into()),
+        live_bytes: Some(totals.net().max(0).unsigned_abs()),
+        allocated_bytes: Some(totals.allocated),
+        allocations: Some(totals.allocations),
+        ..SpaceSummary::measured(Space::HEAP, Precision::Exact)
+    };
+    Source::new(summary, &HEAP)
+}
+
+fn describe_rss() -> Source {
+    let Some(resident) = *RESIDENT.lock() else {
+        return Source::without_meter(SpaceSummary::unavailable(
+            "rss",
+            "the system does not tell the resident set's size",
+            "on Linux, mount /proc",
+        ));
+    };
+    let edges = if needs_edges() {
+        " and at scope edges"
+    } else {
+        ""
+    };
+    let summary = SpaceSummary {
+        method: Some(format!(
+            "the resident set, read every {} ms{edges}",
+            sampler::INTERVAL.as_millis()
+        )),
+        live_bytes: Some(resident.bytes),
+        ..SpaceSummary::measured(Space::RSS, Precision::Sampled)
+    };
+    Source::new(summary, &RSS)
+}
+
+pub(crate) fn freeze() -> impl Sized {
+    RESIDENT.lock()
+}

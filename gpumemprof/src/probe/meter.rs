@@ -1,0 +1,295 @@
+//! One source's level for the whole process, with its history.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use gpumemprof_cpu::{Lock, LockGuard};
+
+use super::history::History;
+use crate::{Precision, Space};
+
+/// How many readings back a meter remembers each level.
+const RECENT: usize = 1024;
+
+/// A moment, from which a meter can later say how high it has been.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub sequence: u64,
+    pub level: i64,
+    /// Whether the level was read at that moment, rather than some time before.
+    pub fresh: bool,
+}
+
+/// The highest levels over some time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Highs {
+    pub level: i64,
+    pub reserved: Option<u64>,
+}
+
+/// What a polled source showed between a mark and now.
+pub(crate) struct Observation {
+    pub precision: Precision,
+    pub start: i64,
+    pub end: i64,
+    pub highs: Highs,
+}
+
+/// A value now, and the highest that it is known to have been since the previous reading.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub now: u64,
+    pub high: u64,
+}
+
+impl Reading {
+    pub fn of(now: u64) -> Self {
+        Self { now, high: now }
+    }
+}
+
+/// One source's level. A space may have several sources, as a GPU has.
+pub(crate) struct Meter {
+    pub index: usize,
+    pub space: Space,
+    /// `Exact` meters are told of every allocation; the others are polled.
+    pub precision: Precision,
+    /// Whether there was nothing to measure before the meter was made.
+    starts_empty: bool,
+    /// Whether scopes record it.
+    active: AtomicBool,
+    /// Whether a mark was taken since the last change.
+    watched: AtomicBool,
+    sequence: AtomicU64,
+    level: AtomicI64,
+    state: Lock<State>,
+}
+
+pub(crate) struct State {
+    levels: History,
+    reserves: History,
+    reserved: Option<u64>,
+    /// Polled levels, by sequence number.
+    recent: Vec<i64>,
+    /// Where the global profiler was last reset.
+    since_reset: Mark,
+}
+
+/// A meter, locked.
+pub(crate) struct Update<'a> {
+    meter: &'a Meter,
+    pub state: LockGuard<'a, State>,
+}
+
+impl Meter {
+    pub const fn new(index: usize, space: Space, precision: Precision, starts_empty: bool) -> Self {
+        Self {
+            index,
+            space,
+            precision,
+            starts_empty,
+            active: AtomicBool::new(false),
+            watched: AtomicBool::new(true),
+            sequence: AtomicU64::new(0),
+            level: AtomicI64::new(0),
+            state: Lock::new(State {
+                levels: History::new(),
+                reserves: History::new(),
+                reserved: None,
+                recent: Vec::new(),
+                since_reset: Mark {
+                    sequence: 0,
+                    level: 0,
+                    fresh: true,
+                },
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn is_exact(&self) -> bool {
+        self.precision == Precision::Exact
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.active.load(Relaxed)
+    }
+
+    pub fn set_active(&self, active: bool) {
+        if self.is_active() != active {
+            self.active.store(active, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn level(&self) -> i64 {
+        self.level.load(Relaxed)
+    }
+
+    /// The mark of a scope that is older than the meter.
+    pub fn mark_of_origin(&self) -> Mark {
+        Mark {
+            sequence: 0,
+            level: 0,
+            fresh: self.starts_empty,
+        }
+    }
+
+    #[inline]
+    pub fn mark(&self, fresh: bool) -> Mark {
+        // In this order: a change that clears `watched` does so before its number can be seen.
+        let sequence = self.sequence.load(Acquire);
+        if !self.watched.load(Relaxed) {
+            self.watched.store(true, Relaxed);
+        }
+        Mark {
+            sequence,
+            level: self.level(),
+            fresh,
+        }
+    }
+
+    #[inline]
+    pub fn has_changed_since(&self, mark: &Mark) -> bool {
+        self.sequence.load(Acquire) != mark.sequence
+    }
+
+    /// The highest levels since `mark`, its own included.
+    pub fn highs_since(&self, mark: &Mark) -> Highs {
+        self.state.lock().highs_after(mark.sequence, mark.level)
+    }
+
+    /// What a polled source showed since `mark`, if it was read at least twice in that time.
+    #[inline]
+    pub fn observe(&self, mark: &Mark, fresh_now: bool) -> Option<Observation> {
+        self.has_changed_since(mark)
+            .then(|| self.observe_changes(mark, fresh_now))?
+    }
+
+    fn observe_changes(&self, mark: &Mark, fresh_now: bool) -> Option<Observation> {
+        let state = self.state.lock();
+        let readings = self.sequence.load(Relaxed) - mark.sequence;
+        let (after, start) = match readings {
+            _ if mark.fresh => (mark.sequence, mark.level),
+            ..2 => return None,
+            // What happened between the last reading and the mark is not the watcher's doing, so
+            // it starts from the higher of the readings on either side.
+            _ => {
+                let first = mark.sequence + 1;
+                let remembered = state
+                    .recent
+                    .get(first as usize % RECENT)
+                    .filter(|_| readings <= RECENT as u64);
+                (
+                    first,
+                    remembered.map_or(mark.level, |&level| level.max(mark.level)),
+                )
+            }
+        };
+        let precision = if mark.fresh && fresh_now {
+            self.precision
+        } else {
+            Precision::Sampled
+        };
+        let first_level = if mark.fresh { start } else { self.level() };
+        Some(Observation {
+            precision,
+            start,
+            end: self.level(),
+            highs: state.highs_after(after, first_level),
+        })
+    }
+
+    /// Takes a reading of a polled source.
+    pub fn publish(&self, used: Reading, reserved: Option<Reading>) {
+        let mut update = self.update();
+        update.state.recent.resize(RECENT, 0);
+        update.state.recent[(self.sequence.load(Relaxed) + 1) as usize % RECENT] =
+            used.now.cast_signed();
+        // A stale mark is answered from the reading after it, so every reading may be needed.
+        self.watched.store(true, Relaxed);
+        update.set(used.now.cast_signed(), used.high.cast_signed(), reserved);
+    }
+
+    #[inline]
+    pub fn update(&self) -> Update<'_> {
+        Update {
+            meter: self,
+            state: self.state.lock(),
+        }
+    }
+
+    pub fn reserved(&self) -> Option<u64> {
+        self.state.lock().reserved
+    }
+
+    /// The highest levels since the process started.
+    pub fn highs_ever(&self) -> Highs {
+        self.highs_since(&self.mark_of_origin())
+    }
+
+    /// The highest levels since [`reset_peak`](Self::reset_peak).
+    pub fn highs_since_reset(&self) -> Highs {
+        let state = self.state.lock();
+        let highs = state.highs_after(state.since_reset.sequence, state.since_reset.level);
+        Highs {
+            reserved: highs.reserved.max(state.reserved),
+            ..highs
+        }
+    }
+
+    pub fn reset_peak(&self) {
+        let mut state = self.state.lock();
+        state.since_reset = self.mark(true);
+    }
+
+    /// How far a scope's process peak may fall short because the history was thinned.
+    pub fn shortfall(&self) -> u64 {
+        self.state.lock().levels.shortfall()
+    }
+}
+
+impl State {
+    fn highs_after(&self, sequence: u64, level: i64) -> Highs {
+        Highs {
+            level: self
+                .levels
+                .max_after(sequence)
+                .map_or(level, |high| high.max(level)),
+            reserved: self.reserves.max_after(sequence).map(i64::unsigned_abs),
+        }
+    }
+}
+
+impl Update<'_> {
+    /// Moves the level by `drift` and then by `step`.
+    #[inline]
+    pub fn shift(&mut self, drift: i64, step: i64, reserved: Option<Reading>) {
+        let between = self.meter.level().wrapping_add(drift);
+        // The old level is in the history already, and would be news to those who marked since.
+        let high = if drift == 0 { i64::MIN } else { between };
+        self.set(between.wrapping_add(step), high, reserved);
+    }
+
+    #[inline]
+    fn set(&mut self, level: i64, high: i64, reserved: Option<Reading>) {
+        let meter = self.meter;
+        let sequence = meter.sequence.load(Relaxed) + 1;
+        let watched = meter.watched.load(Relaxed);
+        if watched {
+            meter.watched.store(false, Relaxed);
+        }
+        self.state.levels.push(sequence, high.max(level), watched);
+        if let Some(reserved) = reserved {
+            self.state.reserved = Some(reserved.now);
+            self.state.reserves.push(
+                sequence,
+                reserved.high.max(reserved.now).cast_signed(),
+                true,
+            );
+        }
+        meter.level.store(level, Relaxed);
+        meter.sequence.store(sequence, Release);
+    }
+}

@@ -1,0 +1,37 @@
+//! Stands in for the CUDA probe where it is not built.
+
+use super::meters::Fresh;
+use crate::record::SpaceSummary;
+
+pub(super) fn look_for_driver() {}
+
+pub(super) fn needs_edges() -> bool {
+    false
+}
+
+pub(super) fn at_edge(_: &mut Fresh) {}
+
+pub(super) fn in_background() {}
+
+pub(super) fn read_now(_: &mut Fresh) {}
+
+pub(crate) fn freeze() -> impl Sized {}
+
+pub(crate) fn after_fork_in_child() {}
+
+pub(crate) fn describe() -> Vec<super::Source> {
+    let (reason, remedy) = if cfg!(target_os = "linux") {
+        (
+            "gpumemprof was built without its `cuda` feature",
+            "turn the feature on",
+        )
+    } else {
+        (
+            "CUDA is measured on Linux only",
+            "feed a `Space::custom` from your framework's counters",
+        )
+    };
+    vec![super::Source::without_meter(SpaceSummary::unavailable(
+        "cuda", reason, remedy,
+    ))]
+}

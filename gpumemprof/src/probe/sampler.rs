@@ -1,0 +1,69 @@
+//! The background thread.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+pub(crate) const INTERVAL: Duration = Duration::from_millis(10);
+
+static RUNNING: AtomicBool = AtomicBool::new(false);
+static WORK: OnceLock<fn()> = OnceLock::new();
+
+/// Starts the thread unless it runs. Where none can be started, sampling is left to scope edges.
+pub(super) fn start(work: fn()) {
+    if !RUNNING.load(Relaxed) && !RUNNING.swap(true, Relaxed) {
+        WORK.get_or_init(|| work);
+        spawn();
+    }
+}
+
+/// Threads do not survive `fork`; the child starts another at its next scope.
+#[cfg(unix)]
+pub(crate) fn forget_after_fork() {
+    RUNNING.store(false, Relaxed);
+}
+
+fn run() -> ! {
+    let _own = gpumemprof_cpu::untracked();
+    loop {
+        std::thread::sleep(INTERVAL);
+        WORK.wait()();
+    }
+}
+
+/// Not `std::thread`, whose start-up would show in the heap's totals.
+#[cfg(unix)]
+fn spawn() {
+    use std::mem::MaybeUninit;
+    use std::ptr::{null, null_mut};
+
+    extern "C" fn entry(_: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: the name is terminated and within the 16 bytes allowed.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::pthread_setname_np(libc::pthread_self(), c"gpumemprof".as_ptr());
+        }
+        run()
+    }
+
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut thread = MaybeUninit::uninit();
+    // SAFETY: each value is written by one call before the next reads it, and `thread` is read only
+    // if it was created.
+    unsafe {
+        // The thread inherits a full mask, so the program's signals never land on it.
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        if libc::pthread_create(thread.as_mut_ptr(), null(), entry, null_mut()) == 0 {
+            libc::pthread_detach(thread.assume_init());
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+    }
+}
+
+#[cfg(not(unix))]
+fn spawn() {
+    let _ = std::thread::Builder::new()
+        .name("gpumemprof".into())
+        .spawn(|| run());
+}

@@ -1,0 +1,200 @@
+//! The handles through which a program records and reads scopes.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use gpumemprof_cpu::untracked;
+
+use crate::probe::meters;
+use crate::scope::{self, Focus, Registry};
+use crate::{ScopeGuard, Summary, aggregate};
+
+/// A registry of scopes of its own, apart from the [`global`] one and from any other.
+///
+/// Clones are cheap and share the registry.
+///
+/// ```
+/// let profiler = gpumemprof::Profiler::new();
+/// {
+///     let _scope = profiler.profile_context("load");
+/// }
+/// assert_eq!(profiler.get_summary().scope(&["load"]).unwrap().calls, 1);
+/// ```
+#[derive(Clone)]
+pub struct Profiler(ManuallyDrop<Arc<Handle>>);
+
+/// Counted apart from the registry, which threads hold too, to tell when the user is done.
+struct Handle(Arc<Registry>);
+
+impl Profiler {
+    /// A profiler that is recording.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// A profiler with options.
+    pub fn builder() -> ProfilerBuilder {
+        ProfilerBuilder {
+            enabled: true,
+            focus: Focus::Any,
+        }
+    }
+
+    fn of(registry: Arc<Registry>) -> Self {
+        Self(ManuallyDrop::new(Arc::new(Handle(registry))))
+    }
+
+    #[inline]
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        &self.0.0
+    }
+
+    /// Opens a scope in this profiler. Scopes inside it that name no profiler join this one.
+    #[inline]
+    pub fn profile_context(&self, name: impl AsRef<str>) -> ScopeGuard {
+        scope::enter(Some(self.registry()), name.as_ref())
+    }
+
+    /// Everything recorded so far, on all threads.
+    #[must_use]
+    pub fn get_summary(&self) -> Summary {
+        aggregate::summarise(self.registry())
+    }
+
+    /// Forgets all scopes and peaks. A call that is open stays open, and is recorded whole.
+    pub fn reset(&self) {
+        self.registry().reset();
+        if self.registry().is_global {
+            let _own = untracked();
+            crate::probe::poll::everything();
+            meters::all().for_each(crate::probe::meter::Meter::reset_peak);
+        }
+    }
+
+    /// Starts recording new scopes.
+    pub fn start(&self) {
+        self.registry().set_enabled(true);
+    }
+
+    /// Stops recording new scopes. Calls that are open are still recorded when they end.
+    pub fn stop(&self) {
+        self.registry().set_enabled(false);
+    }
+
+    /// Whether new scopes are recorded.
+    #[must_use]
+    pub fn is_enabled(&self) -> bool {
+        self.registry().is_enabled()
+    }
+}
+
+impl Default for Profiler {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Profiler {
+    fn drop(&mut self) {
+        let _own = untracked();
+        // SAFETY: the field is not used again.
+        if let Some(last) = Arc::into_inner(unsafe { ManuallyDrop::take(&mut self.0) }) {
+            last.0.abandon();
+        }
+    }
+}
+
+impl fmt::Debug for Profiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Profiler")
+            .field("enabled", &self.is_enabled())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Profiler`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ProfilerBuilder {
+    enabled: bool,
+    focus: Focus,
+}
+
+impl ProfilerBuilder {
+    /// Whether it records from the start; true by default. [`Profiler::start`] turns it on later.
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// The profiler.
+    #[must_use]
+    pub fn build(self) -> Profiler {
+        let _own = untracked();
+        Profiler::of(Arc::new(Registry::new(self.focus, self.enabled)))
+    }
+}
+
+/// The profiler that takes scopes which name none and are inside none.
+#[must_use]
+pub fn global() -> &'static Profiler {
+    static GLOBAL: OnceLock<Profiler> = OnceLock::new();
+    GLOBAL.get_or_init(|| {
+        let _own = untracked();
+        Profiler::of(Registry::global().clone())
+    })
+}
+
+/// Everything that the [`global`] profiler has recorded so far.
+#[must_use]
+pub fn get_summary() -> Summary {
+    aggregate::summarise(Registry::global())
+}
+
+macro_rules! front {
+    ($(#[$doc:meta])* $name:ident, $focus:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $name(Profiler);
+
+        impl $name {
+            /// A profiler that is recording. It does not fail for want of a GPU.
+            #[must_use]
+            pub fn new() -> Self {
+                Self(Self::builder().build())
+            }
+
+            /// A profiler with the same main space, and options.
+            pub fn builder() -> ProfilerBuilder {
+                ProfilerBuilder { focus: $focus, ..Profiler::builder() }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::new()
+            }
+        }
+
+        impl Deref for $name {
+            type Target = Profiler;
+
+            fn deref(&self) -> &Profiler {
+                &self.0
+            }
+        }
+    };
+}
+
+front! {
+    /// A [`Profiler`] whose main space is only ever a GPU: without one,
+    /// [`peak_memory_mb`](Summary::peak_memory_mb) is `None`.
+    GpuMemoryProfiler, Focus::Gpu
+}
+
+front! {
+    /// A [`Profiler`] whose main space is never a GPU.
+    CpuMemoryProfiler, Focus::Host
+}

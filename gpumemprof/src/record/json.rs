@@ -1,0 +1,115 @@
+//! The JSON format.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Profile, Summary};
+use crate::{Error, Result};
+
+const FORMAT: &str = "gpumemprof";
+const VERSION: u64 = 1;
+/// Far beyond what a profiler writes; it keeps a crafted file from exhausting the stack.
+const MAX_PATH_LENGTH: usize = 512;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<P> {
+    format: String,
+    version: u64,
+    #[serde(flatten)]
+    profile: P,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format: Option<serde_json::Value>,
+    version: Option<u64>,
+}
+
+fn check_header(format: Option<&str>, version: Option<u64>) -> Result<(), String> {
+    match (format, version) {
+        (Some(FORMAT), Some(1..=VERSION)) => Ok(()),
+        (Some(FORMAT), Some(newer @ 1..)) => Err(format!(
+            "the summary has format version {newer}, newer than this gpumemprof, which reads up to {VERSION}"
+        )),
+        (Some(FORMAT), _) => Err("the summary is damaged: it has no format version".into()),
+        _ => Err(format!(
+            "this is not a gpumemprof summary: it lacks \"format\": \"{FORMAT}\""
+        )),
+    }
+}
+
+fn check_paths(profile: &Profile) -> Result<(), String> {
+    match profile
+        .scopes
+        .iter()
+        .find(|row| !(1..=MAX_PATH_LENGTH).contains(&row.path.len()))
+    {
+        Some(row) => Err(format!(
+            "the summary is damaged: a scope's path has {} names, not 1 to {MAX_PATH_LENGTH}",
+            row.path.len()
+        )),
+        None => Ok(()),
+    }
+}
+
+fn parse(json: &str) -> Result<Profile, String> {
+    let json = json.trim_start_matches('\u{feff}').trim();
+    if json.is_empty() {
+        return Err("the summary is empty".into());
+    }
+    if !json.starts_with('{') {
+        return Err("this is not a gpumemprof summary: it is not a JSON object".into());
+    }
+    let damaged = |error: serde_json::Error| match error.is_eof() {
+        true => format!("the summary is cut off: {error}"),
+        false => format!("the summary is damaged: {error}"),
+    };
+    // The header is judged alone first, so that a newer file is not called damaged.
+    let header: Header = serde_json::from_str(json).map_err(damaged)?;
+    check_header(
+        header.format.as_ref().and_then(serde_json::Value::as_str),
+        header.version,
+    )?;
+    let profile = serde_json::from_str(json).map_err(damaged)?;
+    check_paths(&profile)?;
+    Ok(profile)
+}
+
+impl Summary {
+    /// The summary as JSON, in the documented format.
+    #[must_use]
+    pub fn to_json(&self) -> String {
+        // It cannot fail: every map has text keys, and a `String` takes any write.
+        serde_json::to_string_pretty(self).unwrap_or_default()
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote, in this release or an earlier one.
+    ///
+    /// # Errors
+    /// [`Error::Unreadable`], saying whether the text is empty, cut off, newer or foreign.
+    pub fn from_json(json: &str) -> Result<Self> {
+        parse(json)
+            .map(|profile| Self::copy_of(&profile))
+            .map_err(Error::Unreadable)
+    }
+}
+
+impl Serialize for Summary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Versioned {
+            format: FORMAT.into(),
+            version: VERSION,
+            profile: self.profile(),
+        }
+        .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Summary {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let read = Versioned::<Profile>::deserialize(deserializer)?;
+        check_header(Some(&read.format), Some(read.version))
+            .and_then(|()| check_paths(&read.profile))
+            .map_err(de::Error::custom)?;
+        Ok(Self::copy_of(&read.profile))
+    }
+}

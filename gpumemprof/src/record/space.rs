@@ -1,0 +1,143 @@
+//! The figures of one space for the whole process.
+
+use serde::{Deserialize, Serialize};
+
+use super::Precision;
+use crate::Space;
+
+/// One space: how it was measured, and its figures for the whole process.
+///
+/// Whatever was not measured is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SpaceSummary {
+    /// `heap`, `native`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
+    /// entry that says why no GPU was measured.
+    pub name: String,
+    /// How well it was measured.
+    pub precision: Precision,
+    /// By what means, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Why it was not measured, or not exactly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What would measure it, or measure it better.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// The level when the summary was taken.
+    pub live_bytes: Option<u64>,
+    /// The highest level: since the last reset for the global profiler, and while one of its
+    /// scopes was open for any other.
+    pub peak_bytes: Option<u64>,
+    /// Allocated since the process started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocated_bytes: Option<u64>,
+    /// Blocks allocated since the process started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocations: Option<u64>,
+    /// What the space's allocator has reserved, used or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved_bytes: Option<u64>,
+    /// The most that it had reserved, over the same time as `peak_bytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved_peak_bytes: Option<u64>,
+    /// The most that the space can hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<u64>,
+    /// The space that this one is a part of, and is never added to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<String>,
+    /// The GPU's model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_name: Option<String>,
+    /// Why the system's tools show more than this space's level.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reconciliation: Option<Reconciliation>,
+}
+
+impl SpaceSummary {
+    pub(crate) fn measured(space: Space, precision: Precision) -> Self {
+        Self {
+            name: space.to_string(),
+            precision,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn unavailable(name: &str, reason: &str, remedy: &str) -> Self {
+        Self {
+            name: name.into(),
+            reason: Some(reason.into()),
+            remedy: Some(remedy.into()),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is(&self, space: Space) -> bool {
+        space.is_named(&self.name)
+    }
+
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.name.starts_with("cuda:")
+    }
+
+    pub(crate) fn is_measured(&self) -> bool {
+        self.precision != Precision::Unavailable
+    }
+}
+
+/// The terms that add up to what `nvidia-smi` or `top` shows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reconciliation {
+    /// When the terms were read, in words.
+    pub moment: String,
+    /// In order. A sum equals everything above it, back to and including the previous sum.
+    pub terms: Vec<Term>,
+}
+
+impl Reconciliation {
+    /// The size of the term with this key, if it was measured.
+    #[must_use]
+    pub fn bytes(&self, key: &str) -> Option<i64> {
+        self.terms.iter().find(|term| term.key == key)?.bytes
+    }
+}
+
+/// One line of a [`Reconciliation`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Term {
+    /// A fixed name for programs, such as `pool_slack`.
+    pub key: String,
+    /// A name for people.
+    pub label: String,
+    /// Its size, or `None` if it was not measured.
+    pub bytes: Option<i64>,
+    /// Whether it is the sum of the terms above it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sum: bool,
+    /// Why it was not measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Term {
+    pub(crate) fn part(key: &str, label: &str, bytes: Result<i64, &str>) -> Self {
+        Self {
+            key: key.into(),
+            label: label.into(),
+            bytes: bytes.ok(),
+            is_sum: false,
+            reason: bytes.err().map(Into::into),
+        }
+    }
+
+    pub(crate) fn sum(key: &str, label: &str, bytes: Result<i64, &str>) -> Self {
+        Self {
+            is_sum: true,
+            ..Self::part(key, label, bytes)
+        }
+    }
+}

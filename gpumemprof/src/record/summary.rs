@@ -1,0 +1,154 @@
+//! Everything that a profiler found.
+
+use std::fmt;
+
+use gpumemprof_cpu::untracked;
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, ScopeSummary, SpaceSummary};
+use crate::{Space, family, units};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub peak_memory_mb: Option<f64>,
+    pub peak_space: Option<String>,
+    /// The heap that the profiler itself held.
+    #[serde(default)]
+    pub profiler_bytes: Option<u64>,
+    pub spaces: Vec<SpaceSummary>,
+    pub scopes: Vec<ScopeSummary>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub limits: Vec<String>,
+}
+
+impl Profile {
+    pub fn space(&self, space: Space) -> Option<&SpaceSummary> {
+        self.spaces.iter().find(|known| known.is(space))
+    }
+
+    pub fn set_main_space(&mut self, main: Option<(String, u64)>) {
+        self.peak_memory_mb = main
+            .as_ref()
+            .map(|(_, bytes)| *bytes as f64 / units::MB as f64);
+        self.peak_space = main.map(|(name, _)| name);
+    }
+}
+
+/// Everything that a profiler found, at one moment.
+///
+/// It displays as the text report (`{:#}` adds colour) and serialises as the JSON format. The
+/// memory that it occupies is the profiler's own, and is charged to no scope.
+#[derive(PartialEq)]
+pub struct Summary(Profile);
+
+impl Summary {
+    /// Takes a profile that was built untracked.
+    pub(crate) fn adopt(profile: Profile) -> Self {
+        Self(profile)
+    }
+
+    pub(crate) fn copy_of(profile: &Profile) -> Self {
+        let _own = untracked();
+        Self(profile.clone())
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.0
+    }
+
+    /// The highest level of the main space, in units of 2^20 bytes.
+    ///
+    /// The main space is the busiest GPU where one was used, else the larger of heap and native,
+    /// else RSS.
+    #[must_use]
+    pub fn peak_memory_mb(&self) -> Option<f64> {
+        self.0.peak_memory_mb
+    }
+
+    /// The name of the main space.
+    #[must_use]
+    pub fn peak_space(&self) -> Option<&str> {
+        self.0.peak_space.as_deref()
+    }
+
+    /// The highest level of `space`, or `None` if it was not measured.
+    #[must_use]
+    pub fn peak_bytes(&self, space: Space) -> Option<u64> {
+        self.space(space)?.peak_bytes
+    }
+
+    /// How `space` was measured, and its figures for the whole process.
+    #[must_use]
+    pub fn space(&self, space: Space) -> Option<&SpaceSummary> {
+        self.0.space(space)
+    }
+
+    /// Every space, those that could not be measured included.
+    #[must_use]
+    pub fn spaces(&self) -> &[SpaceSummary] {
+        &self.0.spaces
+    }
+
+    /// The scope with this path.
+    ///
+    /// A step such as `batch_#` stands for the whole family, whatever its size, and the result
+    /// is then the members' calls together.
+    #[must_use]
+    pub fn scope(&self, path: &[&str]) -> Option<ScopeSummary> {
+        let mut rows = self
+            .0
+            .scopes
+            .iter()
+            .filter(|row| family::path_matches(&row.path, path))
+            .peekable();
+        rows.peek()?;
+        let mut found = ScopeSummary::empty(path.iter().map(|&name| name.to_owned()).collect());
+        rows.for_each(|row| found.merge(row));
+        Some(found)
+    }
+
+    /// Every scope, parents before their children and siblings in the order of their first calls.
+    #[must_use]
+    pub fn scopes(&self) -> &[ScopeSummary] {
+        &self.0.scopes
+    }
+
+    /// What the figures show, the most important first.
+    #[must_use]
+    pub fn findings(&self) -> &[Finding] {
+        &self.0.findings
+    }
+
+    /// The profiler's limits that the run reached, each as a sentence.
+    #[must_use]
+    pub fn limits(&self) -> &[String] {
+        &self.0.limits
+    }
+
+    /// The heap that the profiler itself held, if the counting allocator is installed.
+    #[must_use]
+    pub fn profiler_bytes(&self) -> Option<u64> {
+        self.0.profiler_bytes
+    }
+}
+
+impl Clone for Summary {
+    fn clone(&self) -> Self {
+        Self::copy_of(&self.0)
+    }
+}
+
+impl Drop for Summary {
+    fn drop(&mut self) {
+        let _own = untracked();
+        drop(std::mem::take(&mut self.0));
+    }
+}
+
+impl fmt::Debug for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

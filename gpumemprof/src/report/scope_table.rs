@@ -1,0 +1,198 @@
+//! The tree of scopes in one space.
+
+use std::cmp::Reverse;
+
+use super::page::{Style, printable};
+use super::table::Line;
+use crate::record::{Branch, Memory, Precision, ScopeSummary, SpaceSummary};
+use crate::units::{MB, format_bytes, format_change, format_count, format_ns};
+
+/// A family with more members is shown as one row.
+pub(super) const MOST_MEMBERS_SHOWN: usize = 4;
+/// More siblings than this no longer read as steps, so they go heaviest first and are cut.
+const MOST_SIBLINGS_SHOWN: usize = 20;
+pub(super) const UNMEASURED: &str = "–";
+
+pub(super) struct ScopeTable<'a> {
+    space: &'a str,
+    /// Whether scopes that did nothing in this space are left out.
+    only_active: bool,
+    has_churn: bool,
+    has_reserved: bool,
+    has_rise: bool,
+    heaviest: u64,
+    lines: Vec<Line>,
+}
+
+pub(super) fn is_active(row: &ScopeSummary, space: &str) -> bool {
+    row.memory_so_far(space).is_some_and(|memory| {
+        memory.peak_bytes > 0
+            || memory.net_bytes != 0
+            || memory.allocations > Some(0)
+            || memory.process_rise_bytes >= MB
+    })
+}
+
+impl<'a> ScopeTable<'a> {
+    pub fn lines(
+        space: &'a SpaceSummary,
+        rows: &[ScopeSummary],
+        roots: &[Branch],
+        only_active: bool,
+    ) -> Vec<Line> {
+        let figures = || rows.iter().filter_map(|row| row.memory_so_far(&space.name));
+        let mut table = Self {
+            space: &space.name,
+            only_active,
+            has_churn: figures().any(|memory| memory.allocated_bytes.is_some()),
+            has_reserved: figures().any(|memory| memory.reserved_peak_bytes.is_some()),
+            has_rise: figures().any(|memory| {
+                memory.process_rise_bytes.saturating_sub(memory.peak_bytes)
+                    > MB.max(memory.peak_bytes / 10)
+            }),
+            heaviest: figures().map(|memory| memory.peak_bytes).max().unwrap_or(0),
+            lines: Vec::new(),
+        };
+        let headings = table.cells(
+            [
+                "calls",
+                "time",
+                "peak",
+                "net",
+                "churn",
+                "reserved",
+                "all threads",
+            ]
+            .map(String::from),
+        );
+        table.lines.push(Line::new(Style::Faint, "scope", headings));
+        table.add_siblings(roots, None);
+        table.lines
+    }
+
+    fn cells(&self, all: [String; 7]) -> Vec<String> {
+        let shown = [
+            true,
+            true,
+            true,
+            true,
+            self.has_churn,
+            self.has_reserved,
+            self.has_rise,
+        ];
+        all.into_iter()
+            .zip(shown)
+            .filter_map(|(cell, shown)| shown.then_some(cell))
+            .collect()
+    }
+
+    fn weight(&self, branch: &Branch) -> u64 {
+        let own = branch
+            .row
+            .memory_so_far(self.space)
+            .map(|memory| memory.peak_bytes);
+        own.or_else(|| branch.children.iter().map(|child| self.weight(child)).max())
+            .unwrap_or(0)
+    }
+
+    fn is_shown(&self, branch: &Branch) -> bool {
+        !self.only_active
+            || is_active(&branch.row, self.space)
+            || branch.children.iter().any(|child| self.is_shown(child))
+    }
+
+    /// `stem` continues the ancestors' branches; the outermost scopes have none.
+    fn add_siblings(&mut self, siblings: &[Branch], stem: Option<&str>) {
+        let mut siblings: Vec<&Branch> = siblings
+            .iter()
+            .filter(|branch| self.is_shown(branch))
+            .collect();
+        let mut rest = Vec::new();
+        if siblings.len() > MOST_SIBLINGS_SHOWN {
+            siblings.sort_by_cached_key(|branch| Reverse(self.weight(branch)));
+            rest = siblings.split_off(MOST_SIBLINGS_SHOWN - 1);
+        }
+        let draw = |part: &str| stem.map_or_else(String::new, |stem| format!("{stem}{part}"));
+        for (at, branch) in siblings.iter().enumerate() {
+            let is_last = at + 1 == siblings.len() && rest.is_empty();
+            let (twig, below) = if is_last {
+                ("└─ ", "   ")
+            } else {
+                ("├─ ", "│  ")
+            };
+            self.add_row(branch, draw(twig), &draw(below));
+            self.add_siblings(&branch.children, Some(&draw(below)));
+        }
+        if let Some(next) = rest.first() {
+            let text = format!(
+                "… {} more, none with a peak above {}",
+                rest.len(),
+                format_bytes(self.weight(next))
+            );
+            self.lines.push(Line {
+                indent: draw("└─ "),
+                ..Line::new(Style::Faint, text, Vec::new())
+            });
+        }
+    }
+
+    fn add_row(&mut self, branch: &Branch, indent: String, stem: &str) {
+        let row = &branch.row;
+        let memory = row.memory_so_far(self.space);
+        let figure = |show: fn(&Memory) -> Option<String>| {
+            memory
+                .as_ref()
+                .and_then(show)
+                .unwrap_or_else(|| UNMEASURED.into())
+        };
+        let cells = self.cells([
+            format_count(row.calls),
+            if row.calls > 0 {
+                format_ns(row.total_ns)
+            } else {
+                UNMEASURED.into()
+            },
+            figure(|memory| Some(if_sampled(memory, "≥") + &format_bytes(memory.peak_bytes))),
+            figure(|memory| Some(if_sampled(memory, "~") + &format_change(memory.net_bytes))),
+            figure(|memory| memory.allocated_bytes.map(format_bytes)),
+            figure(|memory| memory.reserved_peak_bytes.map(format_bytes)),
+            figure(|memory| Some(format_bytes(memory.process_rise_bytes))),
+        ]);
+        self.lines.push(Line {
+            indent,
+            suffix: if row.open_calls > 0 { " (open)" } else { "" },
+            share: memory.map(|memory| memory.peak_bytes as f64 / self.heaviest.max(1) as f64),
+            ..Line::new(Style::Plain, printable(row.name()), cells)
+        });
+        if let Some(worst) = row
+            .worst_call
+            .get(self.space)
+            .filter(|_| is_active(row, self.space))
+        {
+            let indent = format!(
+                "{stem}{}",
+                if branch.children.iter().any(|child| self.is_shown(child)) {
+                    "│  "
+                } else {
+                    "   "
+                }
+            );
+            self.lines.push(Line {
+                indent,
+                ..Line::new(
+                    Style::Faint,
+                    printable(&format!("worst: {worst}")),
+                    Vec::new(),
+                )
+            });
+        }
+    }
+}
+
+fn if_sampled(memory: &Memory, sign: &str) -> String {
+    if memory.precision == Precision::Sampled {
+        sign.into()
+    } else {
+        String::new()
+    }
+}

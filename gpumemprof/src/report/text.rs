@@ -1,0 +1,218 @@
+//! The text report.
+
+use std::fmt;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::page::{Page, Style, printable, shortened};
+use super::scope_table::{self, ScopeTable, UNMEASURED};
+use super::table::{self, Line};
+use crate::record::{Branch, Precision, Profile, Reconciliation, SpaceSummary};
+use crate::units::{format_bytes, format_bytes_signed};
+use crate::{Space, Summary};
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let colour = f.alternate();
+        let (page, profile) = (&mut Page::new(f, colour), self.profile());
+        headline(page, profile)?;
+        findings(page, profile)?;
+        trees(page, profile)?;
+        for space in &profile.spaces {
+            space
+                .reconciliation
+                .iter()
+                .try_for_each(|terms| reconciliation(page, space, terms))?;
+        }
+        methods(page, profile)
+    }
+}
+
+fn main_space(profile: &Profile) -> Option<&SpaceSummary> {
+    profile
+        .spaces
+        .iter()
+        .find(|space| Some(&space.name) == profile.peak_space.as_ref())
+}
+
+fn peak(space: &SpaceSummary) -> Option<String> {
+    let bound = if space.precision == Precision::Sampled {
+        "at least "
+    } else {
+        ""
+    };
+    space
+        .peak_bytes
+        .map(|bytes| format!("peak {bound}{}", format_bytes(bytes)))
+}
+
+fn headline(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    let main =
+        main_space(profile).and_then(|space| Some(format!("{} in {}", peak(space)?, space.name)));
+    page.paragraph(
+        Style::Strong,
+        "",
+        &format!(
+            "gpumemprof: {}",
+            main.as_deref().unwrap_or("no peak was measured")
+        ),
+    )
+}
+
+fn findings(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    for finding in &profile.findings {
+        page.gap()?;
+        page.paragraph(
+            Style::Warning,
+            "! ",
+            &format!("{}: {}", finding.kind, finding.message),
+        )?;
+        page.paragraph(Style::Plain, "  ", &finding.remedy)?;
+    }
+    Ok(())
+}
+
+/// The main space, and the others in which any scope did something.
+fn spaces_with_trees(profile: &Profile) -> Vec<&SpaceSummary> {
+    // RSS repeats the heap less exactly, unless the heap is not the story.
+    let rss_matters = !profile
+        .space(Space::HEAP)
+        .is_some_and(SpaceSummary::is_measured)
+        || profile
+            .findings
+            .iter()
+            .any(|finding| Space::RSS.is_named(&finding.space));
+    let main = main_space(profile);
+    let others = profile.spaces.iter().filter(|space| {
+        main.is_none_or(|main| main.name != space.name)
+            && (rss_matters || !space.is(Space::RSS))
+            && profile
+                .scopes
+                .iter()
+                .any(|row| scope_table::is_active(row, &space.name))
+    });
+    let spaces: Vec<_> = main.into_iter().chain(others).collect();
+    if spaces.is_empty() {
+        profile.spaces.iter().take(1).collect()
+    } else {
+        spaces
+    }
+}
+
+fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    if profile.scopes.is_empty() {
+        page.gap()?;
+        return page.line(
+            Style::Plain,
+            "No scope was recorded. Name parts with #[profile_function] or profile_context!.",
+        );
+    }
+    let roots = Branch::grow(&profile.scopes, &|members| {
+        members > scope_table::MOST_MEMBERS_SHOWN
+    });
+    for (at, space) in spaces_with_trees(profile).into_iter().enumerate() {
+        let size = |label: &str, bytes: Option<u64>| {
+            bytes.map(|bytes| format!("{label} {}", format_bytes(bytes)))
+        };
+        let facts = [
+            space.device_name.clone(),
+            Some(space.precision.to_string()),
+            peak(space),
+            size("now", space.live_bytes),
+            size("capacity", space.capacity_bytes),
+            space
+                .within
+                .as_ref()
+                .map(|outer| format!("part of {outer}")),
+        ];
+        page.heading(&format!(
+            "{}: {}",
+            space.name,
+            facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        ))?;
+        table::write(
+            page,
+            &ScopeTable::lines(space, &profile.scopes, &roots, at > 0),
+        )?;
+    }
+    page.gap()?;
+    page.line(Style::Faint, "peak: most held by one call above its entry; net: allocated minus freed; churn: all allocated")
+}
+
+fn reconciliation(
+    page: &mut Page<'_>,
+    space: &SpaceSummary,
+    reconciliation: &Reconciliation,
+) -> fmt::Result {
+    page.heading(&format!(
+        "Where {} goes, {}",
+        space.name, reconciliation.moment
+    ))?;
+    let lines = reconciliation.terms.iter().enumerate().map(|(at, term)| {
+        let sign = if term.is_sum {
+            "="
+        } else if at > 0 {
+            "+"
+        } else {
+            " "
+        };
+        let size = term
+            .bytes
+            .map_or_else(|| UNMEASURED.into(), format_bytes_signed);
+        Line::new(
+            if term.is_sum {
+                Style::Strong
+            } else {
+                Style::Plain
+            },
+            format!("{sign} {}", printable(&term.label)),
+            vec![size],
+        )
+    });
+    table::write(page, &lines.collect::<Vec<_>>())?;
+    let mut reasons: Vec<&str> = Vec::new();
+    for reason in reconciliation
+        .terms
+        .iter()
+        .filter_map(|term| term.reason.as_deref())
+    {
+        if !reasons.contains(&reason) {
+            reasons.push(reason);
+            page.paragraph(Style::Faint, "  – ", reason)?;
+        }
+    }
+    Ok(())
+}
+
+fn methods(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    page.heading("How it was measured")?;
+    let names: Vec<String> = profile
+        .spaces
+        .iter()
+        .map(|space| shortened(&printable(&space.name), 20))
+        .collect();
+    let widest = names.iter().map(|name| name.width()).max().unwrap_or(0);
+    for (space, name) in profile.spaces.iter().zip(&names) {
+        let lead = format!(
+            "{name}{}  {:<11}  ",
+            " ".repeat(widest - name.width()),
+            space.precision
+        );
+        let bound = (space.precision == Precision::Sampled).then_some("peaks are lower bounds");
+        let parts = [
+            space.method.as_deref(),
+            bound,
+            space.reason.as_deref(),
+            space.remedy.as_deref(),
+        ];
+        page.paragraph(
+            Style::Plain,
+            &lead,
+            &parts.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        )?;
+    }
+    profile
+        .limits
+        .iter()
+        .try_for_each(|limit| page.paragraph(Style::Warning, "limit: ", limit))
+}

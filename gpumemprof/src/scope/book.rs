@@ -1,0 +1,184 @@
+//! One thread's rows for one profiler, so that threads share nothing while they record.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::names::Node;
+use super::registry::Registry;
+use super::stats::{Stats, slot};
+use crate::family;
+
+pub(super) const ROOT: usize = 0;
+
+pub(super) struct BookRow {
+    pub node: Arc<Node>,
+    parent: usize,
+    /// The child that was looked up last, which in a loop is the one wanted next.
+    latest_child: usize,
+    pub stats: Stats,
+}
+
+pub(super) struct Book {
+    pub registry: Arc<Registry>,
+    pub rows: Vec<BookRow>,
+    by_name: HashTable<usize>,
+    by_node: FxHashMap<usize, usize>,
+    pattern: String,
+}
+
+#[inline]
+fn hash(parent: usize, name: &str) -> u64 {
+    let mut hasher = FxBuildHasher.build_hasher();
+    parent.hash(&mut hasher);
+    hasher.write(name.as_bytes());
+    hasher.finish()
+}
+
+impl Book {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        let node = registry.common.lock().names.root().clone();
+        Self {
+            registry,
+            rows: vec![BookRow {
+                node,
+                parent: usize::MAX,
+                latest_child: ROOT,
+                stats: Stats::default(),
+            }],
+            by_name: HashTable::new(),
+            by_node: FxHashMap::default(),
+            pattern: String::new(),
+        }
+    }
+
+    #[inline]
+    fn is(&self, row: usize, parent: usize, name: &str) -> bool {
+        let row = &self.rows[row];
+        row.parent == parent && *row.node.name == *name
+    }
+
+    #[inline]
+    fn find(&self, parent: usize, name: &str) -> Option<usize> {
+        self.by_name
+            .find(hash(parent, name), |&row| self.is(row, parent, name))
+            .copied()
+    }
+
+    /// The row of exactly this name under `parent`, if the thread has used it before.
+    #[inline]
+    pub fn known_child(&mut self, parent: usize, name: &str) -> Option<usize> {
+        let latest = self.rows[parent].latest_child;
+        if self.is(latest, parent, name) {
+            return Some(latest);
+        }
+        let row = self.find(parent, name)?;
+        self.rows[parent].latest_child = row;
+        Some(row)
+    }
+
+    /// The row that takes a name for which [`known_child`](Self::known_child) has none.
+    pub fn new_child(&mut self, parent: usize, name: &str) -> usize {
+        family::write_pattern(name, &mut self.pattern);
+        let folded = self
+            .find(parent, &self.pattern)
+            .filter(|&row| self.rows[row].node.is_folded_family.load(Relaxed));
+        folded.unwrap_or_else(|| {
+            let node = self.registry.child(&self.rows[parent].node, name);
+            self.row_of_current(node)
+        })
+    }
+
+    /// The row for a node that another thread found, perhaps before a reset.
+    pub fn row_of(&mut self, node: &Arc<Node>) -> usize {
+        match self.by_node.get(&Arc::as_ptr(node).addr()) {
+            Some(&row) => row,
+            None => self.row_of_current(self.registry.adopt(node)),
+        }
+    }
+
+    fn row_of_current(&mut self, node: Arc<Node>) -> usize {
+        let address = Arc::as_ptr(&node).addr();
+        let parent = match (&node.parent, self.by_node.get(&address)) {
+            (None, _) => return ROOT,
+            (_, Some(&row)) => return row,
+            (Some(parent), None) => self.row_of_current(parent.clone()),
+        };
+        let row = self.rows.len();
+        self.rows.push(BookRow {
+            node,
+            parent,
+            latest_child: ROOT,
+            stats: Stats::default(),
+        });
+        let hash_of = |&row: &usize| hash(self.rows[row].parent, &self.rows[row].node.name);
+        self.by_name.insert_unique(hash_of(&row), row, hash_of);
+        self.by_node.insert(address, row);
+        row
+    }
+
+    /// Adds every row's calls to `sums`, which is indexed by node.
+    pub fn add_to(&self, sums: &mut Vec<Stats>) {
+        for row in &self.rows {
+            slot(sums, row.node.id).merge(&row.stats);
+        }
+    }
+}
+
+/// A row in one of a thread's books.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    pub book: usize,
+    pub row: usize,
+}
+
+/// A thread's books: one for each profiler that it has served.
+#[derive(Default)]
+pub(super) struct Books(pub Vec<Book>);
+
+impl Books {
+    #[inline]
+    pub fn position(&self, registry: &Arc<Registry>) -> Option<usize> {
+        self.0
+            .iter()
+            .rposition(|book| Arc::ptr_eq(&book.registry, registry))
+    }
+
+    #[inline]
+    pub fn open(&mut self, registry: &Arc<Registry>) -> usize {
+        self.position(registry)
+            .unwrap_or_else(|| self.add(registry))
+    }
+
+    #[cold]
+    fn add(&mut self, registry: &Arc<Registry>) -> usize {
+        self.0.push(Book::new(registry.clone()));
+        self.0.len() - 1
+    }
+
+    pub fn place_of(&mut self, registry: &Arc<Registry>, node: &Arc<Node>) -> Place {
+        let book = self.open(registry);
+        Place {
+            book,
+            row: self.0[book].row_of(node),
+        }
+    }
+
+    #[inline]
+    pub fn row(&mut self, place: Place) -> &mut BookRow {
+        &mut self.0[place.book].rows[place.row]
+    }
+
+    #[inline]
+    pub fn node(&self, place: Place) -> &Arc<Node> {
+        &self.0[place.book].rows[place.row].node
+    }
+
+    #[inline]
+    pub fn registry(&self, place: Place) -> &Arc<Registry> {
+        &self.0[place.book].registry
+    }
+}

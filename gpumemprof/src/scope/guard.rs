@@ -1,0 +1,169 @@
+//! Scopes that last as long as a guard.
+
+use std::fmt::{self, Write};
+use std::marker::PhantomData;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use gpumemprof_cpu::untracked;
+
+use super::limits::{Limit, MAX_NAME_BYTES};
+use super::registry::Registry;
+use super::stack::Stack;
+use super::threads;
+use crate::probe::poll::{self, Edge};
+
+/// Keeps a scope open until it is dropped.
+///
+/// It is not `Send`: a scope ends on the thread where it began. To measure a future, use
+/// [`in_scope`](crate::FutureExt::in_scope).
+#[derive(Debug)]
+#[must_use = "the scope ends when its guard is dropped"]
+pub struct ScopeGuard {
+    frame: Option<NonZeroU64>,
+    _not_send: PhantomData<*const ()>,
+}
+
+impl ScopeGuard {
+    #[inline]
+    pub(super) fn of(frame: Option<u64>) -> Self {
+        Self {
+            frame: frame.and_then(NonZeroU64::new),
+            _not_send: PhantomData,
+        }
+    }
+
+    /// Gives up the guard and leaves the frame open.
+    pub(super) fn into_frame(mut self) -> Option<u64> {
+        self.frame.take().map(NonZeroU64::get)
+    }
+}
+
+impl Drop for ScopeGuard {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(frame) = self.frame.filter(|_| !crate::OFF) {
+            close(frame.get());
+        }
+    }
+}
+
+#[inline(never)]
+fn close(frame: u64) {
+    at_edge(|stack, edge| {
+        stack.close(frame, edge);
+        Some(())
+    });
+}
+
+/// Reads the probes and runs `work` on this thread's stack. Code that the profiler itself calls,
+/// such as a custom space's function, gets no scopes.
+#[inline]
+pub(super) fn at_edge<R>(work: impl FnOnce(&mut Stack, &Edge) -> Option<R>) -> Option<R> {
+    let own = untracked();
+    if own.is_nested() {
+        return None;
+    }
+    let edge = poll::at_edge();
+    threads::with_stack(|stack| work(stack, &edge))
+}
+
+/// False when the scope would certainly not be recorded.
+#[inline]
+fn may_record(registry: Option<&Arc<Registry>>) -> bool {
+    !crate::OFF
+        && registry.map_or_else(
+            || Registry::global_is_enabled() || threads::has_open_scopes(),
+            |registry| registry.is_enabled(),
+        )
+}
+
+/// Opens a scope in the profiler of the innermost open scope, or else in the global one.
+///
+/// ```
+/// let _scope = gpumemprof::profile_context("load");
+/// ```
+#[inline]
+pub fn profile_context(name: impl AsRef<str>) -> ScopeGuard {
+    enter(None, name.as_ref())
+}
+
+#[inline]
+pub(crate) fn enter(registry: Option<&Arc<Registry>>, name: &str) -> ScopeGuard {
+    ScopeGuard::of(if may_record(registry) {
+        open(registry, name)
+    } else {
+        None
+    })
+}
+
+#[inline]
+pub(crate) fn enter_fmt(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) -> ScopeGuard {
+    match name.as_str() {
+        Some(name) => enter(registry, name),
+        None => ScopeGuard::of(if may_record(registry) {
+            open_formatted(registry, name)
+        } else {
+            None
+        }),
+    }
+}
+
+#[inline(never)]
+fn open(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
+    if name.len() > MAX_NAME_BYTES {
+        return open_formatted(registry, format_args!("{name}"));
+    }
+    at_edge(|stack, edge| Some(stack.open(registry, name, edge)?.id))
+}
+
+/// Formats before any lock is taken, since a `Display` may be profiled too.
+#[inline(never)]
+fn open_formatted(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) -> Option<u64> {
+    let mut buffer = NameBuffer {
+        bytes: [0; _],
+        length: 0,
+        is_cut: false,
+    };
+    let _ = buffer.write_fmt(name);
+    let frame = open(registry, buffer.as_str())?;
+    if buffer.is_cut {
+        at_edge(|stack, _| {
+            let place = stack.top()?.place;
+            stack.books.registry(place).reached.note(Limit::NameLength);
+            Some(())
+        });
+    }
+    Some(frame)
+}
+
+/// Holds a name without touching the heap.
+struct NameBuffer {
+    bytes: [u8; MAX_NAME_BYTES],
+    length: usize,
+    is_cut: bool,
+}
+
+impl NameBuffer {
+    fn as_str(&self) -> &str {
+        // SAFETY: only whole characters of `str`s are ever copied in.
+        unsafe { str::from_utf8_unchecked(&self.bytes[..self.length]) }
+    }
+}
+
+impl Write for NameBuffer {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let mut taken = if self.is_cut {
+            0
+        } else {
+            text.len().min(MAX_NAME_BYTES - self.length)
+        };
+        while !text.is_char_boundary(taken) {
+            taken -= 1;
+        }
+        self.bytes[self.length..][..taken].copy_from_slice(&text.as_bytes()[..taken]);
+        self.length += taken;
+        self.is_cut |= taken < text.len();
+        Ok(())
+    }
+}

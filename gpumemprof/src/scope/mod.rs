@@ -1,0 +1,32 @@
+//! Attributing memory to scopes.
+//!
+//! Each thread keeps a stack of frames. At every edge, what the thread did since the last edge
+//! goes to the top frame, and a frame that ends hands its flow to the one below. Finished calls add
+//! up in the thread's own book, and only a summary looks at all threads.
+//!
+//! Locks are taken in this order: the list of threads, a thread, a registry or a shared call, a
+//! meter. The third kind is taken only under one of the first two, which is what lets `fork` stop
+//! everything by taking those.
+
+mod attach;
+mod book;
+mod call;
+mod future;
+mod guard;
+mod limits;
+mod names;
+mod registry;
+mod shared;
+mod snapshot;
+mod stack;
+mod stats;
+mod threads;
+
+pub use attach::{AttachGuard, Attached, Parent, current};
+pub(crate) use future::scoped;
+pub use future::{FutureExt, InScope};
+pub use guard::{ScopeGuard, profile_context};
+pub(crate) use guard::{enter, enter_fmt};
+pub(crate) use registry::{Focus, Registry};
+pub(crate) use snapshot::{Row, Snapshot};
+pub(crate) use threads::{Frozen, freeze, heap_moved};

@@ -1,0 +1,119 @@
+//! What one profiler shares between threads.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use gpumemprof_cpu::{Lock, untracked};
+
+use super::limits::Reached;
+use super::names::{Names, Node};
+use super::stats::Stats;
+use super::threads;
+
+/// Which spaces may be a profiler's main one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Focus {
+    #[default]
+    Any,
+    Gpu,
+    Host,
+}
+
+/// Kept outside the registry, so that a scope can test it with one load.
+static GLOBAL_ENABLED: AtomicBool = AtomicBool::new(true);
+
+pub(crate) struct Registry {
+    pub focus: Focus,
+    pub is_global: bool,
+    enabled: AtomicBool,
+    /// Set once no handle is left, so nothing recorded can ever be read.
+    abandoned: AtomicBool,
+    pub(super) reached: Reached,
+    pub(super) common: Lock<Common>,
+}
+
+pub(super) struct Common {
+    pub names: Names,
+    /// The calls of ended threads, by node.
+    pub ended: Vec<Stats>,
+}
+
+impl Common {
+    fn new() -> Self {
+        Self {
+            names: Names::new(),
+            ended: Vec::new(),
+        }
+    }
+}
+
+impl Registry {
+    /// Call it untracked.
+    pub fn new(focus: Focus, enabled: bool) -> Self {
+        Self {
+            focus,
+            is_global: false,
+            enabled: AtomicBool::new(enabled),
+            abandoned: AtomicBool::new(false),
+            reached: Reached::new(),
+            common: Lock::new(Common::new()),
+        }
+    }
+
+    #[inline]
+    pub fn global() -> &'static Arc<Self> {
+        static GLOBAL: OnceLock<Arc<Registry>> = OnceLock::new();
+        GLOBAL.get_or_init(|| {
+            let _own = untracked();
+            Arc::new(Self {
+                is_global: true,
+                ..Self::new(Focus::Any, true)
+            })
+        })
+    }
+
+    #[inline]
+    pub fn global_is_enabled() -> bool {
+        GLOBAL_ENABLED.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        !crate::OFF && self.enabled.load(Relaxed)
+    }
+
+    pub fn set_enabled(&self, enabled: bool) {
+        self.enabled.store(enabled, Relaxed);
+        if self.is_global {
+            GLOBAL_ENABLED.store(enabled, Relaxed);
+        }
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Relaxed)
+    }
+
+    pub(super) fn child(&self, parent: &Arc<Node>, name: &str) -> Arc<Node> {
+        self.common.lock().names.child(parent, name, &self.reached)
+    }
+
+    pub(super) fn adopt(&self, node: &Arc<Node>) -> Arc<Node> {
+        self.common.lock().names.adopt(node, &self.reached)
+    }
+
+    /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
+    pub fn reset(self: &Arc<Self>) {
+        let _own = untracked();
+        let threads = threads::all();
+        *self.common.lock() = Common::new();
+        self.reached.clear();
+        threads.each(|stack| stack.start_book_again(self));
+    }
+
+    /// Lets go of what threads keep for this registry, because its last handle is gone.
+    pub fn abandon(&self) {
+        let _own = untracked();
+        self.abandoned.store(true, Relaxed);
+        threads::all().each(super::stack::Stack::drop_abandoned_books);
+    }
+}

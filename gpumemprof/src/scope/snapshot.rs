@@ -1,0 +1,92 @@
+//! Gathering one profiler's rows from all threads.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumemprof_cpu::Flow;
+
+use super::registry::Registry;
+use super::stack::{Role, Stack, flows_with_inner};
+use super::stats::{Stats, slot};
+use super::threads;
+use crate::probe::poll::Edge;
+
+/// One node's calls on all threads.
+pub(crate) struct Row {
+    pub path: Vec<String>,
+    pub finished: Stats,
+    pub open: Stats,
+}
+
+/// A profiler's rows at one moment, parents first.
+pub(crate) struct Snapshot {
+    pub rows: Vec<Row>,
+    pub limits: Vec<String>,
+}
+
+impl Snapshot {
+    /// Call it untracked.
+    pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
+        let (mut finished, mut open) = (Vec::new(), Vec::new());
+        let threads = threads::all();
+        threads.each(|stack| {
+            if let Some(book) = stack.books.position(registry) {
+                stack.books.0[book].add_to(&mut finished);
+                add_open_calls(stack, book, edge, &mut open);
+            }
+        });
+        let common = registry.common.lock();
+        for (node, stats) in common.ended.iter().enumerate() {
+            slot(&mut finished, node).merge(stats);
+        }
+        let nodes: Vec<_> = common.names.nodes().skip(1).cloned().collect();
+        drop((common, threads));
+
+        let rows = nodes.iter().map(|node| {
+            let mut open: Stats = std::mem::take(slot(&mut open, node.id));
+            open.calls += node.open_tasks.load(Relaxed).max(0).unsigned_abs();
+            Row {
+                path: node.path(),
+                finished: std::mem::take(slot(&mut finished, node.id)),
+                open,
+            }
+        });
+        Self {
+            rows: rows.collect(),
+            limits: registry.reached.describe(),
+        }
+    }
+}
+
+fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<Stats>) {
+    let latest: Vec<Flow> = stack
+        .tally
+        .map(gpumemprof_cpu::Tally::since_cut)
+        .into_iter()
+        .collect();
+    let mut unshared = stack.unshared.clone();
+    slot(&mut unshared, 0).extend(&latest.first().copied().unwrap_or_default());
+
+    let frames = &mut stack.frames[..stack.depth];
+    let inner = flows_with_inner(frames, latest.clone());
+    let strays = stack.strays.iter_mut().map(|stray| (stray, latest.clone()));
+    let mut is_suspended = false;
+    for (frame, inner) in strays.chain(frames.iter_mut().rev().zip(inner)) {
+        is_suspended |= frame.role == Role::Attachment;
+        if frame.role == Role::Attachment || frame.place.book != book {
+            continue;
+        }
+        let pending: &[Flow] = match frame.call.shared {
+            Some(_) if is_suspended => &[],
+            Some(_) => &unshared,
+            None => &inner,
+        };
+        let stats = slot(sums, stack.books.node(frame.place).id);
+        stats.calls += u64::from(frame.role == Role::Call);
+        frame.call.peek(
+            edge,
+            |meter| pending.get(meter).copied().unwrap_or_default(),
+            stats,
+        );
+    }
+}

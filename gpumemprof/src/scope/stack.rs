@@ -1,0 +1,424 @@
+//! One thread's open scopes.
+
+use std::sync::Arc;
+
+use gpumemprof_cpu::{Flow, Tally};
+
+use super::book::{Book, Books, Place, ROOT};
+use super::call::Call;
+use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_STRAYS};
+use super::registry::Registry;
+use super::shared::SharedCall;
+use super::stats::slot;
+use crate::probe::meters::HEAP;
+use crate::probe::poll::Edge;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    /// A call that is on this stack for as long as it is open.
+    #[default]
+    Call,
+    /// An async call that has been suspended before, and that its node counts as open.
+    Resumed,
+    /// Work for a call on another stack. None of it passes to the frames below.
+    Attachment,
+}
+
+#[derive(Default)]
+pub(super) struct Frame {
+    pub id: u64,
+    pub role: Role,
+    pub place: Place,
+    pub call: Call,
+}
+
+#[derive(Default)]
+pub(super) struct Stack {
+    /// The first `depth` are open. The rest wait to be reused.
+    pub frames: Vec<Frame>,
+    pub depth: usize,
+    /// Calls whose guards outlive their parents'. They go on measuring, and parent nothing.
+    pub strays: Vec<Frame>,
+    pub books: Books,
+    /// Whether an open frame or a stray has a shared call.
+    sharing: bool,
+    /// What has not yet been added to the shared calls, by meter.
+    pub unshared: Vec<Flow>,
+    /// The thread's heap tally, for a summary to see what it has done since its last edge.
+    pub tally: Option<&'static Tally>,
+    pub latest_id: u64,
+}
+
+impl Stack {
+    pub fn open_frames(&self) -> &[Frame] {
+        &self.frames[..self.depth]
+    }
+
+    #[inline]
+    pub fn top(&mut self) -> Option<&mut Frame> {
+        self.frames.get_mut(self.depth.wrapping_sub(1))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.depth == 0 && self.strays.is_empty()
+    }
+
+    /// Charges something that this thread did to the scopes that are open on it.
+    #[inline]
+    pub fn charge(&mut self, meter: usize, flow: &Flow) {
+        if let Some(top) = self.top() {
+            top.call.running(meter).extend(flow);
+        }
+        if self.sharing || !self.strays.is_empty() {
+            self.charge_others(meter, flow);
+        }
+    }
+
+    #[inline(never)]
+    fn charge_others(&mut self, meter: usize, flow: &Flow) {
+        for stray in &mut self.strays {
+            stray.call.running(meter).extend(flow);
+        }
+        if self.sharing {
+            slot(&mut self.unshared, meter).extend(flow);
+        }
+    }
+
+    /// Charges the heap's flow since the last edge, and returns the thread's drift.
+    #[inline]
+    pub fn cut(&mut self) -> i64 {
+        self.tally = gpumemprof_cpu::tally();
+        let Some(tally) = self.tally else { return 0 };
+        let flow = tally.cut();
+        if !flow.is_empty() {
+            self.charge(HEAP.index, &flow);
+        }
+        tally.drift()
+    }
+
+    /// Adds what the thread has done to every shared call that it works for.
+    pub fn flush(&mut self) {
+        if self.unshared.iter().all(Flow::is_empty) {
+            return;
+        }
+        for frame in self
+            .strays
+            .iter()
+            .chain(self.frames[..self.depth].iter().rev())
+        {
+            let Some(shared) = &frame.call.shared else {
+                continue;
+            };
+            if frame.role == Role::Attachment {
+                shared
+                    .chain()
+                    .for_each(|call| call.add(&self.unshared, &mut self.books));
+                break;
+            }
+            shared.add(&self.unshared, &mut self.books);
+        }
+        self.unshared.clear();
+    }
+
+    fn refresh_sharing(&mut self) {
+        self.sharing = self
+            .open_frames()
+            .iter()
+            .rev()
+            .chain(&self.strays)
+            .any(|frame| frame.call.shared.is_some());
+    }
+
+    /// The row under which a new scope goes, unless its profiler is stopped.
+    #[inline]
+    fn parent(&mut self, registry: Option<&Arc<Registry>>) -> Option<Place> {
+        let parent = match (self.top().map(|top| top.place), registry) {
+            (Some(top), None) => top,
+            (Some(top), Some(registry)) if Arc::ptr_eq(self.books.registry(top), registry) => top,
+            (Some(_), Some(registry)) => self.innermost_of(registry),
+            (None, registry) => Place {
+                book: self
+                    .books
+                    .open(registry.unwrap_or_else(|| Registry::global())),
+                row: ROOT,
+            },
+        };
+        self.books.registry(parent).is_enabled().then_some(parent)
+    }
+
+    /// The innermost open scope of one profiler, among those of others.
+    fn innermost_of(&mut self, registry: &Arc<Registry>) -> Place {
+        let book = self.books.open(registry);
+        for frame in self.frames[..self.depth].iter().rev() {
+            if frame.place.book == book {
+                return frame.place;
+            }
+            if let (Role::Attachment, Some(shared)) = (frame.role, &frame.call.shared) {
+                let found = shared
+                    .chain()
+                    .find(|call| Arc::ptr_eq(&call.registry, registry));
+                return Place {
+                    book,
+                    row: found.map_or(ROOT, |call| self.books.0[book].row_of(&call.node)),
+                };
+            }
+        }
+        Place { book, row: ROOT }
+    }
+
+    #[inline]
+    fn push(&mut self, role: Role, place: Place) -> &mut Frame {
+        self.latest_id += 1;
+        self.depth += 1;
+        let frame = slot(&mut self.frames, self.depth - 1);
+        (frame.id, frame.role, frame.place) = (self.latest_id, role, place);
+        frame
+    }
+
+    /// Opens a scope, unless it is not to be recorded.
+    #[inline]
+    pub fn open(
+        &mut self,
+        registry: Option<&Arc<Registry>>,
+        name: &str,
+        edge: &Edge,
+    ) -> Option<&mut Frame> {
+        let parent = self.parent(registry)?;
+        let book = &mut self.books.0[parent.book];
+        let (row, is_renamed) = match book.known_child(parent.row, name) {
+            Some(row) if self.depth < MAX_FRAMES => (row, false),
+            _ => self.unusual_row(parent, name)?,
+        };
+        let drift = self.cut();
+        let frame = self.push(Role::Call, Place { row, ..parent });
+        frame.call.start(edge, drift, row == parent.row);
+        if is_renamed {
+            frame.call.label.real_name.push_str(name);
+        }
+        Some(frame)
+    }
+
+    /// The row for a recursive call or a new name, and whether it goes by another name.
+    #[inline(never)]
+    fn unusual_row(&mut self, parent: Place, name: &str) -> Option<(usize, bool)> {
+        let book = &mut self.books.0[parent.book];
+        let row = &mut book.rows[parent.row];
+        if parent.row != ROOT && *row.node.name == *name {
+            // Deep in a recursion a call is only counted: the outer ones have its memory.
+            let has_frame = self.depth < MAX_DEPTH as usize;
+            row.stats.calls += u64::from(!has_frame);
+            return has_frame.then_some((parent.row, false));
+        }
+        if row.node.depth >= MAX_DEPTH || self.depth >= MAX_FRAMES {
+            book.registry.reached.note(Limit::Depth);
+            return None;
+        }
+        let row = book.new_child(parent.row, name);
+        Some((row, *book.rows[row].node.name != *name))
+    }
+
+    /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
+    #[inline]
+    pub fn take(&mut self, id: u64, edge: &Edge) -> Option<usize> {
+        let drift = self.cut();
+        match self.top() {
+            Some(top) if top.id == id && top.call.shared.is_none() => self.pop(),
+            _ => self.take_unusual(id, edge, drift)?,
+        }
+        Some(self.depth)
+    }
+
+    #[inline]
+    fn pop(&mut self) {
+        if let [.., outer, top] = &mut self.frames[..self.depth]
+            && top.role != Role::Attachment
+        {
+            top.call.pass_to(&mut outer.call);
+        }
+        self.depth -= 1;
+    }
+
+    #[inline(never)]
+    fn take_unusual(&mut self, id: u64, edge: &Edge, drift: i64) -> Option<()> {
+        self.flush();
+        if let Some(at) = self.open_frames().iter().rposition(|frame| frame.id == id) {
+            while self.depth > at + 1 {
+                self.pop();
+                self.make_stray(edge, drift);
+            }
+            self.pop();
+        } else {
+            let stray = self
+                .strays
+                .remove(self.strays.iter().position(|stray| stray.id == id)?);
+            *slot(&mut self.frames, self.depth) = stray;
+        }
+        self.refresh_sharing();
+        Some(())
+    }
+
+    fn make_stray(&mut self, edge: &Edge, drift: i64) {
+        let mut frame = std::mem::take(&mut self.frames[self.depth]);
+        if frame.role == Role::Attachment {
+            return;
+        }
+        frame.call.outlive_recursion(edge, drift);
+        self.strays.push(frame);
+        if self.strays.len() > MAX_STRAYS {
+            let mut oldest = self.strays.remove(0);
+            self.books
+                .registry(oldest.place)
+                .reached
+                .note(Limit::Strays);
+            oldest
+                .call
+                .finish(edge, &mut self.books.row(oldest.place).stats);
+        }
+    }
+
+    /// Ends the call or attachment with this id.
+    #[inline]
+    pub fn close(&mut self, id: u64, edge: &Edge) {
+        let Some(at) = self.take(id, edge) else {
+            return;
+        };
+        let frame = &mut self.frames[at];
+        match frame.role {
+            Role::Attachment => frame.call.shared = None,
+            _ => frame
+                .call
+                .finish(edge, &mut self.books.row(frame.place).stats),
+        }
+    }
+
+    /// Puts a suspended call back. The frame's spare call is left in its place.
+    pub fn resume(&mut self, place: Place, call: &mut Call, edge: &Edge) -> u64 {
+        self.cut();
+        if call.shared.is_some() {
+            self.flush();
+            self.sharing = true;
+        }
+        call.resume(edge);
+        let frame = self.push(Role::Resumed, place);
+        std::mem::swap(&mut frame.call, call);
+        frame.id
+    }
+
+    /// Makes the thread work for `shared` until the returned frame is closed.
+    pub fn attach(&mut self, shared: &Arc<SharedCall>, edge: &Edge) -> Option<u64> {
+        if self.depth >= MAX_FRAMES {
+            shared.registry.reached.note(Limit::Depth);
+            return None;
+        }
+        self.cut();
+        self.flush();
+        self.sharing = true;
+        let place = self.books.place_of(&shared.registry, &shared.node);
+        let frame = self.push(Role::Attachment, place);
+        frame.call.start(edge, 0, false);
+        frame.call.shared = Some(shared.clone());
+        Some(frame.id)
+    }
+
+    /// Lets other threads attach to the innermost open scope, and so to those around it.
+    pub fn share(&mut self) -> Option<Arc<SharedCall>> {
+        self.cut();
+        self.flush();
+        let first = self
+            .open_frames()
+            .iter()
+            .rposition(|frame| frame.role == Role::Attachment)
+            .unwrap_or(0);
+        let frames = &mut self.frames[first..self.depth];
+        let mut flows_so_far = flows_with_inner(frames, Vec::new());
+        let mut outer: Option<Arc<SharedCall>> = None;
+        for Frame { place, call, .. } in frames {
+            let (node, inner) = (
+                self.books.node(*place),
+                flows_so_far.pop().unwrap_or_default(),
+            );
+            // Work handed from thread to thread for ever must not make the chain grow for ever.
+            let is_covered = |outer: &Arc<SharedCall>| {
+                Arc::ptr_eq(&outer.node, node) || outer.chain_length >= MAX_FRAMES
+            };
+            if call.shared.is_none() && !outer.as_ref().is_some_and(is_covered) {
+                let mut flows = call.own_flows();
+                flows
+                    .iter_mut()
+                    .zip(&inner)
+                    .for_each(|(own, inner)| own.extend(inner));
+                let registry = self.books.registry(*place).clone();
+                call.shared = Some(SharedCall::new(
+                    registry,
+                    node.clone(),
+                    outer.clone(),
+                    call.is_recursive,
+                    flows,
+                ));
+            }
+            outer = call.shared.clone().or(outer);
+        }
+        self.sharing |= outer.is_some();
+        outer
+    }
+
+    /// Starts a profiler's book again after a reset, with rows for the calls that are open.
+    pub fn start_book_again(&mut self, registry: &Arc<Registry>) {
+        let Some(book) = self.books.position(registry) else {
+            return;
+        };
+        let old = std::mem::replace(&mut self.books.0[book], Book::new(registry.clone()));
+        for frame in self.frames[..self.depth]
+            .iter_mut()
+            .chain(&mut self.strays)
+            .filter(|frame| frame.place.book == book)
+        {
+            frame.place.row = self.books.0[book].row_of(&old.rows[frame.place.row].node);
+            // The new node does not count this task yet.
+            if frame.role == Role::Resumed {
+                frame.role = Role::Call;
+            }
+        }
+    }
+
+    pub fn drop_abandoned_books(&mut self) {
+        for book in (0..self.books.0.len()).rev() {
+            let frames = &mut self.frames[..self.depth];
+            let in_use = || {
+                frames
+                    .iter()
+                    .chain(&self.strays)
+                    .any(|frame| frame.place.book == book)
+            };
+            if self.books.0[book].registry.is_abandoned() && !in_use() {
+                self.books.0.remove(book);
+                for frame in frames
+                    .iter_mut()
+                    .chain(&mut self.strays)
+                    .filter(|frame| frame.place.book > book)
+                {
+                    frame.place.book -= 1;
+                }
+            }
+        }
+    }
+}
+
+/// For each of `frames`, innermost first: what the frames above it have done and not yet passed
+/// down, by meter. `latest` is what the thread has done since its last edge.
+pub(super) fn flows_with_inner(frames: &mut [Frame], latest: Vec<Flow>) -> Vec<Vec<Flow>> {
+    let mut inner = latest;
+    let step = |frame: &mut Frame| {
+        let mut passed = if frame.role == Role::Attachment {
+            Vec::new()
+        } else {
+            frame.call.running_flows()
+        };
+        passed
+            .iter_mut()
+            .zip(&inner)
+            .for_each(|(own, inner)| own.extend(inner));
+        std::mem::replace(&mut inner, passed)
+    };
+    frames.iter_mut().rev().map(step).collect()
+}

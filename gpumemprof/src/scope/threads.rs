@@ -1,0 +1,162 @@
+//! Every thread's stack, and how a thread reaches its own.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use gpumemprof_cpu::{ExitHook, Lock, LockGuard, untracked};
+
+use super::stack::Stack;
+
+/// The lock is there for summaries and resets; otherwise only its own thread takes it. The
+/// alignment keeps two threads off one pair of cache lines.
+#[repr(align(128))]
+struct Thread(Lock<Stack>);
+
+static THREADS: Lock<Vec<Arc<Thread>>> = Lock::new(Vec::new());
+static THREAD_EXIT: ExitHook = ExitHook::new(retire);
+
+struct Local {
+    /// Kept alive by `THREADS`, from which only this thread removes it.
+    thread: Cell<Option<NonNull<Thread>>>,
+    is_busy: Cell<bool>,
+    /// Outlives the stack, so that a guard from an earlier one matches no frame of a later one.
+    latest_id: Cell<u64>,
+}
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local { thread: Cell::new(None), is_busy: Cell::new(false), latest_id: Cell::new(0) }
+    };
+}
+
+/// Whether any scope or attachment is open on this thread.
+#[inline]
+pub(super) fn has_open_scopes() -> bool {
+    LOCAL.with(|local| local.is_busy.get())
+}
+
+/// Runs `work` on this thread's stack. Call it untracked, and not from other untracked work.
+#[inline]
+pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
+    let thread = LOCAL.with(|local| local.thread.get()).or_else(register)?;
+    // SAFETY: `THREADS` holds the thread until `retire`, which clears the pointer first and cannot
+    // run during `work`.
+    let mut stack = unsafe { thread.as_ref() }.0.lock();
+    let result = work(&mut stack);
+    LOCAL.with(|local| local.is_busy.set(!stack.is_idle()));
+    result
+}
+
+#[cold]
+fn register() -> Option<NonNull<Thread>> {
+    if !THREAD_EXIT.arm() {
+        return None;
+    }
+    crate::fork::guard();
+    let mut stack = Stack::default();
+    stack.latest_id = LOCAL.with(|local| local.latest_id.get());
+    let thread = Arc::new(Thread(Lock::new(stack)));
+    let pointer = NonNull::from(&*thread);
+    THREADS.lock().push(thread);
+    LOCAL.with(|local| local.thread.set(Some(pointer)));
+    Some(pointer)
+}
+
+/// Ends the calls that the thread left open, and hands its books to their registries.
+fn retire() {
+    let _own = untracked();
+    let edge = has_open_scopes().then(crate::probe::poll::at_edge);
+    let Some(pointer) = LOCAL.with(|local| local.thread.take()) else {
+        return;
+    };
+    let mut threads = THREADS.lock();
+    let Some(at) = threads
+        .iter()
+        .rposition(|thread| NonNull::from(&**thread) == pointer)
+    else {
+        return;
+    };
+    let thread = threads.swap_remove(at);
+    let mut stack = thread.0.lock();
+    while let Some((edge, id)) = edge.zip(
+        stack
+            .open_frames()
+            .last()
+            .or(stack.strays.last())
+            .map(|frame| frame.id),
+    ) {
+        stack.close(id, &edge);
+    }
+    for book in &stack.books.0 {
+        book.add_to(&mut book.registry.common.lock().ended);
+    }
+    LOCAL.with(|local| {
+        local.is_busy.set(false);
+        local.latest_id.set(stack.latest_id);
+    });
+}
+
+/// The list of threads, locked: no thread starts or ends, and no other summary or reset runs.
+pub(super) struct AllThreads(LockGuard<'static, Vec<Arc<Thread>>>);
+
+pub(super) fn all() -> AllThreads {
+    crate::fork::guard();
+    AllThreads(THREADS.lock())
+}
+
+impl AllThreads {
+    pub fn each(&self, mut visit: impl FnMut(&mut Stack)) {
+        self.0.iter().for_each(|thread| visit(&mut thread.0.lock()));
+    }
+}
+
+/// Every stack, held still across `fork`.
+pub(crate) struct Frozen(LockGuard<'static, Vec<Arc<Thread>>>);
+
+pub(crate) fn freeze() -> Frozen {
+    super::Registry::global();
+    let threads = THREADS.lock();
+    threads
+        .iter()
+        .for_each(|thread| std::mem::forget(thread.0.lock()));
+    Frozen(threads)
+}
+
+impl Frozen {
+    /// In a forked child, forgets the open scopes of the threads that did not come along.
+    pub fn forget_other_threads(&self) {
+        let own = LOCAL.with(|local| local.thread.get());
+        for thread in self
+            .0
+            .iter()
+            .filter(|thread| Some(NonNull::from(&***thread)) != own)
+        {
+            // SAFETY: `freeze` took the lock and forgot the guard, and this one is forgotten too.
+            let mut stack = std::mem::ManuallyDrop::new(unsafe { thread.0.reclaim() });
+            stack.depth = 0;
+            stack.strays.clear();
+        }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        for thread in self.0.iter() {
+            // SAFETY: `freeze` took the lock and forgot the guard.
+            drop(unsafe { thread.0.reclaim() });
+        }
+    }
+}
+
+/// The heap's level has moved enough that the calls which this thread works for should know.
+#[inline]
+pub(crate) fn heap_moved() {
+    if has_open_scopes() {
+        with_stack(|stack| {
+            stack.cut();
+            stack.flush();
+            Some(())
+        });
+    }
+}

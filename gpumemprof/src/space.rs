@@ -1,0 +1,90 @@
+//! The kinds of memory that are measured apart.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+/// A kind of memory: the Rust heap, one GPU, an allocator of your own.
+///
+/// It displays as the name that reports and JSON use.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Space(Kind);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Kind {
+    Cuda(u32),
+    Custom(&'static str),
+    Host(&'static str),
+}
+
+const MAX_CUSTOM_SPACES: usize = 64;
+
+impl Space {
+    /// What Rust's global allocator hands out.
+    pub const HEAP: Self = Self(Kind::Host("heap"));
+    /// What C's `malloc` hands out, with the Rust heap left out.
+    pub const NATIVE: Self = Self(Kind::Host("native"));
+    /// The process's resident set, as `top` shows it.
+    pub const RSS: Self = Self(Kind::Host("rss"));
+    /// Page-locked host memory from the CUDA driver.
+    pub const PINNED: Self = Self(Kind::Host("pinned"));
+    /// Stands for custom spaces beyond the limit. It measures nothing.
+    pub(crate) const EXCESS: Self = Self(Kind::Host("(other)"));
+
+    /// The GPU with this CUDA ordinal, as `CUDA_VISIBLE_DEVICES` numbers them.
+    #[must_use]
+    pub const fn cuda(ordinal: u32) -> Self {
+        Self(Kind::Cuda(ordinal))
+    }
+
+    /// The space of this name: one of your own, unless the name is a built-in space's.
+    ///
+    /// A process may have 64 of its own; the summary says so when there are more.
+    #[must_use]
+    pub fn custom(name: &str) -> Self {
+        static NAMES: [OnceLock<Box<str>>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
+        Self::built_in(name).unwrap_or_else(|| {
+            let _own = gpumemprof_cpu::untracked();
+            let mut names = NAMES.iter().map(|slot| &**slot.get_or_init(|| name.into()));
+            names
+                .find(|known| *known == name)
+                .map_or(Self::EXCESS, |known| Self(Kind::Custom(known)))
+        })
+    }
+
+    pub(crate) fn built_in(name: &str) -> Option<Self> {
+        match name.strip_prefix("cuda:") {
+            Some(ordinal) => ordinal.parse().ok().map(Self::cuda),
+            None => [Self::HEAP, Self::NATIVE, Self::RSS, Self::PINNED]
+                .into_iter()
+                .find(|space| space.is_named(name)),
+        }
+    }
+
+    pub(crate) fn is_named(self, name: &str) -> bool {
+        match self.0 {
+            Kind::Host(own) | Kind::Custom(own) => own == name,
+            Kind::Cuda(ordinal) => name
+                .strip_prefix("cuda:")
+                .is_some_and(|rest| rest.parse() == Ok(ordinal)),
+        }
+    }
+
+    pub(crate) fn is_custom(self) -> bool {
+        matches!(self.0, Kind::Custom(_))
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Kind::Host(name) | Kind::Custom(name) => f.pad(name),
+            Kind::Cuda(ordinal) => f.pad(&format!("cuda:{ordinal}")),
+        }
+    }
+}
+
+impl fmt::Debug for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Space({self})")
+    }
+}
