@@ -1,6 +1,7 @@
 //! What the spelling of a type or a body says about it. A macro sees no more than that.
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use quote::ToTokens;
 use syn::punctuated::Punctuated;
 use syn::{GenericArgument, Path, PathArguments, ReturnType, Token, Type, TypeParamBound};
 
@@ -33,7 +34,9 @@ pub(crate) fn may_need_drop(ty: &Type) -> bool {
 /// The kinds of returned future that can be wrapped without changing the signature.
 #[derive(Clone, Copy)]
 pub(crate) enum ReturnedFuture {
-    Boxed,
+    /// A guess, which the runtime settles by type.
+    MaybeBoxed,
+    /// `impl Future`.
     Opaque,
 }
 
@@ -41,19 +44,23 @@ pub(crate) fn returned_future(output: &ReturnType, body: &Group) -> Option<Retur
     let ReturnType::Type(_, ty) = output else {
         return None;
     };
-    let pointee = argument_of(ty, "Pin").and_then(|pointer| argument_of(pointer, "Box"));
-    match (bare(ty), pointee.map(bare)) {
-        (Type::ImplTrait(ty), _) => is_plain_future(&ty.bounds).then_some(ReturnedFuture::Opaque),
-        (_, Some(Type::TraitObject(ty))) => {
-            is_plain_future(&ty.bounds).then_some(ReturnedFuture::Boxed)
-        }
-        (Type::Path(ty), None) => {
-            let is_alias = ends_in(&ty.path, &["BoxFuture", "LocalBoxFuture"])
-                || tail_future(body).is_some_and(|tail| tail.boxed);
-            is_alias.then_some(ReturnedFuture::Boxed)
-        }
-        _ => None,
+    if let Type::ImplTrait(ty) = bare(ty) {
+        return is_plain_future(&ty.bounds).then_some(ReturnedFuture::Opaque);
     }
+    let Type::Path(named) = bare(ty) else {
+        return None;
+    };
+    let name = named.path.segments.last()?.ident.to_string();
+    let may_be_boxed = name.ends_with("Future")
+        || name.ends_with("Fut")
+        || argument_of(ty, "Pin").is_some_and(|pointer| argument_of(pointer, "Box").is_some())
+        || tail_future(body).is_some_and(|tail| tail.boxed);
+    (may_be_boxed && !is_opaque(output)).then_some(ReturnedFuture::MaybeBoxed)
+}
+
+/// Whether the type contains `impl Trait`, and so cannot be written in a body.
+pub(crate) fn is_opaque(output: &ReturnType) -> bool {
+    tokens::mentions(&output.to_token_stream(), "impl")
 }
 
 /// Whether the bounds ask for `Future` and nothing that a wrapper would lack.

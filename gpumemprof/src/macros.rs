@@ -86,9 +86,9 @@ macro_rules! profile_context {
 pub(crate) mod support {
     use std::marker::PhantomData;
 
-    pub use std::boxed::Box;
-
     pub use gpumemprof_macros::{profile_block, profile_method, report_on_return};
+
+    pub use crate::scope::returned::{MaybeBoxed, scoped_from};
 
     /// Carries a function's return type, even one that cannot be written, into a closure or async
     /// block. As an argument it takes the type that the call is expected to have.

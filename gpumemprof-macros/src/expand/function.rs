@@ -9,8 +9,7 @@ use super::params::Params;
 use super::{local, optional, receiver, runtime, with_own_temporaries};
 use crate::args::ScopeArgs;
 use crate::ast::Function;
-use crate::shape::{self, ReturnedFuture, TailFuture};
-use crate::tokens;
+use crate::shape::{self, ReturnedFuture, TailFuture, is_opaque};
 
 pub(crate) fn function(mut function: Function, args: &ScopeArgs) -> TokenStream {
     if args.skip.is_some() {
@@ -112,7 +111,7 @@ impl Scope<'_> {
             self.wrap(quote!(scoped_from), &params, &make),
         );
         match kind {
-            ReturnedFuture::Boxed => quote!(#private::Box::pin(#scoped)),
+            ReturnedFuture::MaybeBoxed => quote!(#private::MaybeBoxed::new(#scoped).finish()),
             ReturnedFuture::Opaque => scoped,
         }
     }
@@ -176,9 +175,4 @@ impl Scope<'_> {
         };
         (TokenStream::new(), hint)
     }
-}
-
-/// Whether the type contains `impl Trait`, and so cannot be written in a body.
-fn is_opaque(output: &ReturnType) -> bool {
-    tokens::mentions(&output.to_token_stream(), "impl")
 }

@@ -99,9 +99,12 @@ impl Params {
 
         // A plain name stays in the signature, for rustdoc and for other attributes.
         let plain = plain_name(&param.pat).cloned();
+        // Clippy objects to reading a `_name` that no macro made, and to binding one idly.
+        let underscored = plain
+            .as_ref()
+            .is_some_and(|name| name.to_string().starts_with('_'));
         let whole = match plain.clone() {
-            Some(mut name) if name.to_string().starts_with('_') => {
-                // Clippy objects to the use of such a name, unless a macro made it.
+            Some(mut name) if underscored => {
                 name.set_span(Span::mixed_site().located_at(name.span()));
                 name
             }
@@ -117,7 +120,12 @@ impl Params {
                 .extend(quote!(#(#cfgs)* let #mutability #whole = #whole;));
             self.patterns.push((pattern.clone(), whole.clone()));
         }
-        self.moves.extend(quote!(#(#attrs)* let #pattern = #whole;));
+        let value = if underscored {
+            quote!(::core::convert::identity(#whole))
+        } else {
+            quote!(#whole)
+        };
+        self.moves.extend(quote!(#(#attrs)* let #pattern = #value;));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Scopes around futures.
 
+pub(crate) mod returned;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::pin::Pin;

@@ -23,7 +23,7 @@ mod stats;
 mod threads;
 
 pub use attach::{AttachGuard, Attached, Parent, current};
-pub(crate) use future::scoped;
+pub(crate) use future::{returned, scoped};
 pub use future::{FutureExt, InScope};
 pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
