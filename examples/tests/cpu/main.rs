@@ -1,0 +1,8 @@
+//! The examples on the CPU. Those that use the real model download it once (91 MB).
+#![cfg(not(feature = "cuda"))]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod download;
+mod heap;
+mod programs;
