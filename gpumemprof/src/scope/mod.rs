@@ -23,8 +23,8 @@ mod stats;
 mod threads;
 
 pub use attach::{AttachGuard, Attached, Parent, current};
-pub(crate) use future::{returned, scoped};
 pub use future::{FutureExt, InScope};
+pub(crate) use future::{returned, scoped};
 pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
 pub(crate) use registry::{Focus, Registry};

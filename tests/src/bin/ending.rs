@@ -1,0 +1,46 @@
+//! A profiled program that ends in the way that its argument names.
+
+use gpumemprof::profile_context;
+use gpumemprof_tests::{MB, block};
+
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn run() {
+        if std::env::var_os("BEFORE_MAIN").is_some() {
+            profile_context!("before_main", { drop((block(MB), block(10))) });
+        }
+    }
+    run
+};
+
+#[gpumemprof::main]
+fn main() -> Result<(), String> {
+    let ending = std::env::args().nth(1).unwrap_or_default();
+    let _weights = profile_context!("load", { block(4 * MB) });
+    for i in 0..300 {
+        profile_context!("batch_{i}", {
+            profile_context!("forward", { drop(block(MB + i * 1024)) })
+        });
+    }
+    let _scope = gpumemprof::profile_context("finish");
+    let _held = block(2 * MB);
+    match ending.as_str() {
+        "error" => return Err("it went wrong".into()),
+        "panic" => panic!("it went badly wrong"),
+        "exit" => std::process::exit(7),
+        "move" => std::env::set_current_dir("..").map_err(|error| error.to_string())?,
+        #[cfg(target_os = "linux")]
+        // SAFETY: the child only exits.
+        "fork" => unsafe {
+            if libc::fork() == 0 {
+                std::process::exit(0);
+            }
+            libc::wait(std::ptr::null_mut());
+        },
+        _ => {}
+    }
+    println!("done");
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! The heap, under the counting allocator.
+
+mod futures;
+mod json;
+mod limits;
+mod numbers;
+mod profilers;
+mod property;
+mod report;
+mod runtime;
+mod threads;
+
+use gpumemprof::{Memory, Profiler, Space, Summary};
+
+gpumemprof::install!();
+
+#[track_caller]
+fn heap(summary: &Summary, path: &[&str]) -> Memory {
+    gpumemprof_tests::figures(summary, path, Space::HEAP)
+}
+
+/// The summary of `work`, which runs with a profiler of its own.
+fn profile(work: impl FnOnce(&Profiler)) -> Summary {
+    let profiler = Profiler::new();
+    work(&profiler);
+    profiler.get_summary()
+}
+
+fn paths(summary: &Summary) -> Vec<String> {
+    summary
+        .scopes()
+        .iter()
+        .map(|scope| scope.path.join("/"))
+        .collect()
+}
+
+#[track_caller]
+fn assert_near(actual: u64, expected: u64, tolerance: u64) {
+    assert!(
+        actual.abs_diff(expected) <= tolerance,
+        "{actual} is not within {tolerance} of {expected}"
+    );
+}
