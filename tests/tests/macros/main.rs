@@ -1,0 +1,13 @@
+//! The macros, as their users meet them.
+
+mod blocks;
+mod containers;
+mod drop_order;
+mod futures;
+mod profilers;
+mod signatures;
+mod support;
+
+use gpumemprof as runtime;
+
+gpumemprof::install!();
