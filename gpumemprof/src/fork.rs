@@ -32,7 +32,7 @@ mod handlers {
 
     use gpumemprof_cpu::{Untracked, untracked};
 
-    use crate::probe::{clock, cuda, host, meters, sampler};
+    use crate::probe::{clock, cuda, custom, host, meters, sampler};
     use crate::scope;
 
     /// Fields drop in order, and the locks must be freed untracked.
@@ -54,7 +54,7 @@ mod handlers {
         clock::now();
         host::heap_is_counted();
 
-        let probes = (cuda::freeze(), host::freeze());
+        let probes = (cuda::freeze(), host::freeze(), custom::freeze());
         let stacks = scope::freeze();
         let locks = Box::new((probes, meters::freeze(), gpumemprof_cpu::threads::freeze()));
         HELD.set(Some(ManuallyDrop::new(Held {

@@ -1,6 +1,6 @@
 //! The macro that installs the profiler in a program.
 
-/// Installs the counting allocator. Use it once, beside `main`.
+/// Installs the counting allocator, and the hooks that make CUDA figures exact. Use it once, beside `main`.
 ///
 /// | Form | Allocator |
 /// |---|---|
@@ -21,7 +21,9 @@ macro_rules! install {
     () => {
         $crate::install!(allocator = ::std::alloc::System);
     };
-    (allocator = false $(,)?) => {};
+    (allocator = false $(,)?) => {
+        $crate::__install_hooks!();
+    };
     (allocator = $inner:path $(,)?) => {
         const _: () = {
             #[global_allocator]
@@ -33,5 +35,84 @@ macro_rules! install {
         ::core::compile_error!(
             "expected `install!()`, `install!(allocator = Type)` or `install!(allocator = false)`"
         );
+    };
+}
+
+/// Defines each hooked name as a jump to its hook. The symbols are weak, so that a program which
+/// defines one itself still links, and `dlsym` is hidden, so that no shared library binds to it.
+#[cfg(all(
+    feature = "cuda",
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_hooks {
+    () => {
+        const _: () = {
+            mod gpumemprof_hooks {
+                $crate::__install_hooks!(@jump dlsym, $crate::__private::cuda::symbols::dlsym, ".hidden dlsym");
+                $crate::__install_hooks!(@each
+                    cuMemAllocAsync cuMemAllocAsync_ptsz cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz
+                    cuMemAlloc_v2 cuMemAllocPitch_v2 cuMemAllocManaged cuMemAllocHost_v2 cuMemHostAlloc
+                    cuMemFreeAsync cuMemFreeAsync_ptsz cuMemFree_v2 cuMemFreeHost cuMemCreate
+                    cuMemRetainAllocationHandle cuMemMap cuMemUnmap cuMemRelease cuDevicePrimaryCtxRetain
+                    cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset_v2 cuCtxDestroy_v2
+                );
+            }
+        };
+    };
+    (@each $($name:ident)*) => {
+        $($crate::__install_hooks!(@jump $name, $crate::__private::cuda::hooks::$name, "");)*
+    };
+    (@jump $name:ident, $hook:path, $visibility:literal) => {
+        ::core::arch::global_asm!(
+            ::core::concat!(".pushsection .text.gpumemprof.", ::core::stringify!($name), ",\"ax\",%progbits"),
+            ".balign 4",
+            ::core::concat!(".weak ", ::core::stringify!($name)),
+            ::core::concat!(".type ", ::core::stringify!($name), ",%function"),
+            $visibility,
+            ::core::concat!(::core::stringify!($name), ":"),
+            $crate::__jump_to_hook!(),
+            ".popsection",
+            hook = sym $hook,
+        );
+    };
+}
+
+#[cfg(not(all(
+    feature = "cuda",
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_hooks {
+    () => {};
+}
+
+#[cfg(target_arch = "x86_64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __jump_to_hook {
+    () => {
+        "jmp {hook}"
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __jump_to_hook {
+    () => {
+        "b {hook}"
     };
 }

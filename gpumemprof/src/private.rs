@@ -3,6 +3,8 @@
 use std::fmt;
 
 pub use crate::exit::{ExitReport, report_at_exit};
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+pub use crate::feed::cuda;
 pub use crate::macros::support::*;
 use crate::{InScope, Profiler, ScopeGuard, scope};
 

@@ -16,7 +16,7 @@ enum Kind {
     Host(&'static str),
 }
 
-const MAX_CUSTOM_SPACES: usize = 64;
+pub(crate) const MAX_CUSTOM_SPACES: usize = 64;
 
 impl Space {
     /// What Rust's global allocator hands out.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gpumemprof_cpu::untracked;
 
-use crate::probe::{self, host, meters, poll};
+use crate::probe::{self, custom, host, meters, poll};
 use crate::record::{Profile, SpaceSummary, Summary};
 use crate::scope::{Registry, Snapshot};
 use crate::{analysis, units};
@@ -51,8 +51,20 @@ fn meter_limits() -> impl Iterator<Item = String> {
         let shortfall = units::format_bytes(meter.shortfall());
         format!("The history of {} was thinned; a scope's process peak may be up to {shortfall} low.", meter.space)
     });
+    let others = [
+        (
+            meters::any_refused(),
+            "There were too many spaces; the latest are not measured.",
+        ),
+        (
+            custom::fed_built_in(),
+            "A built-in space was fed as if it were a custom one; that was ignored.",
+        ),
+    ];
     thinned.chain(
-        meters::any_refused()
-            .then(|| "There were too many spaces; the latest are not measured.".into()),
+        others
+            .into_iter()
+            .filter(|(reached, _)| *reached)
+            .map(|(_, text)| text.into()),
     )
 }

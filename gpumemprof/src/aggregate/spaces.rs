@@ -2,7 +2,7 @@
 
 use crate::Space;
 use crate::probe::Source;
-use crate::record::{Memory, ScopeSummary, SpaceSummary};
+use crate::record::{Memory, Precision, ScopeSummary, SpaceSummary};
 use crate::scope::Focus;
 
 pub(super) fn with_peaks(
@@ -21,11 +21,14 @@ pub(super) fn with_peaks(
         .filter_map(|memory| memory.reserved_peak_bytes)
         .max();
     if whole_run {
-        for highs in source.meters.iter().map(|meter| meter.highs_since_reset()) {
-            space.peak_bytes = space
-                .peak_bytes
-                .max(space.live_bytes)
-                .max(u64::try_from(highs.level).ok());
+        // The pool's level is rounded, and may lag, so it never overrules an exact one.
+        let is_exact = space.precision == Precision::Exact;
+        for meter in &source.meters {
+            let highs = meter.highs_since_reset();
+            let level = u64::try_from(highs.level)
+                .ok()
+                .filter(|_| meter.is_exact() || !is_exact);
+            space.peak_bytes = space.peak_bytes.max(space.live_bytes).max(level);
             space.reserved_peak_bytes = space.reserved_peak_bytes.max(highs.reserved);
         }
     }

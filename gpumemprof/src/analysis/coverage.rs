@@ -7,6 +7,8 @@ use crate::units::{MB, format_bytes};
 
 /// Code, stacks and the C library take this much of any program.
 const USUAL_HOST_OVERHEAD: u64 = 64 * MB;
+/// A context and the kernels of the usual libraries take up to this much.
+const USUAL_DEVICE_OVERHEAD: u64 = 1024 * MB;
 const NOTABLE_RISE: u64 = 8 * MB;
 
 fn highest(space: &SpaceSummary) -> Option<u64> {
@@ -15,14 +17,52 @@ fn highest(space: &SpaceSummary) -> Option<u64> {
 
 /// An exact figure for a sliver of the process would mislead.
 pub(super) fn untracked(profile: &Profile) -> impl Iterator<Item = Finding> {
-    untracked_on_host(profile).into_iter()
+    profile
+        .spaces
+        .iter()
+        .filter_map(untracked_on_device)
+        .chain(untracked_on_host(profile))
+}
+
+fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
+    // A sampled GPU is NVML's own figure, which leaves nothing out.
+    let terms = space
+        .reconciliation
+        .as_ref()
+        .filter(|_| space.is_gpu() && space.precision != Precision::Sampled)?;
+    let size = |key| terms.bytes(key).map(i64::unsigned_abs);
+    let process = size("process")?;
+    let outside = size("outside_pool")
+        .filter(|_| space.precision != Precision::Exact)
+        .unwrap_or(0);
+    let bytes = size("context")? + outside;
+    (bytes > USUAL_DEVICE_OVERHEAD.max(process / 2).max(highest(space).unwrap_or(0))).then(|| Finding {
+        kind: "untracked".into(),
+        space: space.name.clone(),
+        path: None,
+        message: format!(
+            "{} of the {} that this process has on {} is untracked, which is more than a context takes.",
+            format_bytes(bytes),
+            format_bytes(process),
+            space.name
+        ),
+        remedy: space.remedy.clone().unwrap_or_else(|| {
+            "A library allocates it through the CUDA runtime, past the hooks. Feed its allocator's figures to a `Space::custom`.".into()
+        }),
+        bytes,
+    })
 }
 
 fn untracked_on_host(profile: &Profile) -> Option<Finding> {
     let rss = highest(profile.space(Space::RSS)?)?;
     let heap = highest(profile.space(Space::HEAP)?)?;
     let others = profile.spaces.iter().filter(|space| {
-        space.is(Space::NATIVE) || space.is(Space::PINNED) || space.within.as_deref() == Some("rss")
+        space.is(Space::NATIVE)
+            || space.is(Space::PINNED)
+            || matches!(
+                space.within.as_deref(),
+                Some("rss" | SpaceSummary::HOST_MEMORY)
+            )
     });
     let tracked = others.filter_map(highest).fold(heap, u64::saturating_add);
     let bytes = rss

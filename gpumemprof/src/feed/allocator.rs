@@ -88,5 +88,7 @@ impl Observer for Heap {
         HEAP.update().shift(drift, step, None);
     }
 
-    fn failed(_: u64) {}
+    fn failed(bytes: u64) {
+        super::exact::failed(&HEAP, bytes);
+    }
 }

@@ -8,7 +8,6 @@ use super::meter::Reading;
 use super::meters::{Fresh, HEAP, RSS};
 use super::{Source, sampler};
 use crate::record::SpaceSummary;
-use crate::{Precision, Space};
 
 /// The latest reading. Its lock keeps readings in order.
 static RESIDENT: Lock<Option<rss::Resident>> = Lock::new(None);
@@ -75,11 +74,10 @@ fn describe_heap() -> Source {
     }
     let totals = gpumemprof_cpu::threads::totals();
     let summary = SpaceSummary {
-        method: Some("every Rust allocation, counted on its own thread".into()),
         live_bytes: Some(totals.net().max(0).unsigned_abs()),
         allocated_bytes: Some(totals.allocated),
         allocations: Some(totals.allocations),
-        ..SpaceSummary::measured(Space::HEAP, Precision::Exact)
+        ..HEAP.describe("every Rust allocation, counted on its own thread")
     };
     Source::new(summary, &HEAP)
 }
@@ -97,15 +95,17 @@ fn describe_rss() -> Source {
     } else {
         ""
     };
-    let summary = SpaceSummary {
-        method: Some(format!(
-            "the resident set, read every {} ms{edges}",
-            sampler::INTERVAL.as_millis()
-        )),
-        live_bytes: Some(resident.bytes),
-        ..SpaceSummary::measured(Space::RSS, Precision::Sampled)
-    };
-    Source::new(summary, &RSS)
+    let method = format!(
+        "the resident set, read every {} ms{edges}",
+        sampler::INTERVAL.as_millis()
+    );
+    Source::new(
+        SpaceSummary {
+            live_bytes: Some(resident.bytes),
+            ..RSS.describe(&method)
+        },
+        &RSS,
+    )
 }
 
 pub(crate) fn freeze() -> impl Sized {

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use gpumemprof_cpu::{Lock, LockGuard};
 
 use super::history::History;
+use super::ledger::{Entry, Ledger};
+use crate::record::SpaceSummary;
 use crate::{Precision, Space};
 
 /// How many readings back a meter remembers each level.
@@ -73,6 +75,7 @@ pub(crate) struct State {
     recent: Vec<i64>,
     /// Where the global profiler was last reset.
     since_reset: Mark,
+    pub ledger: Ledger,
 }
 
 /// A meter, locked.
@@ -97,6 +100,7 @@ impl Meter {
                 reserves: History::new(),
                 reserved: None,
                 recent: Vec::new(),
+                ledger: Ledger::new(),
                 since_reset: Mark {
                     sequence: 0,
                     level: 0,
@@ -224,9 +228,19 @@ impl Meter {
         self.state.lock().reserved
     }
 
-    /// The highest levels since the process started.
-    pub fn highs_ever(&self) -> Highs {
-        self.highs_since(&self.mark_of_origin())
+    /// The meter's space, as far as the meter alone can tell.
+    pub fn describe(&self, method: &str) -> SpaceSummary {
+        let state = self.state.lock();
+        let if_exact = |count| self.is_exact().then_some(count);
+        SpaceSummary {
+            method: Some(method.into()),
+            live_bytes: Some(self.level().max(0).unsigned_abs()),
+            reserved_bytes: state.reserved,
+            allocated_bytes: if_exact(state.ledger.allocated_bytes),
+            allocations: if_exact(state.ledger.allocations),
+            failed_allocations: if_exact(state.ledger.failures),
+            ..SpaceSummary::measured(self.space, self.precision)
+        }
     }
 
     /// The highest levels since [`reset_peak`](Self::reset_peak).
@@ -263,6 +277,18 @@ impl State {
 }
 
 impl Update<'_> {
+    #[inline]
+    pub fn start_block(&mut self, bytes: u64, reserved: Option<Reading>) -> Entry {
+        let entry = self.state.ledger.open(bytes);
+        self.shift(0, bytes.cast_signed(), reserved);
+        entry
+    }
+
+    #[inline]
+    pub fn end_block(&mut self, entry: Entry) {
+        self.shift(0, entry.bytes.cast_signed().wrapping_neg(), None);
+    }
+
     /// Moves the level by `drift` and then by `step`.
     #[inline]
     pub fn shift(&mut self, drift: i64, step: i64, reserved: Option<Reading>) {

@@ -6,8 +6,10 @@ pub(crate) mod cuda;
 #[cfg(not(all(feature = "cuda", target_os = "linux")))]
 #[path = "no_cuda.rs"]
 pub(crate) mod cuda;
+pub(crate) mod custom;
 mod history;
 pub(crate) mod host;
+pub(crate) mod ledger;
 pub(crate) mod meter;
 pub(crate) mod meters;
 pub(crate) mod poll;
@@ -46,6 +48,7 @@ impl Source {
 pub(crate) fn describe() -> Vec<Source> {
     cuda::describe()
         .into_iter()
+        .chain(custom::describe())
         .chain(host::describe())
         .collect()
 }

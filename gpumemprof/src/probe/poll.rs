@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::meters::Fresh;
-use super::{clock, cuda, host, sampler};
+use super::{clock, cuda, custom, host, sampler};
 
 /// How often scope edges look for something new to measure, in ticks. Loading a library takes
 /// longer than this, so the first scope that uses a GPU is never missed.
@@ -44,6 +44,7 @@ fn poll_at_edge(ticks: u64) -> Edge {
     if AT_EVERY_EDGE.load(Relaxed) {
         host::at_edge(&mut fresh);
         cuda::at_edge(&mut fresh);
+        custom::sample(&mut fresh);
     }
     Edge {
         ticks: clock::now(),
@@ -61,7 +62,7 @@ pub(crate) fn start() {
 /// Decides again whether edges must read anything. Two threads may race to store different
 /// answers; the next look puts that right.
 pub(crate) fn refresh_edge_duty() {
-    let needed = host::needs_edges() || cuda::needs_edges();
+    let needed = host::needs_edges() || cuda::needs_edges() || custom::needs_edges();
     if AT_EVERY_EDGE.load(Relaxed) != needed {
         AT_EVERY_EDGE.store(needed, Relaxed);
     }
@@ -70,6 +71,7 @@ pub(crate) fn refresh_edge_duty() {
 fn in_background() {
     host::sample();
     cuda::in_background();
+    custom::sample(&mut Fresh::default());
 }
 
 /// Reads every source.
@@ -78,6 +80,7 @@ pub(crate) fn everything() -> Edge {
     host::read_now(&mut fresh);
     cuda::look_for_driver();
     cuda::read_now(&mut fresh);
+    custom::sample(&mut fresh);
     refresh_edge_duty();
     Edge {
         ticks: clock::now(),

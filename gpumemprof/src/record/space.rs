@@ -36,6 +36,9 @@ pub struct SpaceSummary {
     /// Blocks allocated since the process started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocations: Option<u64>,
+    /// Requests that failed for want of memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_allocations: Option<u64>,
     /// What the space's allocator has reserved, used or not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved_bytes: Option<u64>,
@@ -45,7 +48,8 @@ pub struct SpaceSummary {
     /// The most that the space can hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
-    /// The space that this one is a part of, and is never added to.
+    /// The space that this one is a part of, and is never added to. For a GPU that shares the
+    /// CPU's memory it is `host memory`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<String>,
     /// The GPU's model.
@@ -57,6 +61,9 @@ pub struct SpaceSummary {
 }
 
 impl SpaceSummary {
+    /// What a GPU lies within where it shares the CPU's memory.
+    pub(crate) const HOST_MEMORY: &str = "host memory";
+
     pub(crate) fn measured(space: Space, precision: Precision) -> Self {
         Self {
             name: space.to_string(),

@@ -29,4 +29,4 @@ pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
 pub(crate) use registry::{Focus, Registry};
 pub(crate) use snapshot::{Row, Snapshot};
-pub(crate) use threads::{Frozen, freeze, heap_moved};
+pub(crate) use threads::{Frozen, charge, freeze, heap_moved};

@@ -97,10 +97,14 @@ impl Stack {
     }
 
     /// Adds what the thread has done to every shared call that it works for.
+    #[inline]
     pub fn flush(&mut self) {
-        if self.unshared.iter().all(Flow::is_empty) {
-            return;
+        if !self.unshared.is_empty() {
+            self.flush_unshared();
         }
+    }
+
+    fn flush_unshared(&mut self) {
         for frame in self
             .strays
             .iter()

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use gpumemprof_cpu::{ExitHook, Lock, LockGuard, untracked};
+use crate::probe::meter::Meter;
+use gpumemprof_cpu::{ExitHook, Flow, Lock, LockGuard, untracked};
 
 use super::stack::Stack;
 
@@ -159,4 +160,19 @@ pub(crate) fn heap_moved() {
             Some(())
         });
     }
+}
+
+/// Charges an event in an exact space to this thread's scopes. True when it is the first in the
+/// innermost one, or takes that to a new peak.
+#[inline]
+pub(crate) fn charge(meter: &Meter, flow: &Flow) -> bool {
+    let charge = |stack: &mut Stack| {
+        let before = stack.top().map(|top| *top.call.running(meter.index));
+        stack.charge(meter.index, flow);
+        stack.flush();
+        before.map(|before| {
+            before.allocations == 0 || before.net().wrapping_add(flow.peak) > before.peak
+        })
+    };
+    has_open_scopes() && with_stack(charge).unwrap_or(false)
 }

@@ -1,6 +1,7 @@
 //! GPUs: the real cudarc and nvml-wrapper on the simulated driver.
 #![cfg(target_os = "linux")]
 
+mod exact;
 mod watermark;
 
 use std::sync::Arc;

@@ -1,11 +1,15 @@
 //! The devices as a summary shows them.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::device::Device;
 use super::devices;
 use super::driver::Driver;
 use super::options::options;
+use super::reconcile::Sample;
 use crate::probe::Source;
-use crate::record::SpaceSummary;
+use crate::record::{Precision, Reconciliation, SpaceSummary};
+use crate::units::format_bytes;
 
 pub(crate) fn describe() -> Vec<Source> {
     let mut sources: Vec<Source> = devices::known().map(source).collect();
@@ -16,18 +20,21 @@ pub(crate) fn describe() -> Vec<Source> {
         )));
     }
     if let Some(complaint) = &options().complaint {
-        let reason = &mut sources[0].summary.reason;
-        *reason = Some(reason.take().map_or_else(
-            || complaint.clone(),
-            |reason| format!("{reason}; {complaint}"),
-        ));
+        add_reason(&mut sources[0].summary, complaint);
     }
+    let pinned = super::PINNED.get().copied().flatten();
+    sources.extend(pinned.map(|meter| {
+        Source::new(
+            meter.describe("page-locked host memory, by hooks on the driver's calls"),
+            meter,
+        )
+    }));
     sources
 }
 
 fn why_no_device() -> (String, &'static str) {
     const USE_ONE: &str = "a GPU is measured once the program itself uses it";
-    let Some(driver) = Driver::loaded() else {
+    let Some(driver) = Driver::loaded().filter(|_| !options().off) else {
         return if options().off {
             ("GPUMEMPROF_CUDA is off".into(), "unset it")
         } else {
@@ -60,26 +67,137 @@ fn why_no_device() -> (String, &'static str) {
 }
 
 fn source(device: &Device) -> Source {
-    let meter = device.pool;
-    if !meter.is_active() {
-        let reason = device.watch.lock().failure.map_or_else(
-            || "its memory pool was never used".into(),
-            |failure| failure.to_string(),
-        );
-        return Source::without_meter(SpaceSummary::unavailable(
-            &meter.space.to_string(),
-            &reason,
-            "allocate with cuMemAllocAsync",
-        ));
+    let samples = device.samples.lock();
+    let mut source = best_source(device, samples.latest.as_ref().or(samples.highest.as_ref()));
+    let summary = &mut source.summary;
+    summary.device_name.clone_from(&device.name);
+    summary.capacity_bytes = device.total_bytes.filter(|_| !device.shares_host_memory);
+    summary.within = device
+        .shares_host_memory
+        .then(|| SpaceSummary::HOST_MEMORY.into());
+    if samples.latest.is_none() && summary.precision != Precision::Exact {
+        (summary.live_bytes, summary.reserved_bytes) = (None, None);
     }
-    let summary = SpaceSummary {
-        method: Some("the high-water marks of the driver's memory pool".into()),
-        live_bytes: Some(meter.level().unsigned_abs()),
-        reserved_bytes: meter.reserved(),
-        capacity_bytes: device.total_bytes,
-        device_name: device.name.clone(),
-        within: device.shares_host_memory.then(|| "host memory".into()),
-        ..SpaceSummary::measured(meter.space, meter.precision)
+    let moments = [
+        (&samples.latest, "now"),
+        (
+            &samples.highest,
+            "at its highest sample (the context has since ended)",
+        ),
+    ];
+    summary.reconciliation = moments.iter().find_map(|(sample, moment)| {
+        Some(Reconciliation {
+            moment: (*moment).into(),
+            terms: sample.as_ref()?.terms(device.shares_host_memory),
+        })
+    });
+    if let captured @ 1.. = device.captured.load(Relaxed) {
+        add_reason(
+            summary,
+            &format!(
+                "{captured} allocations were captured into graphs, whose memory shows only under context and libraries"
+            ),
+        );
+    }
+    source
+}
+
+fn add_reason(summary: &mut SpaceSummary, more: &str) {
+    summary.reason = Some(
+        summary
+            .reason
+            .take()
+            .map_or_else(|| more.into(), |reason| format!("{reason}; {more}")),
+    );
+}
+
+fn best_source(device: &Device, sample: Option<&Sample>) -> Source {
+    const MARKS: &str = "the high-water marks of the driver's memory pool";
+    let needs_hooks = if options().no_hooks {
+        "take no-hooks out of GPUMEMPROF_CUDA for exact figures"
+    } else {
+        "exact figures need gpumemprof::install!() and a framework that calls the driver from Rust or links it"
     };
-    Source::new(summary, meter)
+    let watch = device.watch.lock();
+    let explained = |summary, reason: String, remedy: &str| SpaceSummary {
+        reason: Some(reason),
+        remedy: Some(remedy.into()),
+        ..summary
+    };
+    match (device.hooked_meter(), watch.missed_bytes) {
+        (Some(hooked), None) => {
+            let summary = hooked.describe("every allocation, by hooks on the driver's calls");
+            match watch.failure.filter(|_| device.audit.lock().events > 0) {
+                None => Source {
+                    meters: vec![hooked, device.pool],
+                    ..Source::new(summary, hooked)
+                },
+                Some(failure) => {
+                    let summary = SpaceSummary {
+                        precision: Precision::Sampled,
+                        ..summary
+                    };
+                    let summary = explained(
+                        summary,
+                        format!("they cannot be checked against the pool: {failure}"),
+                        "update the driver",
+                    );
+                    Source {
+                        doubted_after: Some(watch.agreed_at),
+                        ..Source::new(summary, hooked)
+                    }
+                }
+            }
+        }
+        (Some(hooked), Some(missed)) => {
+            let reason = format!(
+                "the pool held {} that the hooks did not see",
+                format_bytes(missed)
+            );
+            let summary = explained(
+                device.pool.describe(MARKS),
+                reason,
+                "look for a library that gets the driver's functions from cuGetProcAddress",
+            );
+            Source {
+                summary,
+                meters: vec![device.pool, hooked],
+                doubted_after: Some(watch.agreed_at),
+            }
+        }
+        (None, Some(_)) => Source::new(
+            explained(
+                device.pool.describe(MARKS),
+                "no hook saw an allocation".into(),
+                needs_hooks,
+            ),
+            device.pool,
+        ),
+        (None, None) => {
+            let pool = watch.failure.map_or_else(
+                || "the driver's pool was never used".into(),
+                |failure| format!("there is no pool to read ({failure})"),
+            );
+            if device.nvml.is_active() {
+                return Source::new(
+                    explained(
+                        device
+                            .nvml
+                            .describe("this process's memory in NVML, context included"),
+                        pool,
+                        needs_hooks,
+                    ),
+                    device.nvml,
+                );
+            }
+            let nvml = sample
+                .and_then(|sample| sample.nvml.process.clone().err())
+                .unwrap_or_else(|| "the context ended before NVML was read".into());
+            Source::without_meter(SpaceSummary::unavailable(
+                &device.pool.space.to_string(),
+                &format!("{pool}; {nvml}"),
+                needs_hooks,
+            ))
+        }
+    }
 }

@@ -1,29 +1,71 @@
-//! One device that the program uses.
+//! One device that the program uses, and which of its three sources stands for it.
+//!
+//! The hooks do, from their first allocation and for as long as the pool bears them out. Otherwise
+//! the pool does, once it has been used. Otherwise NVML does.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumemprof_cpu::Lock;
 
+use super::audit::{Audit, Verdict};
 use super::devices;
-use super::driver::{DeviceHandle, DriverError};
+use super::driver::{Counter, DeviceHandle, DriverError};
+use super::nvml::{self, Figure};
 use super::options::options;
-use super::pool::PoolMarks;
-use crate::probe::meter::Meter;
+use super::pool::{PoolMarks, PoolReading};
+use super::reconcile::{Hooked, Sample};
+use crate::probe::clock;
+use crate::probe::meter::{Meter, Reading};
 use crate::probe::meters::{self, Fresh};
 use crate::{Precision, Space};
 
+/// Hooks that have called the driver and not yet told the audit.
+pub(crate) static HOOKS_IN_FLIGHT: AtomicU64 = AtomicU64::new(0);
+
+/// Scope edges spend at most one part in this many of the time on NVML.
+const NVML_TIME_SHARE: u64 = 100;
+/// How far ahead of that share they may run, in ticks.
+const NVML_CREDIT: u64 = 10_000_000_000;
+
 pub(crate) struct Device {
+    pub(crate) handle: DeviceHandle,
     pub(super) name: Option<String>,
     pub(super) total_bytes: Option<u64>,
     pub(super) shares_host_memory: bool,
+    uuid: Figure<String>,
     pub(super) pool: &'static Meter,
-    handle: DeviceHandle,
+    pub(super) nvml: &'static Meter,
+    pub(super) hooked: OnceLock<Option<&'static Meter>>,
+    pub(crate) audit: Lock<Audit>,
+    pub(crate) managed_bytes: AtomicU64,
+    /// Allocations that were captured into graphs, and so took no memory then.
+    pub(crate) captured: AtomicU64,
+    /// Set by the hooks, which know of contexts that the driver does not list.
+    has_hooked_context: AtomicBool,
+    nvml_paid_until: AtomicU64,
     /// Held for a whole reading, since the marks are one for the process.
     pub(super) watch: Lock<Watch>,
+    /// Held for a whole reading of NVML, and taken before `watch`.
+    pub(super) samples: Lock<Samples>,
 }
 
 #[derive(Default)]
 pub(super) struct Watch {
     marks: PoolMarks,
     pub failure: Option<DriverError>,
+    /// The clock's ticks when the pool last bore the hooks out.
+    pub agreed_at: u64,
+    /// What the pool held that the hooks did not see, once that has happened.
+    pub missed_bytes: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Samples {
+    /// `None` while the device has no context.
+    pub latest: Option<Sample>,
+    pub highest: Option<Sample>,
 }
 
 impl Device {
@@ -34,34 +76,217 @@ impl Device {
             Precision::Watermark
         };
         Some(Self {
+            handle,
             name: handle.name().ok(),
             total_bytes: handle.total_bytes().ok(),
             shares_host_memory: handle.shares_host_memory(),
+            uuid: handle.uuid().map_err(|failure| failure.to_string()),
             pool: meters::add(Space::cuda(ordinal), precision, true)?,
-            handle,
+            nvml: meters::add(Space::cuda(ordinal), Precision::Sampled, true)?,
+            hooked: OnceLock::new(),
+            audit: Lock::default(),
+            managed_bytes: AtomicU64::new(0),
+            captured: AtomicU64::new(0),
+            has_hooked_context: AtomicBool::new(false),
+            nvml_paid_until: AtomicU64::new(0),
             watch: Lock::default(),
+            samples: Lock::default(),
         })
     }
 
-    pub(super) fn read(&self, fresh: &mut Fresh) {
+    /// The hooks' meter, for a hook that has just seen an allocation here.
+    #[inline]
+    pub(crate) fn meter_for_hook(&self) -> Option<&'static Meter> {
+        if !self.has_hooked_context.load(Relaxed) {
+            self.has_hooked_context.store(true, Relaxed);
+        }
+        self.hooked
+            .get()
+            .copied()
+            .unwrap_or_else(|| self.start_hooked_meter())
+    }
+
+    #[cold]
+    fn start_hooked_meter(&self) -> Option<&'static Meter> {
+        let watch = self.watch.lock();
+        let meter = *self
+            .hooked
+            .get_or_init(|| meters::add(self.pool.space, Precision::Exact, true));
+        meter?.set_active(watch.missed_bytes.is_none());
+        self.pool.set_active(watch.missed_bytes.is_some());
+        self.nvml.set_active(false);
+        drop(watch);
+        crate::probe::poll::refresh_edge_duty();
+        meter
+    }
+
+    pub(super) fn hooked_meter(&self) -> Option<&'static Meter> {
+        *self.hooked.get()?
+    }
+
+    pub(super) fn is_exact(&self) -> bool {
+        self.hooked_meter().is_some_and(Meter::is_active)
+    }
+
+    fn has_context(&self) -> bool {
+        devices::driver().is_some()
+            && (self.has_hooked_context.load(Relaxed) || self.handle.has_context())
+    }
+
+    /// Runs a call that may end a context, with no reading under way that could meet it half gone.
+    pub(crate) fn while_ending_context<R>(call: impl FnOnce() -> R) -> R {
+        for device in devices::known() {
+            device.sample(&mut Fresh::default());
+        }
+        let _watches: Vec<_> = devices::known().map(|device| device.watch.lock()).collect();
+        devices::known().for_each(|device| device.has_hooked_context.store(false, Relaxed));
+        call()
+    }
+
+    /// One of the pool's counters, for a hook.
+    pub(crate) fn pool_counter(&self, counter: Counter) -> Option<u64> {
+        self.handle
+            .driver()
+            .relaxed(|| self.handle.pool()?.current(counter))
+            .ok()
+    }
+
+    /// What the hooks have seen that is not in the pool.
+    pub(crate) fn outside_pool_bytes(&self) -> u64 {
+        let level = self
+            .hooked_meter()
+            .map_or(0, Meter::level)
+            .max(0)
+            .unsigned_abs();
+        level.saturating_sub(self.audit.lock().live_bytes)
+    }
+
+    /// Reads the pool. `None` means that there is no context.
+    pub(super) fn read_pool(&self, fresh: &mut Fresh) -> Option<Result<PoolReading, DriverError>> {
         let mut watch = self.watch.lock();
-        if devices::driver().is_none() {
+        if !self.has_context() {
+            return None;
+        }
+        let (started, events_before) = (clock::now(), self.audit.lock().begin_reading());
+        let reading = watch.marks.read(self.handle);
+        watch.failure = reading.err();
+        let Ok(pool) = reading else {
+            return Some(reading);
+        };
+        self.pool.publish(pool.used, Some(pool.reserved));
+        fresh.insert(self.pool);
+
+        let is_settled = HOOKS_IN_FLIGHT.load(SeqCst) == 0;
+        let verdict = self
+            .audit
+            .lock()
+            .judge(pool.used, events_before, is_settled);
+        match verdict {
+            Verdict::Agrees => watch.agreed_at = started,
+            Verdict::TooEarly => {}
+            Verdict::Missed(bytes) => {
+                watch.missed_bytes.get_or_insert(bytes);
+                self.stand_on_pool();
+            }
+        }
+        if let Some(hooked) = self.hooked_meter().filter(|meter| meter.is_active()) {
+            let reserved = Reading::of(pool.reserved.now + self.outside_pool_bytes());
+            hooked.update().shift(0, 0, Some(reserved));
+        }
+        Some(reading)
+    }
+
+    /// The pool has been used, and not only through the hooks.
+    fn stand_on_pool(&self) {
+        if !self.pool.is_active() {
+            self.hooked_meter().inspect(|meter| meter.set_active(false));
+            self.nvml.set_active(false);
+            self.pool.set_active(true);
+            crate::probe::poll::refresh_edge_duty();
+        }
+    }
+
+    /// Reads the pool and NVML as of one moment.
+    pub(super) fn sample(&self, fresh: &mut Fresh) {
+        let mut samples = self.samples.lock();
+        samples.latest = self.steady_sample(fresh);
+        let Some(sample) = samples.latest.clone() else {
+            return;
+        };
+        if let Ok(process) = sample.nvml.process {
+            self.nvml.publish(Reading::of(process), None);
+            fresh.insert(self.nvml);
+            let _no_other_choice_meanwhile = self.watch.lock();
+            self.nvml
+                .set_active(!self.pool.is_active() && self.hooked_meter().is_none());
+        }
+        if sample.is_steady
+            && samples
+                .highest
+                .as_ref()
+                .is_none_or(|highest| sample.size() > highest.size())
+        {
+            samples.highest = Some(sample);
+        }
+    }
+
+    /// Tries a few times for a sample during which the device's reserved memory stood still.
+    fn steady_sample(&self, fresh: &mut Fresh) -> Option<Sample> {
+        let held = |pool: &Result<PoolReading, DriverError>| {
+            (
+                pool.ok().map(|pool| pool.reserved.now),
+                self.outside_pool_bytes(),
+            )
+        };
+        let mut before = held(&self.read_pool(fresh)?);
+        for tries_left in (0..3).rev() {
+            let nvml = nvml::read(&self.uuid);
+            let pool = self.read_pool(fresh)?;
+            let is_steady = std::mem::replace(&mut before, held(&pool)) == before
+                && HOOKS_IN_FLIGHT.load(SeqCst) == 0;
+            if is_steady || tries_left == 0 {
+                let hooked = self
+                    .hooked_meter()
+                    .map(|_| self.hooked_now(pool.map_or(0, |pool| pool.used.now)));
+                return Some(Sample {
+                    pool,
+                    hooked,
+                    nvml,
+                    is_steady,
+                });
+            }
+        }
+        None
+    }
+
+    fn hooked_now(&self, pool_used: u64) -> Hooked {
+        let (outside, managed) = (self.outside_pool_bytes(), self.managed_bytes.load(Relaxed));
+        let audit = self.audit.lock();
+        let missed = self.pool.is_active().then(|| audit.unexplained(pool_used));
+        Hooked {
+            in_pool: audit.live_bytes,
+            outside: outside.saturating_sub(managed),
+            managed,
+            missed,
+        }
+    }
+
+    pub(super) fn at_edge(&self, fresh: &mut Fresh) {
+        if self.is_exact() || self.read_pool(fresh).is_none() || self.pool.is_active() {
             return;
         }
-        match watch.marks.read(self.handle) {
-            Ok(pool) => {
-                self.pool.publish(pool.used, Some(pool.reserved));
-                fresh.insert(self.pool);
-                // A pool that was never used is no measurement of the device.
-                if pool.used.now.max(pool.used.high) > 0 {
-                    self.pool.set_active(true);
-                }
-            }
-            Err(failure) => watch.failure = Some(failure),
+        // NVML is all there is. Edges read it while they can afford to, and the background does.
+        let paid_until = self.nvml_paid_until.load(Relaxed);
+        if paid_until < clock::now() + NVML_CREDIT && nvml::library().is_ok() {
+            let started = clock::now();
+            self.sample(fresh);
+            let cost = clock::now().saturating_sub(started);
+            self.nvml_paid_until
+                .store(paid_until.max(started) + cost * NVML_TIME_SHARE, Relaxed);
         }
     }
 
     pub(super) fn wait_for_readers(&self) {
-        drop(self.watch.lock());
+        drop((self.samples.lock(), self.watch.lock()));
     }
 }

@@ -16,11 +16,13 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 
 /// The driver, if it is loaded and may be called.
 #[inline]
-pub(super) fn driver() -> Option<Driver> {
-    Driver::loaded().filter(|_| !FORKED.load(SeqCst) && !EXITING.load(SeqCst))
+pub(crate) fn driver() -> Option<Driver> {
+    Driver::loaded()
+        .filter(|_| !super::options::options().off && !FORKED.load(SeqCst) && !EXITING.load(SeqCst))
 }
 
 /// Every visible device, by ordinal. It fails until the program has initialised the driver.
+#[inline]
 pub(super) fn handles(driver: Driver) -> Result<&'static [DeviceHandle], DriverError> {
     if let Some(handles) = HANDLES.get() {
         return Ok(handles);
@@ -45,30 +47,55 @@ pub(super) fn known() -> impl Iterator<Item = &'static Device> {
         .filter(|_| !FORKED.load(SeqCst))
 }
 
-/// The device with this ordinal, on which the program must have a context.
-pub(super) fn adopt(ordinal: usize) -> Option<&'static Device> {
-    let handle = *HANDLES.get()?.get(ordinal)?;
+/// The device with this ordinal, which the program must be using.
+#[inline]
+fn adopt(driver: Driver, ordinal: usize) -> Option<&'static Device> {
+    let handle = *handles(driver).ok()?.get(ordinal)?;
     DEVICES[ordinal]
         .get_or_init(|| Device::new(ordinal as u32, handle))
         .as_ref()
 }
 
-/// The devices on which the program has a context now. No other is ever touched.
-pub(super) fn with_context() -> impl Iterator<Item = &'static Device> {
+pub(crate) fn handle(driver: Driver, raw: i32) -> Option<DeviceHandle> {
+    handles(driver)
+        .ok()?
+        .iter()
+        .copied()
+        .find(|handle| handle.raw() == raw)
+}
+
+/// The device with this handle, which the program must be using.
+pub(crate) fn find(driver: Driver, raw: i32) -> Option<&'static Device> {
+    adopt(
+        driver,
+        handles(driver)
+            .ok()?
+            .iter()
+            .position(|handle| handle.raw() == raw)?,
+    )
+}
+
+/// The device of a block that has just been allocated.
+#[inline]
+pub(crate) fn owning(driver: Driver, address: u64) -> Option<&'static Device> {
+    if handles(driver).ok()?.len() == 1 {
+        return adopt(driver, 0);
+    }
+    match driver.ordinal_of(address) {
+        Some(ordinal) => adopt(driver, ordinal),
+        None => find(driver, driver.current_device()?.raw()),
+    }
+}
+
+/// The devices on which the program has or had a context. No other is ever touched.
+pub(super) fn discover() -> impl Iterator<Item = &'static Device> {
     let handles = driver()
         .and_then(|driver| handles(driver).ok())
         .unwrap_or_default();
-    let mut current = None;
-    handles
-        .iter()
-        .enumerate()
-        .filter_map(move |(ordinal, &handle)| {
-            let is_current = |current: &mut Option<_>| {
-                *current.get_or_insert_with(|| handle.driver().current_device()) == Some(handle)
-            };
-            (handle.has_primary_context() == Ok(true) || is_current(&mut current))
-                .then(|| adopt(ordinal))?
-        })
+    handles.iter().enumerate().filter_map(|(ordinal, handle)| {
+        (DEVICES[ordinal].get().is_some() || handle.has_context())
+            .then(|| adopt(handle.driver(), ordinal))?
+    })
 }
 
 /// Registered after the driver's own handler, so it runs first: takes a last reading, and waits

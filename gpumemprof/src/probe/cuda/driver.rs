@@ -1,6 +1,6 @@
 //! Every call that the profiler makes to the driver.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -107,6 +107,33 @@ impl Driver {
             .map(|()| DeviceHandle(self, device))
     }
 
+    pub fn current_context(self) -> Option<usize> {
+        let mut context = std::ptr::null_mut();
+        call!(cuCtxGetCurrent(&raw mut context))
+            .ok()
+            .map(|()| context.addr())
+    }
+
+    /// `stream` must be one that the driver has just accepted.
+    #[inline]
+    pub fn is_capturing(self, stream: *mut c_void) -> bool {
+        let mut status = 0u32;
+        call!(cuStreamIsCapturing(stream.cast(), (&raw mut status).cast())).is_ok() && status != 0
+    }
+
+    #[inline]
+    pub fn ordinal_of(self, address: u64) -> Option<usize> {
+        let mut ordinal: c_int = 0;
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        call!(cuPointerGetAttribute(
+            (&raw mut ordinal).cast(),
+            attribute,
+            address
+        ))
+        .ok()?;
+        ordinal.try_into().ok()
+    }
+
     /// Runs `work` so that it cannot invalidate a graph capture on any thread.
     pub fn relaxed<R>(self, work: impl FnOnce() -> R) -> R {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -133,6 +160,30 @@ impl DeviceHandle {
             &raw mut active
         ))
         .map(|()| active != 0)
+    }
+
+    pub fn raw(self) -> c_int {
+        self.1
+    }
+
+    /// Whether it has a primary context, or the one that is current on this thread.
+    pub fn has_context(self) -> bool {
+        self.has_primary_context() == Ok(true) || self.0.current_device() == Some(self)
+    }
+
+    /// As NVML writes it after `GPU-` or `MIG-`.
+    pub fn uuid(self) -> Result<String> {
+        let mut bytes = [0u8; 16];
+        call!(cuDeviceGetUuid_v2(bytes.as_mut_ptr().cast(), self.1))?;
+        let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+        Ok([
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..],
+        ]
+        .join("-"))
     }
 
     pub fn name(self) -> Result<String> {
@@ -167,6 +218,10 @@ impl DeviceHandle {
 }
 
 impl Pool {
+    pub fn is(self, handle: *mut c_void) -> bool {
+        self.0.cast() == handle
+    }
+
     fn attribute(self, attribute: CUmemPool_attribute) -> Result<u64> {
         let mut value = 0u64;
         call!(cuMemPoolGetAttribute(

@@ -1,6 +1,6 @@
 //! Noticing that the program has loaded the driver, without loading it.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
@@ -31,12 +31,24 @@ fn loads() -> u64 {
     loads
 }
 
-/// Looks for the driver if any library was loaded since the last look. A miss searches the file
-/// system, and the count of loads costs next to nothing.
 pub(crate) fn look_for_driver() {
-    if is_loaded() || options().off {
-        return;
+    if !options().off {
+        find_driver();
     }
+}
+
+/// Whether the program has loaded the driver.
+#[inline]
+pub(crate) fn find_driver() -> bool {
+    is_loaded() || {
+        search();
+        is_loaded()
+    }
+}
+
+/// Searches if any library was loaded since the last time. A miss goes through the file system,
+/// and the count of loads costs next to nothing.
+fn search() {
     let loads = loads();
     if LOADS_SEEN.load(Ordering::Acquire) == loads {
         return;
@@ -58,13 +70,51 @@ pub(super) fn is_loaded() -> bool {
 }
 
 /// The driver's own function of this name.
-pub(super) fn symbol(name: &CStr) -> Option<*mut c_void> {
+pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
     let handle = Some(HANDLE.load(Ordering::Acquire)).filter(|handle| !handle.is_null())?;
     // SAFETY: the handle is open and the name is terminated.
-    Some(unsafe { libc::dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
+    Some(unsafe { real_dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
 }
 
 pub(crate) fn freeze() -> impl Sized {
     options();
     COUNTING.lock()
+}
+
+/// The `dlsym` that the program would call if `install!` had not defined one.
+///
+/// # Safety
+/// As for `dlsym`.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+    let mut next = NEXT.load(Ordering::Relaxed);
+    // SAFETY: the names are terminated, every address is checked, and each is that of a `dlsym`.
+    unsafe {
+        if next.is_null() {
+            let versions = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"];
+            let mut found = versions
+                .iter()
+                .map(|version| libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()));
+            let Some(glibc) = found.find(|address| !address.is_null()) else {
+                return null_mut();
+            };
+            // A preloaded library may have a `dlsym` of its own, which keeps its turn.
+            next = std::mem::transmute::<*mut c_void, Dlsym>(glibc)(
+                libc::RTLD_NEXT,
+                c"dlsym".as_ptr(),
+            );
+            next = if next.is_null() { glibc } else { next };
+            NEXT.store(next, Ordering::Relaxed);
+        }
+        std::mem::transmute::<*mut c_void, Dlsym>(next)(handle, name)
+    }
+}
+
+#[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller keeps the same contract.
+    unsafe { libc::dlsym(handle, name) }
 }

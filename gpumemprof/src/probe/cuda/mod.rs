@@ -1,36 +1,68 @@
 //! NVIDIA GPUs, watched passively: nothing here loads the driver, initialises it, makes a context,
 //! synchronises or trims.
 
+pub(crate) mod audit;
 mod describe;
-mod device;
-mod devices;
-mod driver;
-mod loader;
-mod options;
+pub(crate) mod device;
+pub(crate) mod devices;
+pub(crate) mod driver;
+pub(crate) mod loader;
+mod nvml;
+pub(crate) mod options;
 mod pool;
+mod reconcile;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use describe::describe;
 pub(crate) use devices::after_fork_in_child;
 pub(crate) use loader::freeze;
 pub(super) use loader::look_for_driver;
 
-use super::meters::Fresh;
+use super::meter::Meter;
+use super::meters::{self, Fresh};
+use crate::{Precision, Space};
 
+/// The background thread reads NVML once in this many rounds.
+const ROUNDS_PER_NVML_READING: u32 = 10;
+
+static PINNED: OnceLock<Option<&'static Meter>> = OnceLock::new();
+
+/// The meter of page-locked host memory, for a hook that has just seen some.
+pub(crate) fn pinned() -> Option<&'static Meter> {
+    *PINNED.get_or_init(|| {
+        meters::add(Space::PINNED, Precision::Exact, true).inspect(|meter| meter.set_active(true))
+    })
+}
+
+/// Once every device in use is exact, finding further ones is left to the hooks and the background.
 pub(super) fn needs_edges() -> bool {
     devices::driver().is_some()
+        && (devices::known().next().is_none() || devices::known().any(|device| !device.is_exact()))
 }
 
 pub(super) fn at_edge(fresh: &mut Fresh) {
-    read_now(fresh);
+    if needs_edges() {
+        devices::discover().for_each(|device| device.at_edge(fresh));
+    }
 }
 
 pub(super) fn in_background() {
+    static ROUND: AtomicU32 = AtomicU32::new(1);
     look_for_driver();
-    read_now(&mut Fresh::default());
+    if ROUND
+        .fetch_add(1, Relaxed)
+        .is_multiple_of(ROUNDS_PER_NVML_READING)
+    {
+        read_now(&mut Fresh::default());
+    } else {
+        for device in devices::discover() {
+            device.read_pool(&mut Fresh::default());
+        }
+    }
 }
 
 pub(super) fn read_now(fresh: &mut Fresh) {
-    for device in devices::with_context() {
-        device.read(fresh);
-    }
+    devices::discover().for_each(|device| device.sample(fresh));
 }

@@ -14,6 +14,7 @@ pub(crate) struct Options {
     pub complaint: Option<String>,
 }
 
+#[inline]
 pub(crate) fn options() -> &'static Options {
     static OPTIONS: OnceLock<Options> = OnceLock::new();
     OPTIONS.get_or_init(|| {
@@ -31,4 +32,11 @@ pub(crate) fn options() -> &'static Options {
         }
         options
     })
+}
+
+impl Options {
+    #[inline]
+    pub fn hooks_are_on(&self) -> bool {
+        !self.off && !self.no_hooks
+    }
 }

@@ -1,0 +1,291 @@
+//! The hooked functions. Each calls the driver with its arguments unchanged and returns its result.
+//!
+//! The signatures use plain integers and pointers: cudarc's types vary with the CUDA version, and
+//! its enums cannot hold a value from a newer driver.
+#![expect(non_snake_case, reason = "the names are the driver's")]
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumemprof_cpu::{Lock, untracked};
+
+use super::blocks::{self, Block, InFlight, Kind, current_device};
+use super::symbols::Target;
+use super::virtual_memory;
+use crate::probe::cuda::device::Device;
+use crate::probe::cuda::driver::{Counter, Driver};
+use crate::probe::cuda::options::options;
+use crate::probe::cuda::{audit, devices, loader};
+
+type Status = c_uint;
+type Handle = *mut c_void;
+
+const SUCCESS: Status = 0;
+const OUT_OF_MEMORY: Status = 2;
+const NOT_FOUND: Status = 500;
+const PER_THREAD_STREAM: Handle = std::ptr::without_provenance_mut(2);
+
+/// The start of `CUmemAllocationProp`, which is the same in every version.
+#[repr(C)]
+pub struct AllocationProperties {
+    kind_and_handle_types: [c_uint; 2],
+    location_type: c_uint,
+    location_id: c_int,
+}
+
+/// The driver, if this call is to be counted.
+#[inline]
+fn counted_driver() -> Option<Driver> {
+    (options().hooks_are_on() && loader::find_driver()).then(devices::driver)?
+}
+
+/// Defines the hooks, and `find`. In each body `$driver` is the driver and `$call` calls the real
+/// function; a body runs untracked, so a hook that the driver itself calls only forwards.
+macro_rules! hooks {
+    ($driver:ident, $call:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
+        mod targets {
+            #![expect(non_upper_case_globals)]
+            $(pub(super) static $name: super::Target = super::Target::new(concat!(stringify!($name), "\0"));)*
+        }
+
+        $(
+            /// # Safety
+            /// As for the driver's function of this name.
+            pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+                let Some(real) = targets::$name.get() else { return NOT_FOUND };
+                // SAFETY: it is the driver's function of this name, with this signature in `cuda.h`.
+                let real = unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> Status>(real) };
+                let status = std::cell::Cell::new(SUCCESS);
+                let $call = || {
+                    // SAFETY: the caller keeps the same contract.
+                    status.set(unsafe { real($($argument),*) });
+                    status.get()
+                };
+                let own = untracked();
+                if let Some($driver) = (!own.is_nested()).then(counted_driver).flatten() {
+                    let _ = $driver;
+                    $body
+                } else {
+                    $call();
+                }
+                status.get()
+            }
+        )*
+
+        /// The hook of this name, and where it forwards to.
+        pub(super) fn find(name: &[u8]) -> Option<(*mut c_void, &'static Target)> {
+            $(if name == stringify!($name).as_bytes() {
+                return Some(($name as *mut c_void, &targets::$name));
+            })*
+            None
+        }
+    };
+}
+
+/// What the driver wrote through an out-parameter. Use it only after a call that succeeded.
+macro_rules! written {
+    ($pointer:ident) => {
+        // SAFETY: the call succeeded, so the driver has written through the pointer.
+        unsafe { $pointer.read() }
+    };
+}
+
+hooks! {
+    driver, call;
+
+    fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: Handle) {
+        stream_ordered(driver, bytes, None, stream, call, || written!(address));
+    }
+    fn cuMemAllocAsync_ptsz(address: *mut u64, bytes: usize, stream: Handle) {
+        stream_ordered(driver, bytes, None, per_thread(stream), call, || written!(address));
+    }
+    fn cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: Handle, stream: Handle) {
+        stream_ordered(driver, bytes, Some(pool), stream, call, || written!(address));
+    }
+    fn cuMemAllocFromPoolAsync_ptsz(address: *mut u64, bytes: usize, pool: Handle, stream: Handle) {
+        stream_ordered(driver, bytes, Some(pool), per_thread(stream), call, || written!(address));
+    }
+    fn cuMemAlloc_v2(address: *mut u64, bytes: usize) {
+        in_context(driver, Kind::Plain, bytes, call, || (written!(address), bytes));
+    }
+    fn cuMemAllocPitch_v2(address: *mut u64, pitch: *mut usize, width: usize, height: usize, element: c_uint) {
+        in_context(driver, Kind::Plain, width.saturating_mul(height), call, || (written!(address), written!(pitch) * height));
+    }
+    fn cuMemAllocManaged(address: *mut u64, bytes: usize, flags: c_uint) {
+        in_context(driver, Kind::Managed, bytes, call, || (written!(address), bytes));
+    }
+    fn cuMemAllocHost_v2(address: *mut usize, bytes: usize) {
+        in_context(driver, Kind::Pinned, bytes, call, || (written!(address) as u64, bytes));
+    }
+    fn cuMemHostAlloc(address: *mut usize, bytes: usize, flags: c_uint) {
+        in_context(driver, Kind::Pinned, bytes, call, || (written!(address) as u64, bytes));
+    }
+
+    fn cuMemFreeAsync(address: u64, stream: Handle) {
+        blocks::free(address, || call() == SUCCESS);
+    }
+    fn cuMemFreeAsync_ptsz(address: u64, stream: Handle) {
+        blocks::free(address, || call() == SUCCESS);
+    }
+    fn cuMemFree_v2(address: u64) {
+        blocks::free(address, || call() == SUCCESS);
+    }
+    fn cuMemFreeHost(address: Handle) {
+        blocks::free(address.addr() as u64, || call() == SUCCESS);
+    }
+
+    fn cuMemCreate(handle: *mut u64, bytes: usize, properties: *const AllocationProperties, flags: u64) {
+        let _in_flight = InFlight::start();
+        if let status @ (SUCCESS | OUT_OF_MEMORY) = call() {
+            // SAFETY: with either result the driver has read the properties.
+            let (kind, device) = location(driver, unsafe { &*properties });
+            if status == OUT_OF_MEMORY {
+                blocks::failed(kind, device, bytes as u64);
+            } else if let Some(block) = Block::start(kind, device, None, bytes as u64) {
+                virtual_memory::created(written!(handle), block);
+            }
+        }
+    }
+    fn cuMemRetainAllocationHandle(handle: *mut u64, address: Handle) {
+        if call() == SUCCESS {
+            virtual_memory::retained(written!(handle), address.addr() as u64);
+        }
+    }
+    fn cuMemMap(address: u64, bytes: usize, offset: usize, handle: u64, flags: u64) {
+        if call() == SUCCESS {
+            virtual_memory::mapped(address, handle);
+        }
+    }
+    fn cuMemUnmap(address: u64, bytes: usize) {
+        let _in_flight = InFlight::start();
+        virtual_memory::unmap(address, bytes as u64, || call() == SUCCESS);
+    }
+    fn cuMemRelease(handle: u64) {
+        let _in_flight = InFlight::start();
+        virtual_memory::release(handle, || call() == SUCCESS);
+    }
+
+    fn cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int) {
+        if call() == SUCCESS {
+            let mut primaries = PRIMARY_CONTEXTS.lock();
+            primaries.retain(|(other, _)| *other != device);
+            primaries.push((device, written!(context)));
+        }
+    }
+    fn cuDevicePrimaryCtxRelease_v2(device: c_int) {
+        let is_gone = || devices::handle(driver, device).is_some_and(|handle| handle.has_primary_context() == Ok(false));
+        if Device::while_ending_context(call) == SUCCESS && is_gone() {
+            primary_context_ended(device);
+        }
+    }
+    fn cuDevicePrimaryCtxReset_v2(device: c_int) {
+        if Device::while_ending_context(call) == SUCCESS {
+            primary_context_ended(device);
+        }
+    }
+    fn cuCtxDestroy_v2(ended: usize) {
+        if Device::while_ending_context(call) == SUCCESS {
+            blocks::context_ended(|context, _| context == ended);
+        }
+    }
+}
+
+fn per_thread(stream: Handle) -> Handle {
+    if stream.is_null() {
+        PER_THREAD_STREAM
+    } else {
+        stream
+    }
+}
+
+#[inline]
+fn stream_ordered(
+    driver: Driver,
+    bytes: usize,
+    pool: Option<Handle>,
+    stream: Handle,
+    call: impl Fn() -> Status,
+    address: impl Fn() -> u64,
+) {
+    let (bytes, _in_flight) = (bytes as u64, InFlight::start());
+    let watched = audit::wants_to_watch_alloc(bytes)
+        .then(|| current_device(driver))
+        .flatten();
+    let used = || watched?.pool_counter(Counter::Used);
+    let before = used();
+    match call() {
+        SUCCESS if bytes == 0 => {}
+        // A captured allocation only names memory that a graph will take when it is launched.
+        SUCCESS if driver.is_capturing(stream) => {
+            drop(current_device(driver).map(|device| device.captured.fetch_add(1, Relaxed)))
+        }
+        SUCCESS => {
+            // The stream decides the device, and need not be of the current context.
+            let device = devices::owning(driver, address());
+            let is_audited = pool.is_none_or(|pool| {
+                device.is_some_and(|device| device.handle.pool().is_ok_and(|own| own.is(pool)))
+            });
+            if let Some((before, after)) = before.zip(used()).filter(|_| is_audited) {
+                audit::learn_from_alloc(bytes, after.saturating_sub(before));
+            }
+            blocks::allocated(
+                driver,
+                if is_audited {
+                    Kind::Pooled
+                } else {
+                    Kind::Detached
+                },
+                device,
+                address(),
+                bytes,
+            );
+        }
+        OUT_OF_MEMORY => blocks::failed(Kind::Pooled, current_device(driver), bytes),
+        _ => {}
+    }
+}
+
+/// An allocation in the current context. `block` gives its address and size.
+fn in_context(
+    driver: Driver,
+    kind: Kind,
+    asked: usize,
+    call: impl Fn() -> Status,
+    block: impl Fn() -> (u64, usize),
+) {
+    let _in_flight = InFlight::start();
+    match call() {
+        SUCCESS if asked == 0 => {}
+        SUCCESS => {
+            let (address, bytes) = block();
+            blocks::allocated(driver, kind, current_device(driver), address, bytes as u64);
+        }
+        OUT_OF_MEMORY => blocks::failed(kind, current_device(driver), asked as u64),
+        _ => {}
+    }
+}
+
+fn location(driver: Driver, properties: &AllocationProperties) -> (Kind, Option<&'static Device>) {
+    const HOST_LOCATIONS: std::ops::RangeInclusive<c_uint> = 2..=4;
+    if HOST_LOCATIONS.contains(&properties.location_type) {
+        return (Kind::Pinned, None);
+    }
+    // Newer drivers keep more than the ordinal in the upper bytes.
+    (
+        Kind::Detached,
+        devices::find(driver, properties.location_id & 0xff),
+    )
+}
+
+/// Each device's primary context, as last retained.
+static PRIMARY_CONTEXTS: Lock<Vec<(c_int, usize)>> = Lock::new(Vec::new());
+
+fn primary_context_ended(ended: c_int) {
+    let primary = PRIMARY_CONTEXTS
+        .lock()
+        .iter()
+        .find_map(|&(device, context)| (device == ended).then_some(context));
+    blocks::context_ended(|context, device| {
+        primary.map_or(device == Some(ended), |primary| context == primary)
+    });
+}

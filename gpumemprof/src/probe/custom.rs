@@ -1,0 +1,156 @@
+//! The state of the spaces that the program feeds itself.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use gpumemprof_cpu::Lock;
+use rustc_hash::FxHashMap;
+
+use super::Source;
+use super::ledger::Entry;
+use super::meter::{Meter, Reading};
+use super::meters::{self, Fresh};
+use crate::record::SpaceSummary;
+use crate::space::MAX_CUSTOM_SPACES;
+use crate::{Precision, Space};
+
+pub(crate) type Sampler = Arc<dyn Fn() -> Option<(u64, u64)> + Send + Sync>;
+
+static SPACES: [OnceLock<Custom>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
+static ANY_SAMPLED: AtomicBool = AtomicBool::new(false);
+static FED_BUILT_IN: AtomicBool = AtomicBool::new(false);
+
+pub(crate) struct Custom {
+    space: Space,
+    counted: OnceLock<Option<&'static Meter>>,
+    sampled: OnceLock<Option<&'static Meter>>,
+    pub blocks: Lock<FxHashMap<u64, Entry>>,
+    pub settings: Lock<Settings>,
+}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub sampler: Option<Sampler>,
+    pub capacity: Option<u64>,
+    pub within: Option<Space>,
+    sampler_panicked: bool,
+}
+
+fn all() -> impl Iterator<Item = &'static Custom> {
+    SPACES.iter().map_while(OnceLock::get)
+}
+
+pub(crate) fn find_or_add(space: Space) -> Option<&'static Custom> {
+    if !space.is_custom() {
+        if space == Space::EXCESS {
+            meters::note_refused()
+        } else {
+            FED_BUILT_IN.store(true, Relaxed)
+        }
+        return None;
+    }
+    let new = || Custom {
+        space,
+        counted: OnceLock::new(),
+        sampled: OnceLock::new(),
+        blocks: Lock::default(),
+        settings: Lock::default(),
+    };
+    SPACES
+        .iter()
+        .map(|slot| slot.get_or_init(new))
+        .find(|custom| custom.space == space)
+}
+
+impl Custom {
+    pub fn counted(&self) -> Option<&'static Meter> {
+        *self.counted.get_or_init(|| {
+            meters::add(self.space, Precision::Exact, true).inspect(|meter| meter.set_active(true))
+        })
+    }
+
+    pub fn start_sampling(&self) {
+        self.sampled
+            .get_or_init(|| meters::add(self.space, Precision::Sampled, false));
+        ANY_SAMPLED.store(true, Relaxed);
+        self.sample(&mut Fresh::default());
+    }
+
+    fn sample(&self, fresh: &mut Fresh) -> Option<()> {
+        let meter = (*self.sampled.get()?)?;
+        // The function runs with no lock held, since it is the program's.
+        let sampler = self.settings.lock().sampler.clone()?;
+        let Ok(reading) = catch_unwind(AssertUnwindSafe(|| sampler())) else {
+            let mut settings = self.settings.lock();
+            (settings.sampler, settings.sampler_panicked) = (None, true);
+            return None;
+        };
+        let [used, reserved] =
+            <[u64; 2]>::from(reading?).map(|bytes| Reading::of(bytes.min(i64::MAX as u64)));
+        meter.publish(used, Some(reserved));
+        meter.set_active(true);
+        fresh.insert(meter);
+        Some(())
+    }
+
+    fn describe(&self) -> Source {
+        let sampled = self
+            .sampled
+            .get()
+            .copied()
+            .flatten()
+            .filter(|meter| meter.is_active());
+        let mut source = match (self.counted.get().copied().flatten(), sampled) {
+            (Some(meter), _) => {
+                Source::new(meter.describe("every block given to record_alloc"), meter)
+            }
+            (None, Some(meter)) => Source::new(
+                meter.describe("its own function, at scope edges and in the background"),
+                meter,
+            ),
+            (None, None) => Source::without_meter(SpaceSummary::unavailable(
+                &self.space.to_string(),
+                "nothing has fed it",
+                "call record_alloc or sample_with",
+            )),
+        };
+        let settings = self.settings.lock();
+        source.summary.reserved_bytes = sampled.and_then(Meter::reserved);
+        source.summary.capacity_bytes = settings.capacity;
+        source.summary.within = settings.within.map(|outer| outer.to_string());
+        if settings.sampler_panicked && settings.sampler.is_none() {
+            source.summary.reason = Some("its function panicked, and is no longer called".into());
+            source
+                .summary
+                .live_bytes
+                .take_if(|_| source.summary.precision != Precision::Exact);
+        }
+        source
+    }
+}
+
+pub(super) fn needs_edges() -> bool {
+    ANY_SAMPLED.load(Relaxed)
+}
+
+pub(super) fn sample(fresh: &mut Fresh) {
+    for custom in all() {
+        custom.sample(fresh);
+    }
+}
+
+pub(super) fn describe() -> impl Iterator<Item = Source> {
+    all().map(Custom::describe)
+}
+
+/// Whether the program tried to feed a space that is not its own.
+pub(crate) fn fed_built_in() -> bool {
+    FED_BUILT_IN.load(Relaxed)
+}
+
+pub(crate) fn freeze() -> impl Sized {
+    all()
+        .map(|custom| (custom.blocks.lock(), custom.settings.lock()))
+        .collect::<Vec<_>>()
+}
