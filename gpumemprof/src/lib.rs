@@ -33,6 +33,9 @@
 //! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
 //! never 0.
 
+// Where hooks are not built, parts of the probes that only they use lie idle.
+#![cfg_attr(not(all(feature = "cuda", target_os = "linux")), allow(dead_code))]
+
 mod aggregate;
 mod analysis;
 mod error;

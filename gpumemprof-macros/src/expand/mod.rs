@@ -101,7 +101,8 @@ fn with_own_temporaries(block: &impl ToTokens) -> TokenStream {
 
 fn optional(value: Option<TokenStream>) -> TokenStream {
     match value {
-        Some(value) => quote!(::core::option::Option::Some(#value)),
+        // Through a `match`, so that the type to coerce to is not taken for the expression's own.
+        Some(value) => quote!(match #value { value => ::core::option::Option::Some(value) }),
         None => quote!(::core::option::Option::None),
     }
 }

@@ -217,7 +217,9 @@ fn stream_ordered(
         SUCCESS if bytes == 0 => {}
         // A captured allocation only names memory that a graph will take when it is launched.
         SUCCESS if driver.is_capturing(stream) => {
-            drop(current_device(driver).map(|device| device.captured.fetch_add(1, Relaxed)))
+            if let Some(device) = current_device(driver) {
+                device.captured.fetch_add(1, Relaxed);
+            }
         }
         SUCCESS => {
             // The stream decides the device, and need not be of the current context.

@@ -1,0 +1,66 @@
+//! Feature `off`: the same program builds and runs, and nothing is measured.
+//!
+//! `cargo test -p gpumemprof --features off --test off`
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use gpumemprof::prelude::*;
+use gpumemprof::{Precision, Profiler, Space, profile_context, profile_function};
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Chosen;
+
+// SAFETY: it forwards to the system's allocator.
+unsafe impl GlobalAlloc for Chosen {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+gpumemprof::install!(allocator = Chosen);
+
+#[profile_function]
+async fn answer() -> u32 {
+    async { 42 }.in_scope("inner").await
+}
+
+#[test]
+fn annotations_do_nothing_and_the_chosen_allocator_stays() {
+    let (before, i) = (ALLOCATIONS.get(), 7);
+    let boxed = profile_context!("batch_{i}", {
+        let _attached = gpumemprof::current().attach();
+        Space::custom("arena").record_alloc(1, 100);
+        assert_eq!(
+            pin!(answer()).poll(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(42)
+        );
+        std::hint::black_box(Box::new(i))
+    });
+    // The box, and the name of the space.
+    assert_eq!((*boxed, ALLOCATIONS.get() - before), (7, 2));
+}
+
+#[test]
+fn a_summary_says_why_it_is_empty() {
+    let profiler = Profiler::new();
+    profile_context!(profiler, "work", {});
+    let summary = profiler.get_summary();
+    assert_eq!(
+        (summary.scopes().len(), summary.peak_memory_mb()),
+        (0, None)
+    );
+    let heap = summary.space(Space::HEAP).unwrap();
+    assert_eq!(heap.precision, Precision::Unavailable);
+    assert!(heap.reason.as_ref().unwrap().contains("`off`"));
+}
