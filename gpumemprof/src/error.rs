@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Error {
     /// A saved profile cannot be read. The text says whether it is empty, cut off, newer or foreign.
     Unreadable(String),
+    /// A size or a unit makes no sense. The text says why.
+    InvalidSize(String),
 }
 
 /// A result with this crate's [`Error`].
@@ -16,7 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unreadable(cause) => f.write_str(cause),
+            Self::Unreadable(cause) | Self::InvalidSize(cause) => f.write_str(cause),
         }
     }
 }

@@ -67,7 +67,7 @@ pub use scope::{
     AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, current, profile_context,
 };
 pub use space::Space;
-pub use units::{format_bytes, format_bytes_signed, format_bytes_with};
+pub use units::{convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes};
 
 /// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
 const OFF: bool = cfg!(feature = "off");

@@ -1,5 +1,7 @@
 //! Sizes and times as text.
 
+use crate::{Error, Result};
+
 const UNITS: [&str; 6] = ["B", "KB", "MB", "GB", "TB", "PB"];
 
 pub(crate) const MB: u64 = 1 << 20;
@@ -33,6 +35,85 @@ pub fn format_bytes_with(bytes: u64, precision: usize) -> String {
 pub fn format_bytes_signed(bytes: i64) -> String {
     let sign = if bytes < 0 { "-" } else { "" };
     format!("{sign}{}", format_bytes(bytes.unsigned_abs()))
+}
+
+/// The bytes in one of a unit: `MB`, `MiB` or `M`, in any letter case.
+fn unit_bytes(unit: &str) -> Result<u64, String> {
+    let upper = unit.to_ascii_uppercase();
+    let power = UNITS.iter().position(|&known| {
+        let rest = upper.strip_prefix(&known[..1]);
+        upper == known || known != "B" && matches!(rest, Some("" | "IB"))
+    });
+    power
+        .map(|power| 1 << (10 * power))
+        .ok_or_else(|| format!("`{unit}` is not one of the units {}", UNITS.join(", ")))
+}
+
+/// Converts between units in base 1024: `B` to `PB`, also written `MiB` or `M`, in any letter case.
+///
+/// ```
+/// assert_eq!(gpumemprof::convert_bytes(5120.0, "MB", "gb"), Ok(5.0));
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidSize`] for an unknown unit, or a value or result that is not finite.
+pub fn convert_bytes(value: f64, from: &str, to: &str) -> Result<f64> {
+    let bytes = |unit: &str| unit_bytes(unit.trim()).map_err(Error::InvalidSize);
+    Some(value * (bytes(from)? as f64 / bytes(to)? as f64))
+        .filter(|converted| converted.is_finite())
+        .ok_or_else(|| Error::InvalidSize(format!("{value:e} {from} is not finite in {to}")))
+}
+
+/// Reads a size as people type it: `64MB`, `1.5 GiB`, `512m`, `0 B`.
+///
+/// Every unit is in base 1024, in any letter case. A whole number alone is bytes. What a fraction
+/// leaves below one byte is dropped.
+///
+/// ```
+/// assert_eq!(gpumemprof::parse_bytes("1.5 GiB"), Ok(3 << 29));
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidSize`], which says what is wrong with the text.
+pub fn parse_bytes(text: &str) -> Result<u64> {
+    read_size(text.trim())
+        .map_err(|cause| Error::InvalidSize(format!("`{text}` is not a size: {cause}")))
+}
+
+fn read_size(text: &str) -> Result<u64, String> {
+    if text.starts_with(['-', '−']) {
+        return Err("it is negative".into());
+    }
+    if text.contains(',') {
+        return Err("a comma could mean decimals or thousands; write `1.5` or `1500`".into());
+    }
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.' || c == '_';
+    let (number, unit) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
+    let number = number.replace('_', "");
+    let (whole, fraction) = number.split_once('.').unwrap_or((&number, ""));
+    if whole.is_empty() && fraction.is_empty() || fraction.contains('.') {
+        return Err("expected a number and a unit, as in `64 MB`".into());
+    }
+    let unit = match unit.trim_start() {
+        "" if number.contains('.') => return Err("it needs a unit, as in `1.5 GB`".into()),
+        "" => 1,
+        unit => unit_bytes(unit)?,
+    };
+    if unit == 1 && fraction.bytes().any(|digit| digit != b'0') {
+        return Err("it is not a whole number of bytes".into());
+    }
+    // In integers, since a float is not exact beyond 2^53.
+    let worth = |digit: u8| u64::from(digit - b'0') * unit;
+    let part = fraction
+        .bytes()
+        .rfold(0, |carry, digit| (worth(digit) + carry) / 10);
+    whole
+        .bytes()
+        .try_fold(0u64, |sum, digit| {
+            sum.checked_mul(10)?.checked_add(worth(digit))
+        })
+        .and_then(|bytes| bytes.checked_add(part))
+        .ok_or_else(|| "it does not fit in 64 bits".into())
 }
 
 /// A change in size, with a sign unless it is zero.
@@ -98,6 +179,54 @@ mod tests {
         assert_eq!(format_bytes_with(MB - 400, 0), "1 MB");
         assert_eq!(format_bytes_signed(-2048), "-2.00 KB");
         assert_eq!(format_bytes_signed(i64::MIN), "-8192.00 PB");
+    }
+
+    #[test]
+    fn typed_sizes() {
+        for (text, bytes) in [
+            ("64MB", 64 * MB),
+            (" 1.5 GiB ", 1536 * MB),
+            ("512m", 512 * MB),
+            ("0 B", 0),
+            ("4096", 4096),
+            ("1_000 kb", 1_024_000),
+            (".5K", 512),
+            ("0.1 KB", 102),
+            ("2 PB", 1 << 51),
+            ("18446744073709551615", u64::MAX),
+            ("16383.99999999999999999999999 PB", u64::MAX),
+        ] {
+            assert_eq!(parse_bytes(text), Ok(bytes), "{text}");
+        }
+        for (text, cause) in [
+            ("", "expected a number"),
+            ("MB", "expected a number"),
+            ("1.2.3 MB", "expected a number"),
+            ("NaN", "expected a number"),
+            ("-1 MB", "negative"),
+            ("1,024 MB", "comma"),
+            ("1.5", "needs a unit"),
+            ("1.5 B", "whole number"),
+            ("1e3", "`e3` is not one of the units"),
+            ("8 Mbit", "`Mbit` is not one of the units"),
+            ("8 BiB", "`BiB` is not one of the units"),
+            ("8 µB", "`µB` is not one of the units"),
+            ("16384 PB", "64 bits"),
+        ] {
+            let message = parse_bytes(text).unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+
+    #[test]
+    fn conversions() {
+        assert_eq!(convert_bytes(5120.0, "MB", "GB"), Ok(5.0));
+        assert_eq!(convert_bytes(-2.0, "tb", "b"), Ok(-2_199_023_255_552.0));
+        assert_eq!(convert_bytes(512.0, "B", "KiB"), Ok(0.5));
+        let unknown = convert_bytes(1.0, "MB", "XB").unwrap_err().to_string();
+        assert!(unknown.starts_with("`XB` is not one of"), "{unknown}");
+        assert!(convert_bytes(1.0, "", "B").is_err());
+        assert!(convert_bytes(f64::NAN, "B", "B").is_err());
     }
 
     #[test]
