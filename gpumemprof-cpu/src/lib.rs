@@ -5,6 +5,7 @@
 //! own. Depend on `gpumemprof`.
 
 mod allocator;
+pub mod cgroup;
 mod exit_hook;
 mod flow;
 mod local;

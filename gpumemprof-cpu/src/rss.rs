@@ -39,7 +39,7 @@ pub fn read() -> Option<Resident> {
 
 /// Reads a file of the kernel's in one call. Names in such files need not be UTF-8.
 #[cfg(target_os = "linux")]
-pub(crate) fn read_proc(path: &str) -> Option<String> {
+pub(crate) fn read_proc(path: impl AsRef<std::path::Path>) -> Option<String> {
     use std::io::Read;
 
     let mut bytes = Vec::with_capacity(3072);
