@@ -103,7 +103,7 @@ impl Parse for MainArgs {
 }
 
 /// Walks a comma-separated list; `argument` parses whatever follows each key.
-fn for_each_key(
+pub(crate) fn for_each_key(
     input: ParseStream,
     expected: &str,
     mut argument: impl FnMut(&Ident) -> Result<()>,
@@ -121,7 +121,7 @@ fn for_each_key(
 }
 
 /// Parses `= value`, up to the next comma.
-fn value<T>(
+pub(crate) fn value<T>(
     input: ParseStream,
     key: &Ident,
     kind: &str,
@@ -140,14 +140,14 @@ fn value<T>(
     }
 }
 
-fn set_once<T>(slot: &mut Option<T>, key: &Ident, value: T) -> Result<()> {
+pub(crate) fn set_once<T>(slot: &mut Option<T>, key: &Ident, value: T) -> Result<()> {
     match slot.replace(value) {
         None => Ok(()),
         Some(_) => Err(Error::new(key.span(), format!("`{key}` is given twice"))),
     }
 }
 
-fn unknown(key: &Ident, expected: &str) -> Error {
+pub(crate) fn unknown(key: &Ident, expected: &str) -> Error {
     let message = format!("unknown argument `{key}`; expected {expected}");
     Error::new(key.span(), message)
 }

@@ -6,6 +6,7 @@ mod args;
 mod ast;
 mod check;
 mod expand;
+mod memory_test;
 mod shape;
 mod tokens;
 
@@ -16,7 +17,7 @@ use syn::Result;
 use crate::args::{MainArgs, ScopeArgs};
 use crate::ast::{Context, Function, Target};
 
-// The two public attributes are documented where they are re-exported, since rustdoc would append
+// The public attributes are documented where they are re-exported, since rustdoc would append
 // any text here to that.
 
 #[allow(missing_docs)]
@@ -44,6 +45,14 @@ pub fn main(args: TokenStream, item: TokenStream) -> TokenStream {
         let function = ast::parse_main(item.into())?;
         check::main(&function, &args)?;
         Ok(expand::main(function, &args))
+    })
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn memory_test(args: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        memory_test::attribute(args.into(), item.into())
     })
 }
 

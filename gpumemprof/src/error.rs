@@ -10,6 +10,8 @@ pub enum Error {
     Unreadable(String),
     /// A size or a unit makes no sense. The text says why.
     InvalidSize(String),
+    /// A watchdog cannot start. The text says why.
+    Watchdog(String),
 }
 
 /// A result with this crate's [`Error`].
@@ -18,7 +20,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unreadable(cause) | Self::InvalidSize(cause) => f.write_str(cause),
+            Self::Unreadable(cause) | Self::InvalidSize(cause) | Self::Watchdog(cause) => {
+                f.write_str(cause)
+            }
         }
     }
 }

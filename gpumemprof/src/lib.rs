@@ -28,6 +28,8 @@
 //! | Install | [`main`](macro@main), [`install!`], [`Allocator`] |
 //! | Include other threads | [`current`] |
 //! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`] |
+//! | Set a budget in a test | [`memory_test`], [`measure`] |
+//! | Be warned before memory runs out | [`Watchdog`] |
 //! | Read the figures | [`get_summary`], [`Summary`], [`Memory`] |
 //!
 //! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
@@ -38,6 +40,7 @@
 
 mod aggregate;
 mod analysis;
+mod budget;
 mod error;
 mod exit;
 mod family;
@@ -52,7 +55,9 @@ mod report;
 mod scope;
 mod space;
 mod units;
+mod watchdog;
 
+pub use budget::{measure, memory_test};
 pub use error::{Error, Result};
 pub use feed::allocator::Allocator;
 pub use macros::{main, profile_function};
@@ -68,6 +73,7 @@ pub use scope::{
 };
 pub use space::Space;
 pub use units::{convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes};
+pub use watchdog::{Alert, AlertLevel, Watchdog, WatchdogBuilder};
 
 /// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
 const OFF: bool = cfg!(feature = "off");

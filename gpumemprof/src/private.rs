@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+pub use crate::budget::{MemoryTest, block_on};
 pub use crate::exit::{ExitReport, report_at_exit};
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::feed::cuda;

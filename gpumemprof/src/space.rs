@@ -69,6 +69,13 @@ impl Space {
         }
     }
 
+    pub(crate) fn ordinal(self) -> Option<u32> {
+        match self.0 {
+            Kind::Cuda(ordinal) => Some(ordinal),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_custom(self) -> bool {
         matches!(self.0, Kind::Custom(_))
     }

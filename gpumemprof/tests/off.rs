@@ -64,3 +64,29 @@ fn a_summary_says_why_it_is_empty() {
     assert_eq!(heap.precision, Precision::Unavailable);
     assert!(heap.reason.as_ref().unwrap().contains("`off`"));
 }
+
+#[gpumemprof::memory_test(peak = "1 TB")]
+#[should_panic(expected = "heap was not measured\n  gpumemprof was built with its `off` feature")]
+fn a_budget_fails() {}
+
+#[gpumemprof::memory_test(net = "1 TB", space = "cache", threads = "all")]
+#[should_panic(expected = "cache was not measured\n  gpumemprof was built with its `off` feature")]
+async fn a_budget_fails_in_a_subprocess_too() {}
+
+#[test]
+fn measure_gives_the_value_and_no_figure() {
+    let (value, scope) = gpumemprof::measure(|| vec![7; 100]);
+    assert_eq!((value.len(), scope.memory(Space::HEAP)), (100, None));
+}
+
+#[test]
+fn a_watchdog_starts_and_never_fires() {
+    let (alerts, received) = std::sync::mpsc::channel();
+    let builder = gpumemprof::Watchdog::on_space(Space::RSS, 1);
+    let watchdog = builder
+        .on_warning(move |alert| alerts.send(*alert).unwrap())
+        .start()
+        .unwrap();
+    watchdog.check();
+    assert_eq!(received.try_recv().ok(), None);
+}

@@ -99,7 +99,7 @@ fn with_own_temporaries(block: &impl ToTokens) -> TokenStream {
     quote!({ (#block) })
 }
 
-fn optional(value: Option<TokenStream>) -> TokenStream {
+pub(crate) fn optional(value: Option<TokenStream>) -> TokenStream {
     match value {
         // Through a `match`, so that the type to coerce to is not taken for the expression's own.
         Some(value) => quote!(match #value { value => ::core::option::Option::Some(value) }),
@@ -113,7 +113,7 @@ fn local(name: &str) -> Ident {
 }
 
 /// The path of `gpumemprof`, under the name that the user's manifest gives it.
-fn runtime() -> TokenStream {
+pub(crate) fn runtime() -> TokenStream {
     let name = match crate_name("gpumemprof") {
         Ok(FoundCrate::Name(name)) => name,
         // Its own doctests and binaries use the plain name, as do builds without Cargo.

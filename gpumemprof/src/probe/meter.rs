@@ -164,6 +164,13 @@ impl Meter {
         self.state.lock().highs_after(mark.sequence, mark.level)
     }
 
+    /// The highest levels since `mark`, which moves to now in the same step.
+    pub fn advance(&self, mark: &mut Mark) -> Highs {
+        let state = self.state.lock();
+        let old = std::mem::replace(mark, self.mark(true));
+        state.highs_after(old.sequence, mark.level)
+    }
+
     /// What a polled source showed since `mark`, if it was read at least twice in that time.
     #[inline]
     pub fn observe(&self, mark: &Mark, fresh_now: bool) -> Option<Observation> {

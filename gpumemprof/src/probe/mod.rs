@@ -44,6 +44,18 @@ impl Source {
     }
 }
 
+/// How full a device is.
+pub(crate) struct Fill {
+    pub used: u64,
+    pub total: u64,
+    /// Whether `used` includes other processes.
+    pub includes_others: bool,
+    /// The meter that follows this process's part between samples.
+    pub meter: Option<&'static meter::Meter>,
+    /// The part of `used` that the meter does not follow, if memory stood still while it was read.
+    pub beyond_meter: Option<i64>,
+}
+
 /// Every space as it is now, devices first.
 pub(crate) fn describe() -> Vec<Source> {
     cuda::describe()

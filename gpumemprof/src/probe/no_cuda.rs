@@ -15,6 +15,14 @@ pub(super) fn in_background() {}
 
 pub(super) fn read_now(_: &mut Fresh) {}
 
+pub(crate) fn visible_devices() -> Result<Option<usize>, &'static str> {
+    Err("GPUs are measured only on Linux, with feature `cuda`")
+}
+
+pub(crate) fn fills() -> impl Iterator<Item = (crate::Space, Result<super::Fill, &'static str>)> {
+    std::iter::empty()
+}
+
 pub(crate) fn freeze() -> impl Sized {}
 
 pub(crate) fn after_fork_in_child() {}

@@ -6,6 +6,7 @@ mod describe;
 pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod driver;
+mod fill;
 pub(crate) mod loader;
 mod nvml;
 pub(crate) mod options;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use describe::describe;
 pub(crate) use devices::after_fork_in_child;
+pub(crate) use fill::{fills, visible_devices};
 pub(crate) use loader::freeze;
 pub(super) use loader::look_for_driver;
 

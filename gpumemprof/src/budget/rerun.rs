@@ -1,0 +1,103 @@
+//! Running one test alone in a subprocess, and hearing how it ended.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+/// Tells the subprocess which threads to count, and in which test.
+const VARIABLE: &str = "GPUMEMPROF_RERUN";
+/// Parts the harness's output from the test's.
+const STARTED: &str = "\ngpumemprof: the test starts\n";
+/// Comes before the [`Ending`], and so proves that the test ran.
+const ENDED: &str = "\ngpumemprof: the test ended: ";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Threads {
+    Own,
+    All,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ending {
+    pub body: Body,
+    /// What is wrong with the test's memory.
+    pub complaint: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Body {
+    Passed,
+    ReturnedError,
+    Panicked(String),
+}
+
+fn request(test: &str, threads: Threads) -> String {
+    match threads {
+        Threads::Own => format!("own {test}"),
+        Threads::All => format!("all {test}"),
+    }
+}
+
+/// The threads to count, if this process is the subprocess of `test`.
+pub(super) fn requested(test: &str) -> Option<Threads> {
+    let asked = std::env::var(VARIABLE).ok()?;
+    [Threads::Own, Threads::All]
+        .into_iter()
+        .find(|&threads| asked == request(test, threads))
+}
+
+/// Whether the harness gathers this test's output, which it does on the test's own heap.
+pub(super) fn output_is_captured() -> bool {
+    !std::env::args_os().any(|argument| argument == "--nocapture" || argument == "--no-capture")
+        && std::env::var_os("RUST_TEST_NOCAPTURE").is_none_or(|value| value == "0")
+}
+
+pub(super) fn announce_start() {
+    print!("{STARTED}");
+}
+
+/// Ends the subprocess.
+pub(super) fn finish(ending: &Ending) -> ! {
+    let ending = serde_json::to_string(ending).unwrap_or_default();
+    println!("{ENDED}{ending}");
+    let _ = std::io::stdout().flush();
+    std::process::exit(0)
+}
+
+/// Runs the test, passes its output on, and gives its ending or why there is none.
+pub(super) fn alone(test: &str, threads: Threads, should_panic: bool) -> Result<Ending, String> {
+    let failed = |what: String| format!("memory budget cannot be checked: the subprocess {what}");
+    let not_started = |error| failed(format!("did not start: {error}"));
+    let mut command = Command::new(std::env::current_exe().map_err(not_started)?);
+    command
+        .args([
+            test,
+            "--exact",
+            "--include-ignored",
+            "--nocapture",
+            "--test-threads=1",
+        ])
+        .env(VARIABLE, request(test, threads))
+        .stdin(Stdio::null());
+    if should_panic {
+        // Printing a backtrace loads megabytes of symbols, and keeps them.
+        command.env("RUST_BACKTRACE", "0");
+    }
+    let output = command.output().map_err(not_started)?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let Some((_, stdout)) = stdout.split_once(STARTED) else {
+        print!("{stdout}");
+        return Err(failed(format!(
+            "ran no test named `{test}` ({})",
+            output.status
+        )));
+    };
+    let (printed, ending) = stdout.rsplit_once(ENDED).unwrap_or((stdout, ""));
+    print!("{printed}");
+    let ending = serde_json::from_str(ending.lines().next().unwrap_or_default()).ok();
+    ending
+        .filter(|_| output.status.success())
+        .ok_or_else(|| failed(format!("ended early ({})", output.status)))
+}

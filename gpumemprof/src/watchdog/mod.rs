@@ -1,0 +1,99 @@
+//! Warning before memory runs out.
+
+mod alert;
+mod builder;
+mod gauge;
+mod patrol;
+mod trigger;
+
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+
+pub use alert::{Alert, AlertLevel};
+pub use builder::WatchdogBuilder;
+
+use self::gauge::Target;
+use self::patrol::Request;
+use crate::Space;
+
+/// A thread that watches memory against a limit, until this handle is dropped.
+///
+/// ```
+/// use gpumemprof::{Space, Watchdog};
+///
+/// let cache = Space::custom("kv_cache");
+/// let (alerts, received) = std::sync::mpsc::channel();
+/// let _watchdog = Watchdog::on_space(cache, 1000)
+///     .on_warning(move |alert| alerts.send(*alert).unwrap())
+///     .start()?;
+///
+/// cache.record_alloc(1, 850);
+/// assert_eq!(received.recv().unwrap().peak_bytes, 850);
+/// # Ok::<(), gpumemprof::Error>(())
+/// ```
+///
+/// Dropping it takes a last look and waits for the callbacks, so do not hold a lock then that they
+/// need.
+#[derive(Debug)]
+#[must_use = "the watchdog stops when it is dropped"]
+pub struct Watchdog(Option<Running>);
+
+#[derive(Debug)]
+struct Running {
+    requests: Sender<Request>,
+    thread: JoinHandle<()>,
+    process: u32,
+}
+
+impl Running {
+    /// The thread cannot wait for itself, and does not exist in a forked child.
+    fn can_be_awaited(&self) -> bool {
+        self.process == std::process::id() && self.thread.thread().id() != thread::current().id()
+    }
+}
+
+impl Watchdog {
+    /// Watches each GPU that the program uses, now or later: the use of all processes against the
+    /// device's total. Without NVML, only this process's use is known.
+    pub fn on_devices() -> WatchdogBuilder {
+        WatchdogBuilder::new(Target::Devices(None))
+    }
+
+    /// As [`on_devices`](Self::on_devices), for the GPU with this CUDA ordinal.
+    pub fn on_device(ordinal: u32) -> WatchdogBuilder {
+        WatchdogBuilder::new(Target::Devices(Some(ordinal)))
+    }
+
+    /// Watches the cgroup's use against its limit, or else the machine's against its memory. It
+    /// needs Linux.
+    pub fn on_host() -> WatchdogBuilder {
+        WatchdogBuilder::new(Target::Host)
+    }
+
+    /// Watches this process's level in one space against a limit of your own.
+    pub fn on_space(space: Space, limit_bytes: u64) -> WatchdogBuilder {
+        WatchdogBuilder::new(Target::Space(space, limit_bytes))
+    }
+
+    /// Takes a look now, and returns when its callbacks have run. In a callback it does nothing.
+    pub fn check(&self) {
+        if let Some(running) = self.0.as_ref().filter(|running| running.can_be_awaited()) {
+            let (done, finished) = mpsc::channel();
+            let _ = running.requests.send(Request(done));
+            let _ = finished.recv();
+        }
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        let Some(running) = self.0.take() else { return };
+        if running.can_be_awaited() {
+            drop(running.requests);
+            let _ = running.thread.join();
+        } else if running.process != std::process::id() {
+            // The channel's lock may have been held at the fork.
+            std::mem::forget(running);
+        }
+    }
+}
