@@ -1,9 +1,9 @@
-//! A BERT encoder whose parts are scopes, so that the report tells attention from feed-forward.
+//! A BERT encoder whose parts are `Profiled`, so that the report has a row for each.
 
 use candle_core::{D, DType, Result, Tensor};
 use candle_nn::ops::softmax_last_dim;
 use candle_nn::{Embedding, LayerNorm, Linear, Module, VarBuilder, embedding, layer_norm, linear};
-use gpumemprof::profile_function;
+use gpumemprof::Profiled;
 use serde::Deserialize;
 use std::num::NonZeroUsize;
 
@@ -41,11 +41,21 @@ pub struct Tokens {
 }
 
 /// The whole network.
+#[derive(Profiled)]
 pub struct Bert {
     /// Turns tokens into vectors.
-    pub embeddings: Embeddings,
+    pub embeddings: Profiled<Embeddings>,
     /// Refine those vectors, in order.
-    pub layers: Vec<(Attention, FeedForward)>,
+    pub layers: Vec<Layer>,
+}
+
+/// One step of refinement. `profiled` names each part by its path: `layers.3.attention`.
+#[derive(Profiled)]
+pub struct Layer {
+    /// Runs first.
+    pub attention: Profiled<Attention>,
+    /// Runs second.
+    pub feed_forward: Profiled<FeedForward>,
 }
 
 impl Bert {
@@ -53,13 +63,13 @@ impl Bert {
     pub fn new(config: &Config, weights: &VarBuilder) -> Result<Self> {
         let layer = |index| {
             let weights = weights.pp(format!("encoder.layer.{index}"));
-            Ok((
-                Attention::new(config, &weights.pp("attention"))?,
-                FeedForward::new(config, &weights)?,
-            ))
+            Ok(Layer {
+                attention: Attention::new(config, &weights.pp("attention"))?.into(),
+                feed_forward: FeedForward::new(config, &weights)?.into(),
+            })
         };
         Ok(Self {
-            embeddings: Embeddings::new(config, &weights.pp("embeddings"))?,
+            embeddings: Embeddings::new(config, &weights.pp("embeddings"))?.into(),
             layers: (0..config.num_hidden_layers)
                 .map(layer)
                 .collect::<Result<_>>()?,
@@ -67,18 +77,19 @@ impl Bert {
     }
 
     /// One vector for each token: `[sentence, token, hidden]`.
-    #[profile_function]
     pub fn forward(&self, tokens: &Tokens) -> Result<Tensor> {
-        let mut hidden = self.embeddings.forward(tokens)?;
-        for (attention, feed_forward) in &self.layers {
-            hidden = attention.forward(&hidden, tokens)?;
-            hidden = feed_forward.forward(&hidden)?;
+        let mut hidden = self.embeddings.call(|part| part.forward(tokens))?;
+        for layer in &self.layers {
+            // `call` records any method; a candle `Module` is recorded as it is.
+            hidden = layer.attention.call(|part| part.forward(&hidden, tokens))?;
+            hidden = layer.feed_forward.forward(&hidden)?;
         }
         Ok(hidden)
     }
 }
 
 /// The tables of words, positions and segments.
+#[derive(Profiled)]
 pub struct Embeddings {
     words: Embedding,
     positions: Embedding,
@@ -98,7 +109,6 @@ impl Embeddings {
     }
 
     /// Looks up each token and its position.
-    #[profile_function(name = "embeddings")]
     pub fn forward(&self, tokens: &Tokens) -> Result<Tensor> {
         let length = tokens.ids.dim(1)?;
         let positions = self.positions.embeddings().narrow(0, 0, length)?;
@@ -112,6 +122,7 @@ impl Embeddings {
 }
 
 /// Multi-head self-attention with its residual connection.
+#[derive(Profiled)]
 pub struct Attention {
     query: Linear,
     key: Linear,
@@ -134,8 +145,7 @@ impl Attention {
         })
     }
 
-    /// Mixes each token's vector with those of its sentence. All layers share one row.
-    #[profile_function(name = "attention")]
+    /// Mixes each token's vector with those of its sentence.
     pub fn forward(&self, hidden: &Tensor, tokens: &Tokens) -> Result<Tensor> {
         let (sentences, length, width) = hidden.dims3()?;
         let head_width = width / self.heads;
@@ -160,6 +170,7 @@ impl Attention {
 }
 
 /// The two dense layers that follow attention, with their residual connection.
+#[derive(Profiled)]
 pub struct FeedForward {
     widen: Linear,
     activation: candle_nn::Activation,
@@ -177,10 +188,11 @@ impl FeedForward {
             norm: config.norm(&weights.pp("output"))?,
         })
     }
+}
 
+impl Module for FeedForward {
     /// Transforms each token's vector on its own.
-    #[profile_function(name = "feed_forward")]
-    pub fn forward(&self, hidden: &Tensor) -> Result<Tensor> {
+    fn forward(&self, hidden: &Tensor) -> Result<Tensor> {
         let wide = hidden.apply(&self.widen)?.apply(&self.activation)?;
         (wide.apply(&self.narrow)? + hidden)?.apply(&self.norm)
     }

@@ -4,7 +4,8 @@ use crate::bert::{Bert, Config, DTYPE, Tokens};
 use anyhow::{Context, Error, Result, ensure};
 use candle_core::{Device, Tensor};
 use candle_nn::VarBuilder;
-use gpumemprof::profile_function;
+use gpumemprof::prelude::*;
+use gpumemprof::{Profiled, profile_function};
 use std::fs;
 use std::path::Path;
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
@@ -29,29 +30,18 @@ pub const BATCHES: [[&str; 2]; 3] = [
 /// A pretrained sentence encoder.
 pub struct SentenceEncoder {
     /// The network.
-    pub bert: Bert,
+    pub bert: Profiled<Bert>,
     tokenizer: Tokenizer,
     device: Device,
 }
 
 impl SentenceEncoder {
-    /// Reads the model in `folder`. The scope's net is what the loaded model weighs.
-    #[profile_function]
+    /// Reads the model in `folder`, and names its layers.
     pub fn load(folder: &Path, device: &Device) -> Result<Self> {
-        for file in FILES.map(|name| folder.join(name)) {
-            let needed = FILES.join(", ");
-            ensure!(
-                file.is_file(),
-                "{} is missing; a model's folder holds {needed}",
-                file.display()
-            );
-        }
-        let config = read(&folder.join(CONFIG), |bytes| {
-            Ok(serde_json::from_slice(&bytes)?)
-        })?;
+        let (tokenizer, bert) = load_parts(folder, device)?;
         Ok(Self {
-            tokenizer: load_tokenizer(folder, &config)?,
-            bert: load_weights(folder, &config, device)?,
+            bert: bert.profiled(),
+            tokenizer,
             device: device.clone(),
         })
     }
@@ -59,7 +49,7 @@ impl SentenceEncoder {
     /// One unit vector for each sentence: `[sentence, hidden]`.
     pub fn embed(&self, sentences: &[&str]) -> Result<Tensor> {
         let tokens = self.tokenise(sentences)?;
-        let hidden = self.bert.forward(&tokens)?;
+        let hidden = self.bert.call(|bert| bert.forward(&tokens))?;
         Ok(pool(&hidden, &tokens)?)
     }
 
@@ -96,6 +86,26 @@ impl SentenceEncoder {
             mask: stack(Encoding::get_attention_mask)?.to_dtype(DTYPE)?,
         })
     }
+}
+
+/// Reads the files in `folder`. The scope's net is what the loaded model weighs.
+#[profile_function(name = "load")]
+pub fn load_parts(folder: &Path, device: &Device) -> Result<(Tokenizer, Bert)> {
+    for file in FILES.map(|name| folder.join(name)) {
+        let needed = FILES.join(", ");
+        ensure!(
+            file.is_file(),
+            "{} is missing; a model's folder holds {needed}",
+            file.display()
+        );
+    }
+    let config = read(&folder.join(CONFIG), |bytes| {
+        Ok(serde_json::from_slice(&bytes)?)
+    })?;
+    Ok((
+        load_tokenizer(folder, &config)?,
+        load_weights(folder, &config, device)?,
+    ))
 }
 
 /// The direction of the mean of each sentence's token vectors, padding left out.

@@ -5,6 +5,7 @@
 mod args;
 mod ast;
 mod check;
+mod derive;
 mod expand;
 mod memory_test;
 mod shape;
@@ -17,7 +18,7 @@ use syn::Result;
 use crate::args::{MainArgs, ScopeArgs};
 use crate::ast::{Context, Function, Target};
 
-// The public attributes are documented where they are re-exported, since rustdoc would append
+// The public macros are documented where they are re-exported, since rustdoc would append
 // any text here to that.
 
 #[allow(missing_docs)]
@@ -54,6 +55,12 @@ pub fn memory_test(args: TokenStream, item: TokenStream) -> TokenStream {
     attribute(item, |item| {
         memory_test::attribute(args.into(), item.into())
     })
+}
+
+#[allow(missing_docs)]
+#[proc_macro_derive(Profiled, attributes(profiled))]
+pub fn profiled(item: TokenStream) -> TokenStream {
+    derive::profiled(&syn::parse_macro_input!(item)).into()
 }
 
 /// What `#[profile_function]` on an impl block or trait puts on each method.

@@ -30,6 +30,7 @@
 //! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`] |
 //! | Set a budget in a test | [`memory_test`], [`measure`] |
 //! | Be warned before memory runs out | [`Watchdog`] |
+//! | Profile and weigh a model | [`Profiled`](struct@Profiled), [`Footprint`] |
 //! | Read the figures | [`get_summary`], [`Summary`], [`Memory`] |
 //!
 //! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
@@ -38,6 +39,7 @@
 // Where hooks are not built, parts of the probes that only they use lie idle.
 #![cfg_attr(not(all(feature = "cuda", target_os = "linux")), allow(dead_code))]
 
+mod adapter;
 mod aggregate;
 mod analysis;
 mod budget;
@@ -48,6 +50,7 @@ mod feed;
 mod fork;
 mod install;
 mod macros;
+mod model;
 mod probe;
 mod profiler;
 mod record;
@@ -61,6 +64,10 @@ pub use budget::{measure, memory_test};
 pub use error::{Error, Result};
 pub use feed::allocator::Allocator;
 pub use macros::{main, profile_function};
+pub use model::{
+    Footprint, FootprintNote, FootprintPart, FootprintTree, Forward, ForwardMut, NoteKind,
+    Profiled, ProfiledModule, Scale,
+};
 pub use profiler::{
     CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, get_summary, global,
 };
@@ -81,6 +88,7 @@ const OFF: bool = cfg!(feature = "off");
 /// The traits, for `use gpumemprof::prelude::*`.
 pub mod prelude {
     pub use crate::FutureExt as _;
+    pub use crate::{Footprint, Forward, ForwardMut};
 }
 
 #[doc(hidden)]

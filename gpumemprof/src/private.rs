@@ -7,6 +7,7 @@ pub use crate::exit::{ExitReport, report_at_exit};
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::feed::cuda;
 pub use crate::macros::support::*;
+pub use crate::model::dispatch::{Namer, Probe};
 use crate::{InScope, Profiler, ScopeGuard, scope};
 
 #[inline]

@@ -90,3 +90,17 @@ fn a_watchdog_starts_and_never_fires() {
     watchdog.check();
     assert_eq!(received.try_recv().ok(), None);
 }
+
+#[test]
+fn a_profiled_model_runs_unrecorded_and_can_still_be_weighed() {
+    #[derive(gpumemprof::Profiled)]
+    struct Net {
+        weights: Vec<f32>,
+    }
+
+    let (profiler, weights) = (Profiler::new(), vec![1.0; 8]);
+    let net = Net { weights }.profiled().with_profiler(&profiler);
+    assert_eq!(net.call(|net| net.weights.len()), 8);
+    assert!(profiler.get_summary().scopes().is_empty());
+    assert_eq!(net.footprint().measured_bytes(), 32);
+}

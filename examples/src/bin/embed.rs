@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow, bail};
 use candle_core::Device;
-use gpumemprof::profile_context;
+use gpumemprof::prelude::*;
+use gpumemprof::{format_bytes, profile_context};
 use gpumemprof_examples::encoder::{BATCHES, FILES, MODEL, SentenceEncoder, compare};
 use gpumemprof_examples::hub::Hub;
 use std::path::PathBuf;
@@ -24,8 +25,17 @@ fn main() -> Result<()> {
     };
 
     let device = Device::cuda_if_available(0)?;
-    // `load`, `tokenise`, `forward` and the rest carry `#[profile_function]`.
+    // `load`, `tokenise` and `pool` carry `#[profile_function]`; the network is `Profiled`.
     let encoder = SentenceEncoder::load(&folder, &device)?;
+    // Printed whole, the footprint is a table of every field.
+    let footprint = encoder.bert.footprint();
+    let (parameters, size) = (
+        footprint.parameters(),
+        format_bytes(footprint.measured_bytes()),
+    );
+    println!("{parameters} parameters in {size}\n");
+    drop(footprint);
+
     let mut vectors = Vec::with_capacity(BATCHES.len());
     for sentences in BATCHES {
         // Calls with one name share a row, which shows the highest peak among them.

@@ -3,7 +3,7 @@
 use crate::common::{model, weight_bytes};
 use candle_core::Device;
 use gpumemprof::{Allocator, Profiler, Space};
-use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder};
+use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder, load_parts};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
@@ -101,9 +101,9 @@ fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
 
 #[test]
 fn the_real_model_agrees_with_an_independent_counter_to_the_byte() {
-    let load = || SentenceEncoder::load(model(), &Device::Cpu).unwrap();
+    let load = || load_parts(model(), &Device::Cpu).unwrap();
     // The libraries' one-off allocations happen here, and so raise no warm-up's peak.
-    let encoder = load();
+    let encoder = SentenceEncoder::load(model(), &Device::Cpu).unwrap();
     let embed = |sentences| encoder.embed(sentences).unwrap();
     embed(&["Hi"]);
 

@@ -4,5 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod download;
+mod footprint;
 mod heap;
+mod modules;
 mod programs;

@@ -54,19 +54,18 @@ fn embed_pairs_the_sentences_and_profiles_each_stage() {
         ("load/weights", 1),
         ("batch", 3),
         ("batch/tokenise", 3),
-        ("batch/forward", 3),
-        ("batch/forward/embeddings", 3),
-        ("batch/forward/attention", 18),
-        ("batch/forward/feed_forward", 18),
+        ("batch/bert_forward", 3),
+        ("batch/bert_forward/embeddings", 3),
         ("batch/pool", 3),
         ("compare", 1),
     ];
-    assert_eq!(
-        calls(&summary),
-        expected
-            .map(|(path, calls)| (path.to_owned(), calls))
-            .into()
-    );
+    let layers = (0..6).flat_map(|layer| {
+        ["attention", "feed_forward"]
+            .map(|part| (format!("batch/bert_forward/layers.{layer}.{part}"), 3))
+    });
+    let expected = expected.map(|(path, calls)| (path.to_owned(), calls));
+    assert_eq!(calls(&summary), layers.chain(expected).collect());
+    assert!(stdout.starts_with(&format!("{} parameters in ", weight_bytes() / 4)));
 
     let (load, weights) = (
         heap(&summary, &["load"]),

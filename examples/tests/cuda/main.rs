@@ -5,6 +5,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod footprint;
 mod ledger;
 mod replay;
 

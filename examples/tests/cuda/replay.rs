@@ -1,7 +1,7 @@
 //! The steps of the two programs, with a mark in the ledger at the edges of every scope.
 
 use crate::ledger::marked;
-use candle_core::Device;
+use candle_core::{Device, Module};
 use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder, compare, pool};
 use gpumemprof_examples::trainer::{EPOCHS, Trainer, make_data};
 use std::path::Path;
@@ -15,14 +15,23 @@ pub fn embed(folder: &Path) {
             SentenceEncoder::load(folder, &device).unwrap()
         })
     });
-    let bert = &encoder.bert;
+    let bert = encoder.bert.inner();
     let batch = |sentences: &[&str]| {
         let tokens = marked("tokenise", || encoder.tokenise(sentences).unwrap());
-        let hidden = marked("forward", || {
-            let mut hidden = marked("embeddings", || bert.embeddings.forward(&tokens).unwrap());
-            for (attention, feed_forward) in &bert.layers {
-                hidden = marked("attention", || attention.forward(&hidden, &tokens).unwrap());
-                hidden = marked("feed_forward", || feed_forward.forward(&hidden).unwrap());
+        let hidden = marked("bert_forward", || {
+            let mut hidden = marked("embeddings", || {
+                bert.embeddings.inner().forward(&tokens).unwrap()
+            });
+            for (index, layer) in bert.layers.iter().enumerate() {
+                let (attention, feed_forward) =
+                    (layer.attention.inner(), layer.feed_forward.inner());
+                let name = |part| format!("layers.{index}.{part}");
+                hidden = marked(&name("attention"), || {
+                    attention.forward(&hidden, &tokens).unwrap()
+                });
+                hidden = marked(&name("feed_forward"), || {
+                    feed_forward.forward(&hidden).unwrap()
+                });
             }
             hidden
         });

@@ -108,7 +108,7 @@ pub(crate) fn optional(value: Option<TokenStream>) -> TokenStream {
 }
 
 /// A variable that user code cannot name.
-fn local(name: &str) -> Ident {
+pub(crate) fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 

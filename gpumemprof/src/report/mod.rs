@@ -1,7 +1,7 @@
 //! Reports: pure functions of a summary, and where they are written.
 
 pub(crate) mod outputs;
-mod page;
+pub(crate) mod page;
 mod scope_table;
-mod table;
+pub(crate) mod table;
 mod text;

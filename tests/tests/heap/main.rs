@@ -1,8 +1,10 @@
 //! The heap, under the counting allocator.
 
+mod footprint;
 mod futures;
 mod json;
 mod limits;
+mod models;
 mod numbers;
 mod profilers;
 mod property;

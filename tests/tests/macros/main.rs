@@ -2,6 +2,7 @@
 
 mod blocks;
 mod containers;
+mod derive;
 mod drop_order;
 mod futures;
 mod profilers;

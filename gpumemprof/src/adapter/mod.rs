@@ -1,0 +1,4 @@
+//! What the profiler knows of each framework. Each is behind the feature of its name.
+
+#[cfg(feature = "candle")]
+mod candle;
