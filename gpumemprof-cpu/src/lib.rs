@@ -10,8 +10,10 @@ mod exit_hook;
 mod flow;
 mod local;
 mod lock;
+pub mod malloc_stats;
 pub mod rss;
 mod tally;
+mod thread_names;
 pub mod threads;
 
 pub use allocator::{Block, Counting, LARGE_BLOCK_BYTES, Observer, is_installed};
@@ -20,3 +22,4 @@ pub use flow::Flow;
 pub use local::{Untracked, is_untracked, own_bytes, tally, untracked};
 pub use lock::{Lock, LockGuard};
 pub use tally::{MAX_DRIFT_BYTES, Tally};
+pub use thread_names::{ByThreadName, NamedThreads, OsThread};

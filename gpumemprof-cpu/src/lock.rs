@@ -41,6 +41,14 @@ impl<T> Lock<T> {
         }
     }
 
+    /// The lock, unless it is held.
+    pub fn try_lock(&self) -> Option<LockGuard<'_, T>> {
+        (!self.held.swap(true, Ordering::Acquire)).then(|| LockGuard {
+            lock: self,
+            _shares_as: std::marker::PhantomData,
+        })
+    }
+
     #[cold]
     fn wait(&self) {
         let mut attempts = 0u32;

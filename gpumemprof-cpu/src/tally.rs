@@ -24,6 +24,8 @@ pub struct Tally {
     floor: AtomicI64,
     /// The highest level between the last cut and the last publication.
     earlier_high: AtomicI64,
+    /// The highest level at any publication.
+    highest_ever: AtomicI64,
     cut_allocated: AtomicU64,
     cut_freed: AtomicU64,
     cut_allocations: AtomicU64,
@@ -89,6 +91,7 @@ impl Tally {
     pub(crate) fn take_drift(&self) -> i64 {
         let (drift, level) = (self.drift(), self.level());
         self.earlier_high.store(self.highest(), Relaxed);
+        self.highest_ever.store(self.totals().peak, Relaxed);
         self.high.store(level, Relaxed);
         self.floor
             .store(level.wrapping_sub(MAX_DRIFT_BYTES), Relaxed);
@@ -138,13 +141,13 @@ impl Tally {
         flow
     }
 
-    /// Everything that the thread has done. The peak is not kept, and reads 0.
+    /// Everything that the thread has done. The peak may be short by twice the drift.
     pub(crate) fn totals(&self) -> Flow {
         Flow {
             freed: self.freed.load(Relaxed),
             allocated: self.allocated.load(Relaxed),
             allocations: self.allocations.load(Relaxed),
-            peak: 0,
+            peak: self.highest_ever.load(Relaxed).max(self.highest()),
         }
     }
 
@@ -157,6 +160,7 @@ impl Tally {
             counter.store(0, Relaxed);
         }
         self.high.store(0, Relaxed);
+        self.highest_ever.store(0, Relaxed);
         self.earlier_high.store(0, Relaxed);
         self.floor.store(-MAX_DRIFT_BYTES, Relaxed);
     }

@@ -1,45 +1,44 @@
 //! The tallies of all threads.
 
-use crate::{Flow, Lock, Tally};
+use std::collections::BTreeMap;
+
+use crate::{ByThreadName, Flow, Lock, OsThread, Tally};
 
 /// Tallies are recycled and never freed, so a reference to one stays valid however its thread ends.
 struct Tallies {
-    leased: Vec<&'static Tally>,
+    leased: Vec<(&'static Tally, OsThread)>,
     spare: Vec<&'static Tally>,
-    ended: Flow,
+    ended: ByThreadName,
 }
 
 static TALLIES: Lock<Tallies> = Lock::new(Tallies {
     leased: Vec::new(),
     spare: Vec::new(),
-    ended: Flow {
-        allocated: 0,
-        freed: 0,
-        allocations: 0,
-        peak: 0,
-    },
+    ended: ByThreadName(BTreeMap::new()),
 });
 
 pub(crate) fn lease() -> &'static Tally {
+    let thread = OsThread::current();
     let mut tallies = TALLIES.lock();
     let tally = tallies
         .spare
         .pop()
         .unwrap_or_else(|| Box::leak(Box::new(Tally::new())));
-    tallies.leased.push(tally);
+    tallies.leased.push((tally, thread));
     tally
 }
 
 pub(crate) fn retire(tally: &'static Tally) {
+    let name = OsThread::current().name();
     let mut tallies = TALLIES.lock();
     if let Some(at) = tallies
         .leased
         .iter()
-        .rposition(|other| std::ptr::eq(*other, tally))
+        .rposition(|(other, _)| std::ptr::eq(*other, tally))
     {
         tallies.leased.swap_remove(at);
     }
-    tallies.ended.extend(&tally.totals());
+    tallies.ended.add(name, &tally.totals(), true);
     tally.clear();
     tallies.spare.push(tally);
 }
@@ -47,11 +46,29 @@ pub(crate) fn retire(tally: &'static Tally) {
 /// What all threads, ended ones too, have done to the heap. The peak is not kept, and reads 0.
 pub fn totals() -> Flow {
     let tallies = TALLIES.lock();
-    let mut sum = tallies.ended;
-    for tally in &tallies.leased {
-        sum.extend(&tally.totals());
-    }
+    let ended = tallies.ended.0.values().map(|threads| threads.flow);
+    let mut sum = Flow::default();
+    ended
+        .chain(tallies.leased.iter().map(|(tally, _)| tally.totals()))
+        .for_each(|flow| sum.extend(&flow));
     Flow { peak: 0, ..sum }
+}
+
+/// The same by thread name. Allocates.
+pub fn by_name() -> ByThreadName {
+    let tallies = TALLIES.lock();
+    let running: Vec<_> = tallies
+        .leased
+        .iter()
+        .map(|(tally, thread)| (*thread, tally.totals()))
+        .collect();
+    let mut sums = tallies.ended.clone();
+    // Reading names takes system calls, which starting threads should not wait for.
+    drop(tallies);
+    running
+        .iter()
+        .for_each(|(thread, flow)| sums.add(thread.name(), flow, false));
+    sums
 }
 
 /// Keeps threads from starting or ending until the result is dropped, as around `fork`.

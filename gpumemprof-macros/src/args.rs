@@ -13,6 +13,21 @@ pub(crate) struct ScopeArgs {
     pub name: Option<LitStr>,
     pub profiler: Option<TokenStream>,
     pub skip: Option<Span>,
+    pub tags: Option<Vec<Tag>>,
+}
+
+/// `key = <expression>`.
+pub(crate) struct Tag {
+    pub key: Ident,
+    pub value: TokenStream,
+}
+
+impl Parse for Tag {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let key = Ident::parse_any(input)?;
+        let (_, value) = value(input, &key, "an expression", tokens::spelled::<Expr>)?;
+        Ok(Self { key, value })
+    }
 }
 
 impl ScopeArgs {
@@ -24,13 +39,14 @@ impl ScopeArgs {
             name: self.name.or(inherited.name),
             profiler: self.profiler.or(inherited.profiler.filter(usable)),
             skip: self.skip,
+            tags: self.tags,
         }
     }
 }
 
 impl Parse for ScopeArgs {
     fn parse(input: ParseStream) -> Result<Self> {
-        const EXPECTED: &str = "`name = \"...\"`, `profiler = <expression>` or `skip`";
+        const EXPECTED: &str = "`name = \"...\"`, `profiler = <expression>`, `tags(...)` or `skip`";
         let mut args = Self::default();
         for_each_key(input, EXPECTED, |key| match key.to_string().as_str() {
             "name" => {
@@ -40,6 +56,16 @@ impl Parse for ScopeArgs {
             "profiler" => {
                 let (_, profiler) = value(input, key, "an expression", tokens::spelled::<Expr>)?;
                 set_once(&mut args.profiler, key, profiler)
+            }
+            "tags" if !input.peek(syn::token::Paren) => Err(Error::new(
+                key.span(),
+                "write `tags(key = <expression>, ...)`",
+            )),
+            "tags" => {
+                let list;
+                syn::parenthesized!(list in input);
+                let tags = list.parse_terminated(Tag::parse, Token![,])?;
+                set_once(&mut args.tags, key, tags.into_iter().collect())
             }
             "skip" if input.peek(Token![=]) => Err(Error::new(key.span(), "`skip` takes no value")),
             "skip" => set_once(&mut args.skip, key, key.span()),

@@ -10,7 +10,7 @@ use syn::{
     Type, TypeParamBound, Visibility,
 };
 
-use crate::args::ScopeArgs;
+use crate::args::{ScopeArgs, Tag};
 use crate::tokens;
 
 /// What `#[profile_function]` accepts.
@@ -227,6 +227,7 @@ pub(crate) struct Context {
     pub krate: TokenTree,
     pub profiler: Option<TokenStream>,
     pub name: Name,
+    pub tags: Vec<Tag>,
     pub body: TokenStream,
 }
 
@@ -240,9 +241,16 @@ impl Parse for Context {
         const USAGE: &str = "expected `profile_context!(name, { ... })` or \
                              `profile_context!(profiler, name, { ... })`";
         let krate = input.parse()?;
-        let mut arguments = Vec::new();
+        let (mut arguments, mut tags) = (Vec::new(), Vec::new());
         while !input.is_empty() {
-            arguments.push(parse_argument(input)?);
+            let is_tag = input.peek(syn::Ident::peek_any)
+                && input.peek2(Token![=])
+                && !input.peek2(Token![==]);
+            if is_tag && !arguments.is_empty() {
+                tags.push(input.parse()?);
+            } else {
+                arguments.push(parse_argument(input)?);
+            }
             if !input.is_empty() {
                 input.parse::<Token![,]>()?;
             }
@@ -268,6 +276,7 @@ impl Parse for Context {
             krate,
             profiler,
             name,
+            tags,
             body: body.clone(),
         })
     }

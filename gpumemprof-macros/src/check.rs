@@ -133,3 +133,13 @@ fn async_length(after: &[TokenTree]) -> usize {
         tokens::as_block(tree).is_some() || is_punct(tree, ';')
     })
 }
+
+pub(crate) fn container(args: &ScopeArgs) -> Result<()> {
+    match args.tags.iter().flatten().next() {
+        Some(tag) => Err(Error::new(
+            tag.key.span(),
+            "tags go on a method, whose arguments they can use",
+        )),
+        None => Ok(()),
+    }
+}

@@ -33,7 +33,10 @@ pub fn profile_function(args: TokenStream, item: TokenStream) -> TokenStream {
                 check::function(&function, &args)?;
                 Ok(expand::function(*function, &args))
             }
-            Target::Container(container) => Ok(expand::container(container, &args)),
+            Target::Container(container) => {
+                check::container(&args)?;
+                Ok(expand::container(container, &args))
+            }
         }
     })
 }

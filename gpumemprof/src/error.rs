@@ -8,6 +8,10 @@ use std::fmt;
 pub enum Error {
     /// A saved profile cannot be read. The text says whether it is empty, cut off, newer or foreign.
     Unreadable(String),
+    /// A scope's peak cannot be fitted against its tags. The text says why.
+    NoFit(String),
+    /// A file cannot be written. The text says which, and why.
+    Unwritable(String),
     /// A size or a unit makes no sense. The text says why.
     InvalidSize(String),
     /// A watchdog cannot start. The text says why.
@@ -20,9 +24,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unreadable(cause) | Self::InvalidSize(cause) | Self::Watchdog(cause) => {
-                f.write_str(cause)
-            }
+            Self::Unreadable(cause)
+            | Self::Unwritable(cause) | Self::NoFit(cause)
+            | Self::InvalidSize(cause)
+            | Self::Watchdog(cause) => f.write_str(cause),
         }
     }
 }

@@ -58,7 +58,7 @@ fn arrange() {
     });
 }
 
-extern "C" fn write_report() {
+pub(crate) extern "C" fn write_report() {
     let own = untracked();
     if own.is_nested() {
         return;
@@ -69,6 +69,12 @@ extern "C" fn write_report() {
         .take();
     // A forked child leaves the report to its parent.
     if let Some((_, outputs)) = pending.filter(|(process, _)| *process == std::process::id()) {
-        let _ = std::panic::catch_unwind(|| outputs.write(&crate::get_summary()));
+        let is_on_stderr =
+            std::panic::catch_unwind(|| outputs.write(&crate::aggregate::summarise_at_exit()));
+        if is_on_stderr.unwrap_or(false) {
+            crate::last_words::cancel();
+        } else if std::thread::panicking() {
+            crate::last_words::say();
+        }
     }
 }

@@ -6,7 +6,7 @@ pub(crate) const MAX_MEMBERS: usize = 256;
 /// The row that takes names beyond a limit.
 pub(crate) const OTHER: &str = "(other)";
 
-fn pattern_chars(name: &str) -> impl Iterator<Item = char> {
+pub(crate) fn pattern_chars(name: &str) -> impl Iterator<Item = char> {
     let mut after_digit = false;
     name.chars().filter_map(move |c| {
         let continues = std::mem::replace(&mut after_digit, c.is_ascii_digit());

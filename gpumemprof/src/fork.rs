@@ -32,7 +32,7 @@ mod handlers {
 
     use gpumemprof_cpu::{Untracked, untracked};
 
-    use crate::probe::{clock, cuda, custom, host, meters, sampler};
+    use crate::probe::{backtrace, capacities, clock, cuda, custom, host, meters, sampler, trends};
     use crate::scope;
 
     /// Fields drop in order, and the locks must be freed untracked.
@@ -55,8 +55,19 @@ mod handlers {
         host::heap_is_counted();
 
         let probes = (cuda::freeze(), host::freeze(), custom::freeze());
+        let lists = (
+            trends::freeze(),
+            capacities::freeze(),
+            backtrace::freeze(),
+            scope::failures::lock(),
+        );
         let stacks = scope::freeze();
-        let locks = Box::new((probes, meters::freeze(), gpumemprof_cpu::threads::freeze()));
+        let locks = Box::new((
+            probes,
+            lists,
+            meters::freeze(),
+            gpumemprof_cpu::threads::freeze(),
+        ));
         HELD.set(Some(ManuallyDrop::new(Held {
             _locks: locks,
             stacks,

@@ -47,8 +47,11 @@ mod error;
 mod exit;
 mod family;
 mod feed;
+mod files;
+mod fixed_text;
 mod fork;
 mod install;
+mod last_words;
 mod macros;
 mod model;
 mod probe;
@@ -60,6 +63,7 @@ mod space;
 mod units;
 mod watchdog;
 
+pub use analysis::Fit;
 pub use budget::{measure, memory_test};
 pub use error::{Error, Result};
 pub use feed::allocator::Allocator;
@@ -72,11 +76,12 @@ pub use profiler::{
     CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, get_summary, global,
 };
 pub use record::{
-    Finding, Memory, Precision, Reconciliation, ScopeSummary, SpaceSummary, Summary, Term,
-    WorstCall,
+    Backtrace, Failure, Finding, Holder, Memory, OpenScope, Precision, Process, Reconciliation,
+    ScopeSummary, SpaceSummary, Summary, TagValue, Term, ThreadSummary, WorstCall,
 };
 pub use scope::{
-    AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, current, profile_context,
+    AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, ToTag, current, profile_context,
+    tag,
 };
 pub use space::Space;
 pub use units::{convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes};

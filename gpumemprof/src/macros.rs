@@ -28,6 +28,7 @@
 /// |---|---|---|
 /// | `name = "..."` | Names the scope | Replaces the type's name in `Type::method` |
 /// | `profiler = <expr>` | Records in that profiler; may use `self` and the arguments | The same, for each method |
+/// | `tags(batch = xs.len())` | [Tags](crate::tag) each call; may use `self` and the arguments | Not allowed |
 /// | `skip` | Leaves it out | Leaves it out |
 ///
 /// By-value arguments and `self` drop inside the scope, in their usual order, so a function that
@@ -67,6 +68,8 @@ pub use gpumemprof_macros::main;
 ///     // A literal is a format string. Any `&str` or `String` expression is taken as it is.
 ///     profile_context!("batch_{i}", { data.to_vec() });
 /// }
+///
+/// profile_context!("forward", batch = 32, seq_len = data.len(), { data.to_vec() }); // with tags
 ///
 /// let profiler = Profiler::new();
 /// profile_context!(profiler, "step", { data.to_vec() });

@@ -8,6 +8,7 @@ pub use crate::exit::{ExitReport, report_at_exit};
 pub use crate::feed::cuda;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
+pub use crate::scope::tag_scope;
 use crate::{InScope, Profiler, ScopeGuard, scope};
 
 #[inline]

@@ -71,6 +71,12 @@ impl Profiler {
             let _own = untracked();
             crate::probe::poll::everything();
             meters::all().for_each(crate::probe::meter::Meter::reset_peak);
+            crate::probe::trends::clear();
+            *scope::failures::lock() = scope::failures::Failures {
+                first: None,
+                latest: None,
+            };
+            crate::last_words::cancel();
         }
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use crate::fixed_text::FixedText;
+
 /// A kind of memory: the Rust heap, one GPU, an allocator of your own.
 ///
 /// It displays as the name that reports and JSON use.
@@ -85,7 +87,9 @@ impl fmt::Display for Space {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Kind::Host(name) | Kind::Custom(name) => f.pad(name),
-            Kind::Cuda(ordinal) => f.pad(&format!("cuda:{ordinal}")),
+            Kind::Cuda(ordinal) => {
+                f.pad(FixedText::<16>::of(format_args!("cuda:{ordinal}")).as_str())
+            }
         }
     }
 }

@@ -15,17 +15,28 @@ pub fn format_bytes(bytes: u64) -> String {
 /// A size in base 1024 with `precision` decimals (at most 50). Whole bytes have none.
 #[must_use]
 pub fn format_bytes_with(bytes: u64, precision: usize) -> String {
-    if bytes < 1024 {
-        return format!("{bytes} B");
-    }
-    let precision = precision.min(50);
-    let (mut value, mut unit) = (bytes as f64, 0);
-    loop {
-        (value, unit) = (value / 1024.0, unit + 1);
-        let text = format!("{value:.precision$}");
-        // Judged after rounding, so that 1023.999 KB moves on to MB.
-        if unit + 1 == UNITS.len() || text.parse().is_ok_and(|shown: f64| shown < 1024.0) {
-            return format!("{text} {}", UNITS[unit]);
+    format!("{:.*}", precision.min(50), Size(bytes))
+}
+
+/// Displays as [`format_bytes`] does, with any precision given, and without allocating.
+pub(crate) struct Size(pub u64);
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.0 < 1024 {
+            return write!(f, "{} B", self.0);
+        }
+        let precision = f.precision().unwrap_or(2);
+        let (mut value, mut unit) = (self.0 as f64, 0);
+        loop {
+            (value, unit) = (value / 1024.0, unit + 1);
+            let text = crate::fixed_text::FixedText::<80>::of(format_args!("{value:.precision$}"));
+            // Judged after rounding, so that 1023.999 KB moves on to MB.
+            if unit + 1 == UNITS.len()
+                || text.as_str().parse().is_ok_and(|shown: f64| shown < 1024.0)
+            {
+                return write!(f, "{} {}", text.as_str(), UNITS[unit]);
+            }
         }
     }
 }

@@ -144,6 +144,22 @@ fn a_bad_setting_costs_one_line_and_never_the_run() {
     }
 }
 
+#[test]
+fn a_leak_is_found_although_main_frees_it_at_the_end() {
+    let summary = Run::of("leak", &[("GPUMEMPROF", "run.json")]).summary();
+    let finding = &summary.findings()[0];
+    assert_eq!(
+        (&*finding.kind, finding.path.as_ref().unwrap().join("/")),
+        ("growth", "finish/step".into())
+    );
+    assert_eq!(
+        Run::of("return", &[("GPUMEMPROF", "run.json")])
+            .summary()
+            .findings(),
+        []
+    );
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use super::*;
@@ -190,6 +206,66 @@ mod linux {
                 && stderr.contains("+4.00 MB"),
             "{stderr}"
         );
+    }
+
+    #[test]
+    fn a_failed_allocation_is_printed_once_if_the_program_dies_and_else_only_recorded() {
+        for (ending, code) in [
+            ("abort", None),
+            ("refused, then error", Some(1)),
+            ("refused, then panic", Some(101)),
+        ] {
+            for output in ["run.json", "text"] {
+                let run = Run::of(ending, &[("GPUMEMPROF", output)]);
+                assert_eq!(
+                    (
+                        run.code,
+                        run.stderr
+                            .matches("out of memory: a request for 1.00 PB")
+                            .count()
+                    ),
+                    (code, 1),
+                    "{}",
+                    run.stderr
+                );
+                assert!(
+                    run.stderr.contains("request, tokens = 4096"),
+                    "{}",
+                    run.stderr
+                );
+                assert!(
+                    run.stderr
+                        .lines()
+                        .any(|line| line.contains("held by load") && line.contains("4.00 MB")),
+                    "{}",
+                    run.stderr
+                );
+            }
+        }
+        let survived = Run::of("refused", &[("GPUMEMPROF", "run.json")]);
+        assert_eq!((survived.code, survived.stderr.as_str()), (Some(0), ""));
+        assert_eq!(survived.summary().failures()[0].requested_bytes, 1 << 50);
+    }
+
+    #[test]
+    fn the_report_needs_no_memory_when_there_is_really_none() {
+        for kibibytes in [200_000, 333_333] {
+            let stderr = String::from_utf8(
+                shell(&format!(
+                    "ulimit -v {kibibytes}; RUST_BACKTRACE=0 exec $0 exhaust"
+                ))
+                .stderr,
+            )
+            .unwrap();
+            assert!(
+                stderr.contains("memory allocation of 5000 bytes failed"),
+                "{stderr}"
+            );
+            assert!(
+                stderr.contains("  in hoard\n") && stderr.contains("MB held by finish > hoard"),
+                "{stderr}"
+            );
+        }
     }
 
     #[test]

@@ -5,11 +5,12 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::{ReturnType, Type};
 
-use super::params::Params;
-use super::{local, optional, receiver, runtime, with_own_temporaries};
+use super::params::{self, Params};
+use super::{local, optional, receiver, runtime, tag_arguments, with_own_temporaries};
 use crate::args::ScopeArgs;
 use crate::ast::Function;
 use crate::shape::{self, ReturnedFuture, TailFuture, is_opaque};
+use crate::tokens;
 
 pub(crate) fn function(mut function: Function, args: &ScopeArgs) -> TokenStream {
     if args.skip.is_some() {
@@ -25,6 +26,17 @@ pub(crate) fn function(mut function: Function, args: &ScopeArgs) -> TokenStream 
         },
         profiler: args.profiler.as_ref(),
     };
+    if let Some(tags) = &args.tags {
+        let (private, name, tags) = (&scope.private, &scope.name, tags.iter().map(tag_arguments));
+        let statements = function.body.stream();
+        function.body = tokens::regroup(
+            &function.body,
+            quote!(#(#private::tag_scope(#name, #tags);)* #statements),
+        );
+    }
+    if let Some(profiler) = scope.profiler {
+        params::allow_use_outside_body(&mut function, profiler);
+    }
     // A closure would hide the caller's location from the body.
     let allows_closure = !function.has_attribute("track_caller");
 

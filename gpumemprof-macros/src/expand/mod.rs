@@ -11,7 +11,7 @@ use syn::ext::IdentExt;
 use syn::{LitStr, parse_quote};
 
 pub(crate) use self::function::function;
-use crate::args::{Allocator, MainArgs, ScopeArgs};
+use crate::args::{Allocator, MainArgs, ScopeArgs, Tag};
 use crate::ast::{Container, Context, Function, Member, Name};
 use crate::tokens;
 
@@ -75,6 +75,7 @@ pub(crate) fn context(context: &Context) -> TokenStream {
         krate,
         profiler,
         name,
+        tags,
         body,
     } = context;
     let profiler = optional(profiler.as_ref().map(|profiler| quote!(&(#profiler))));
@@ -86,8 +87,9 @@ pub(crate) fn context(context: &Context) -> TokenStream {
         Name::Expression(name) => quote!(enter(#profiler, &(#name))),
     };
     let (scope, body) = (local("_scope"), with_own_temporaries(body));
+    let tags = tags.iter().map(tag_arguments);
     quote!({
-        let #scope = #krate::__private::#enter;
+        let #scope = #krate::__private::#enter #(.tag(#tags))*;
         #body
     })
 }
@@ -97,6 +99,11 @@ pub(crate) fn context(context: &Context) -> TokenStream {
 /// `match` they pass on the expected type. The parentheses keep `unused_braces` quiet.
 fn with_own_temporaries(block: &impl ToTokens) -> TokenStream {
     quote!({ (#block) })
+}
+
+fn tag_arguments(Tag { key, value }: &Tag) -> TokenStream {
+    let key = key.unraw().to_string();
+    quote!(#key, &(#value))
 }
 
 pub(crate) fn optional(value: Option<TokenStream>) -> TokenStream {

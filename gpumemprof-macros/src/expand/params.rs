@@ -118,6 +118,8 @@ impl Params {
             let mutability = borrows.then(|| quote!(mut));
             self.moves
                 .extend(quote!(#(#cfgs)* let #mutability #whole = #whole;));
+        }
+        if plain.is_none() || underscored {
             self.patterns.push((pattern.clone(), whole.clone()));
         }
         let value = if underscored {
@@ -126,6 +128,19 @@ impl Params {
             quote!(#whole)
         };
         self.moves.extend(quote!(#(#attrs)* let #pattern = #value;));
+    }
+}
+
+/// Keeps arguments that only `expression` uses from looking unused once they have been moved.
+pub(super) fn allow_use_outside_body(function: &mut Function, expression: &TokenStream) {
+    let body = function.body.stream();
+    for (_, param) in owned(&mut function.sig) {
+        let name = plain_name(&param.pat).map(ToString::to_string);
+        if name.is_some_and(|name| {
+            tokens::mentions(expression, &name) && !tokens::mentions(&body, &name)
+        }) {
+            param.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
     }
 }
 

@@ -1,7 +1,10 @@
 //! Turning what threads and probes hold into a [`Summary`].
 
+mod evidence;
+mod holders;
 mod rows;
 mod spaces;
+mod threads;
 
 use std::sync::Arc;
 
@@ -10,9 +13,18 @@ use gpumemprof_cpu::untracked;
 use crate::probe::{self, custom, host, meters, poll};
 use crate::record::{Profile, SpaceSummary, Summary};
 use crate::scope::{Registry, Snapshot};
-use crate::{analysis, units};
+use crate::{Space, analysis, units};
 
 pub(crate) fn summarise(registry: &Arc<Registry>) -> Summary {
+    gather(registry, false)
+}
+
+/// The summary at the program's end, when `main` has already freed what it held.
+pub(crate) fn summarise_at_exit() -> Summary {
+    gather(Registry::global(), true)
+}
+
+fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
     let _own = untracked();
     if crate::OFF {
         let off = |name| {
@@ -37,11 +49,28 @@ pub(crate) fn summarise(registry: &Arc<Registry>) -> Summary {
             .map(|source| spaces::with_peaks(source, &scopes, registry.is_global))
             .collect(),
         scopes,
-        limits: snapshot.limits.into_iter().chain(meter_limits()).collect(),
+        process: Some(probe::process::describe()),
+        limits: snapshot
+            .limits
+            .into_iter()
+            .chain(meter_limits())
+            .chain(probe::backtrace::limit())
+            .collect(),
         ..Profile::default()
     };
     profile.set_main_space(spaces::main(&profile.spaces, registry.focus));
-    profile.findings = analysis::findings(&profile);
+    let paths = holders::RowPaths::new(&profile.scopes);
+    for (space, source) in profile.spaces.iter_mut().zip(&sources) {
+        space.open_at_peak = rows::open_at_peak(&snapshot.rows, source, &paths);
+        if is_final && space.is(Space::RSS) {
+            space.reconciliation = host::reconciliation_at_highest();
+        }
+    }
+    (profile.at_peak, profile.alive) = holders::at_peak_and_alive(&profile, &sources, registry);
+    profile.threads = threads::by_name(&sources);
+    profile.failures = holders::failures(registry);
+    let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
+    profile.findings = analysis::findings(&profile, &evidence);
     profile.profiler_bytes = host::heap_is_counted().then(gpumemprof_cpu::own_bytes);
     Summary::adopt(profile)
 }

@@ -1,9 +1,10 @@
 //! From rows by meter to rows by space.
 
+use super::holders::RowPaths;
 use crate::family;
 use crate::probe::{Source, clock};
 use crate::record::{Branch, Precision, ScopeSummary, WorstCall};
-use crate::scope::Row;
+use crate::scope::{Label, Row};
 
 pub(super) fn scopes(rows: &[Row], sources: &[Source]) -> Vec<ScopeSummary> {
     let to_ns = clock::to_ns();
@@ -24,26 +25,74 @@ fn scope(row: &Row, sources: &[Source], total_ns: u64) -> ScopeSummary {
         (row.finished.calls, row.open.calls, total_ns);
     for source in sources {
         let space = &source.summary.name;
-        for meter in &source.meters {
-            if let Some(Some(cell)) = row.finished.cells.get(meter.index) {
-                let is_doubted = cell.memory.precision == Precision::Exact
-                    && source
-                        .doubted_after
-                        .is_some_and(|since| cell.last_exit > since);
-                let memory = if is_doubted {
-                    cell.memory.as_lower_bound()
+        for cell in source
+            .meters
+            .iter()
+            .filter_map(|meter| row.finished.cell(meter))
+        {
+            let (memory, labelled) = (cell.figures.memory, cell.labelled.as_deref());
+            let is_doubted = memory.precision == Precision::Exact
+                && source
+                    .doubted_after
+                    .is_some_and(|since| cell.figures.last_exit > since);
+            let worst = labelled.and_then(|labelled| worst_call(&labelled.worst));
+            scope.add_memory(
+                space,
+                &if is_doubted {
+                    memory.as_lower_bound()
                 } else {
-                    cell.memory
-                };
-                let worst = cell.worst.as_ref().map(|label| WorstCall {
-                    name: Some(label.real_name.clone()),
-                });
-                scope.add_memory(space, &memory, worst.as_ref());
-            }
-            if let Some(Some(cell)) = row.open.cells.get(meter.index) {
-                scope.add_open_memory(space, &cell.memory);
-            }
+                    memory
+                },
+                worst.as_ref(),
+            );
+            labelled.inspect(|labelled| scope.add_tagged_peaks(space, &labelled.peaks));
+        }
+        for cell in source
+            .meters
+            .iter()
+            .filter_map(|meter| row.open.cell(meter))
+        {
+            scope.add_open_memory(space, &cell.figures.memory);
         }
     }
     scope
+}
+
+fn worst_call(label: &Label) -> Option<WorstCall> {
+    (!label.is_empty()).then(|| WorstCall {
+        name: Some(label.real_name.clone()).filter(|name| !name.is_empty()),
+        tags: label
+            .tags
+            .iter()
+            .map(|(key, value)| ((*key).into(), value.to_value()))
+            .collect(),
+    })
+}
+
+/// The innermost scopes that were open when the source reached its peak.
+pub(super) fn open_at_peak(
+    rows: &[Row],
+    source: &Source,
+    paths: &RowPaths<'_>,
+) -> Vec<Vec<String>> {
+    let Some(meter) = source.meters.first() else {
+        return Vec::new();
+    };
+    let peak = meter.update().state.ledger.peak_sequence;
+    let was_open = |row: &&Row| {
+        [&row.finished, &row.open]
+            .iter()
+            .filter_map(|stats| stats.cell(meter))
+            .any(|cell| peak > 0 && cell.figures.peak_sequence == peak)
+    };
+    let mut open: Vec<Vec<String>> = rows
+        .iter()
+        .filter(was_open)
+        .map(|row| paths.of(row.path.clone()))
+        .collect();
+    // Sorted backwards, a path comes after those that continue it.
+    open.sort_by(|a, b| b.cmp(a));
+    open.dedup_by(|outer, inner| inner.starts_with(outer));
+    open.reverse();
+    open
 }

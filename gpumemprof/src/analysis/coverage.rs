@@ -9,14 +9,33 @@ use crate::units::{MB, format_bytes};
 const USUAL_HOST_OVERHEAD: u64 = 64 * MB;
 /// A context and the kernels of the usual libraries take up to this much.
 const USUAL_DEVICE_OVERHEAD: u64 = 1024 * MB;
+const NOTABLE_UNSCOPED: u64 = 16 * MB;
 const NOTABLE_RISE: u64 = 8 * MB;
+
+pub(super) fn findings(profile: &Profile) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = untracked(profile).chain(unattached(profile)).collect();
+    // What unattached threads allocate is outside any scope too, and has been said.
+    let unexplained = |space: &&SpaceSummary| {
+        findings
+            .iter()
+            .all(|finding| finding.kind != "unattached" || finding.space != space.name)
+    };
+    let unscoped: Vec<Finding> = profile
+        .spaces
+        .iter()
+        .filter(unexplained)
+        .filter_map(|space| unscoped(profile, space))
+        .collect();
+    findings.extend(unscoped);
+    findings
+}
 
 fn highest(space: &SpaceSummary) -> Option<u64> {
     space.peak_bytes.max(space.live_bytes)
 }
 
 /// An exact figure for a sliver of the process would mislead.
-pub(super) fn untracked(profile: &Profile) -> impl Iterator<Item = Finding> {
+fn untracked(profile: &Profile) -> impl Iterator<Item = Finding> {
     profile
         .spaces
         .iter()
@@ -50,6 +69,7 @@ fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
             "A library allocates it through the CUDA runtime, past the hooks. Feed its allocator's figures to a `Space::custom`.".into()
         }),
         bytes,
+..Finding::default()
     })
 }
 
@@ -82,11 +102,12 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
                  `Space::custom` with `record_alloc` counts it exactly."
             .into(),
         bytes,
+..Finding::default()
     })
 }
 
 /// A scope during which the process rose far more than the scope's own threads did.
-pub(super) fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
+fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
     profile.spaces.iter().filter(|space| space.precision == Precision::Exact).filter_map(|space| {
         let rows = || profile.scopes.iter().filter_map(|row| Some((row, row.memory_so_far(&space.name)?)));
         let in_scopes: u64 = rows().filter(|(row, _)| row.path.len() == 1).filter_map(|(_, memory)| memory.allocated_bytes).sum();
@@ -109,6 +130,42 @@ pub(super) fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
             ),
             remedy: "If they work for it, take `gpumemprof::current()` in the scope and `attach()` it on each of them.".into(),
             bytes,
+..Finding::default()
         })
+    })
+}
+
+/// Most of the peak belongs to no scope.
+fn unscoped(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
+    let holders = || {
+        profile
+            .at_peak
+            .iter()
+            .filter(|holder| holder.space == space.name)
+    };
+    let peak: u64 = holders().map(|holder| holder.bytes).sum();
+    let bytes = holders()
+        .find(|holder| holder.path.as_ref().is_some_and(Vec::is_empty))?
+        .bytes;
+    let thread = profile
+        .threads
+        .iter()
+        .find(|thread| thread.space == space.name)?;
+    // A profiler of the program's own is not meant to cover the whole process.
+    let is_this_profilers_peak = space.peak_bytes == Some(peak) && !profile.scopes.is_empty();
+    (is_this_profilers_peak && bytes >= NOTABLE_UNSCOPED.max(peak / 2)).then(|| Finding {
+        kind: "unscoped".into(),
+        space: space.name.clone(),
+        path: Some(Vec::new()),
+        message: format!(
+            "{} of the {} at the peak of {} was allocated outside any scope. The thread that held the most is `{}`.",
+            format_bytes(bytes),
+            format_bytes(peak),
+            space.name,
+            thread.name
+        ),
+        remedy: "Put a scope around that code, or attach the thread to one.".into(),
+        bytes,
+        ..Finding::default()
     })
 }

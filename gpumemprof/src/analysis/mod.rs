@@ -1,17 +1,63 @@
-//! Findings: pure functions of a profile.
+//! Findings and fits: pure functions of a profile and of the evidence gathered with it.
 
 mod coverage;
+mod evidence;
+mod fit;
+mod growth;
+mod headroom;
+mod least_squares;
+mod rise;
+mod waste;
+
+use std::cmp::Reverse;
+
+pub(crate) use evidence::{Evidence, FamilyCourse, Point, TermCourse};
+pub use fit::Fit;
 
 use crate::record::{Finding, Profile};
 
+/// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
+/// the rest can be trusted.
+const RANKING: [&str; 7] = [
+    "untracked",
+    "growth",
+    "slack",
+    "spike",
+    "unattached",
+    "unscoped",
+    "churn",
+];
+const MOST_OF_A_KIND: usize = 3;
+const MOST_FINDINGS: usize = 6;
+
 /// What the figures show, the most important first.
-pub(crate) fn findings(profile: &Profile) -> Vec<Finding> {
-    coverage::untracked(profile)
-        .chain(coverage::unattached(profile))
+pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
+    let mut all = coverage::findings(profile);
+    all.extend(growth::findings(profile, evidence));
+    all.extend(waste::findings(profile, evidence));
+    // A finding that names a scope is worth more than a larger one that does not.
+    all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
+    let of_kind = |kind| {
+        all.iter()
+            .filter(move |finding| finding.kind == kind)
+            .take(MOST_OF_A_KIND)
+    };
+    RANKING
+        .into_iter()
+        .flat_map(of_kind)
+        .take(MOST_FINDINGS)
+        .cloned()
         .collect()
 }
 
 /// A path as findings quote it.
-pub(crate) fn quote(path: &[String]) -> String {
+fn quote(path: &[String]) -> String {
     format!("`{}`", path.join(" > "))
+}
+
+/// Whether one path is the other or lies under it, a family's name standing for its members'.
+fn are_related(a: &[String], b: &[String]) -> bool {
+    a.iter()
+        .zip(b)
+        .all(|(a, b)| crate::family::matches(a, b) || crate::family::matches(b, a))
 }

@@ -92,9 +92,14 @@ impl Space {
         self
     }
 
-    /// Says how much the space can hold.
+    /// Says how much the space can hold. This one works on a built-in space too, and gives the limit
+    /// for which the report predicts sizes and the time left.
     pub fn with_capacity(self, bytes: u64) -> Self {
-        self.feed(|space| space.settings.lock().capacity.replace(bytes).map(drop));
+        if self.is_custom() {
+            self.feed(|_| Some(()));
+        }
+        let _own = untracked();
+        crate::probe::capacities::set(self, bytes);
         self
     }
 

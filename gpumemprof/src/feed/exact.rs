@@ -2,7 +2,8 @@
 
 use gpumemprof_cpu::Flow;
 
-use crate::probe::ledger::Entry;
+use crate::probe::backtrace;
+use crate::probe::ledger::{Entry, Origin};
 use crate::probe::meter::{Meter, Reading};
 use crate::scope;
 
@@ -13,17 +14,30 @@ pub(super) fn allocated(
     bytes: u64,
     reserved: impl FnOnce() -> Option<u64>,
 ) -> Entry {
-    let is_at_peak = scope::charge(meter, &Flow::of_alloc(bytes));
+    let (owner, is_at_peak) = scope::charge_alloc(meter, bytes);
+    let origin = Origin {
+        owner,
+        site: backtrace::capture(),
+    };
     let reserved = is_at_peak.then(reserved).flatten();
-    meter.update().start_block(bytes, reserved.map(Reading::of))
+    let mut update = meter.update();
+    let entry = update.state.ledger.open(meter.index, bytes, &origin);
+    update.shift(0, bytes.cast_signed(), reserved.map(Reading::of));
+    entry
 }
 
 #[inline]
 pub(super) fn freed(meter: &Meter, entry: Entry) {
-    scope::charge(meter, &Flow::of_free(entry.bytes));
-    meter.update().end_block(entry);
+    let flow = Flow::of_free(entry.bytes);
+    scope::charge(meter, &flow);
+    let mut update = meter.update();
+    update.state.ledger.close(meter.index, entry);
+    update.shift(0, flow.net(), None);
 }
 
-pub(super) fn failed(meter: &Meter, _bytes: u64) {
+/// Allocates nothing, since there may be nothing left.
+pub(super) fn failed(meter: &'static Meter, bytes: u64) {
     meter.update().state.ledger.failures += 1;
+    scope::failures::record(meter, bytes);
+    crate::last_words::prepare();
 }

@@ -32,7 +32,6 @@ pub(crate) struct Custom {
 #[derive(Default)]
 pub(crate) struct Settings {
     pub sampler: Option<Sampler>,
-    pub capacity: Option<u64>,
     pub within: Option<Space>,
     sampler_panicked: bool,
 }
@@ -117,7 +116,6 @@ impl Custom {
         };
         let settings = self.settings.lock();
         source.summary.reserved_bytes = sampled.and_then(Meter::reserved);
-        source.summary.capacity_bytes = settings.capacity;
         source.summary.within = settings.within.map(|outer| outer.to_string());
         if settings.sampler_panicked && settings.sampler.is_none() {
             source.summary.reason = Some("its function panicked, and is no longer called".into());

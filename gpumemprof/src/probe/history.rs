@@ -30,7 +30,10 @@ impl History {
             if self.steps.len() == CAPACITY {
                 self.thin();
             }
-            self.steps.push((sequence, level));
+            // With no memory left, a lost step is better than the end of the program.
+            if self.steps.try_reserve(1).is_ok() {
+                self.steps.push((sequence, level));
+            }
         }
     }
 

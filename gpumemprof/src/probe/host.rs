@@ -4,13 +4,17 @@ use std::sync::OnceLock;
 
 use gpumemprof_cpu::{Lock, rss};
 
+use super::host_terms::HostSample;
 use super::meter::Reading;
 use super::meters::{Fresh, HEAP, RSS};
 use super::{Source, sampler};
-use crate::record::SpaceSummary;
+use crate::record::{Reconciliation, SpaceSummary};
 
 /// The latest reading. Its lock keeps readings in order.
 static RESIDENT: Lock<Option<rss::Resident>> = Lock::new(None);
+
+/// The latest reading of every term, and the one with the largest resident set.
+static TERMS: Lock<Option<[HostSample; 2]>> = Lock::new(None);
 
 pub(crate) fn heap_is_counted() -> bool {
     static INSTALLED: OnceLock<bool> = OnceLock::new();
@@ -59,6 +63,25 @@ pub(super) fn sample() -> bool {
     true
 }
 
+pub(super) fn sample_terms() {
+    let Some(resident) = rss::read() else { return };
+    let sample = HostSample::take(resident, heap_is_counted());
+    let mut terms = TERMS.lock();
+    let highest = terms
+        .map(|[_, highest]| highest)
+        .filter(|highest| highest.resident.bytes > resident.bytes);
+    *terms = Some([sample, highest.unwrap_or(sample)]);
+}
+
+/// The terms when the resident set was largest, which say more than those at the program's end.
+pub(crate) fn reconciliation_at_highest() -> Option<Reconciliation> {
+    let [_, highest] = (*TERMS.lock())?;
+    Some(Reconciliation {
+        moment: "at the highest of its samples".into(),
+        terms: highest.terms(),
+    })
+}
+
 pub(super) fn describe() -> [Source; 2] {
     [describe_heap(), describe_rss()]
 }
@@ -99,15 +122,19 @@ fn describe_rss() -> Source {
         "the resident set, read every {} ms{edges}",
         sampler::INTERVAL.as_millis()
     );
-    Source::new(
-        SpaceSummary {
-            live_bytes: Some(resident.bytes),
-            ..RSS.describe(&method)
-        },
-        &RSS,
-    )
+    let latest = TERMS.lock().map(|[latest, _]| latest);
+    let summary = SpaceSummary {
+        live_bytes: Some(resident.bytes),
+        capacity_bytes: latest.and_then(|latest| Some(latest.limit?.limit_bytes)),
+        reconciliation: latest.map(|latest| Reconciliation {
+            moment: Reconciliation::NOW.into(),
+            terms: latest.terms(),
+        }),
+        ..RSS.describe(&method)
+    };
+    Source::new(summary, &RSS)
 }
 
 pub(crate) fn freeze() -> impl Sized {
-    RESIDENT.lock()
+    (RESIDENT.lock(), TERMS.lock())
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use gpumemprof_cpu::{Lock, LockGuard};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::history::History;
 use super::ledger::{Entry, Ledger};
@@ -27,6 +28,8 @@ pub(crate) struct Mark {
 pub(crate) struct Highs {
     pub level: i64,
     pub reserved: Option<u64>,
+    /// The sequence number of the meter's peak if it fell in that time, or else 0.
+    pub peak_sequence: u64,
 }
 
 /// What a polled source showed between a mark and now.
@@ -76,6 +79,8 @@ pub(crate) struct State {
     /// Where the global profiler was last reset.
     since_reset: Mark,
     pub ledger: Ledger,
+    /// The heap's large blocks, by address. Other spaces keep their own.
+    pub blocks: FxHashMap<u64, Entry>,
 }
 
 /// A meter, locked.
@@ -101,6 +106,7 @@ impl Meter {
                 reserved: None,
                 recent: Vec::new(),
                 ledger: Ledger::new(),
+                blocks: FxHashMap::with_hasher(FxBuildHasher),
                 since_reset: Mark {
                     sequence: 0,
                     level: 0,
@@ -231,6 +237,13 @@ impl Meter {
         }
     }
 
+    /// The part of the level that is in no holder's large blocks.
+    pub fn unheld_bytes(&self) -> i64 {
+        let state = self.state.lock();
+        self.level()
+            .wrapping_sub(state.ledger.held_bytes.cast_signed())
+    }
+
     pub fn reserved(&self) -> Option<u64> {
         self.state.lock().reserved
     }
@@ -263,6 +276,7 @@ impl Meter {
     pub fn reset_peak(&self) {
         let mut state = self.state.lock();
         state.since_reset = self.mark(true);
+        state.ledger.start_peak(self.level(), 0);
     }
 
     /// How far a scope's process peak may fall short because the history was thinned.
@@ -279,21 +293,24 @@ impl State {
                 .max_after(sequence)
                 .map_or(level, |high| high.max(level)),
             reserved: self.reserves.max_after(sequence).map(i64::unsigned_abs),
+            peak_sequence: if self.ledger.peak_sequence > sequence {
+                self.ledger.peak_sequence
+            } else {
+                0
+            },
         }
     }
 }
 
 impl Update<'_> {
+    /// Tells the ledger of the level after `drift`, before a step changes the holders.
     #[inline]
-    pub fn start_block(&mut self, bytes: u64, reserved: Option<Reading>) -> Entry {
-        let entry = self.state.ledger.open(bytes);
-        self.shift(0, bytes.cast_signed(), reserved);
-        entry
-    }
-
-    #[inline]
-    pub fn end_block(&mut self, entry: Entry) {
-        self.shift(0, entry.bytes.cast_signed().wrapping_neg(), None);
+    pub fn note_drift(&mut self, drift: i64) {
+        let (level, sequence) = (
+            self.meter.level().wrapping_add(drift),
+            self.meter.sequence.load(Relaxed) + 1,
+        );
+        self.state.ledger.note_level(level, sequence);
     }
 
     /// Moves the level by `drift` and then by `step`.
@@ -314,6 +331,7 @@ impl Update<'_> {
             meter.watched.store(false, Relaxed);
         }
         self.state.levels.push(sequence, high.max(level), watched);
+        self.state.ledger.note_level(high.max(level), sequence);
         if let Some(reserved) = reserved {
             self.state.reserved = Some(reserved.now);
             self.state.reserves.push(

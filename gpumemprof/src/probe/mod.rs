@@ -1,5 +1,7 @@
 //! Reading memory. Probes know nothing of scopes: they keep a level and its history per source.
 
+pub(crate) mod backtrace;
+pub(crate) mod capacities;
 pub(crate) mod clock;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub(crate) mod cuda;
@@ -9,11 +11,14 @@ pub(crate) mod cuda;
 pub(crate) mod custom;
 mod history;
 pub(crate) mod host;
+mod host_terms;
 pub(crate) mod ledger;
 pub(crate) mod meter;
 pub(crate) mod meters;
 pub(crate) mod poll;
+pub(crate) mod process;
 pub(crate) mod sampler;
+pub(crate) mod trends;
 
 use crate::record::SpaceSummary;
 
@@ -58,9 +63,13 @@ pub(crate) struct Fill {
 
 /// Every space as it is now, devices first.
 pub(crate) fn describe() -> Vec<Source> {
-    cuda::describe()
+    let mut sources: Vec<Source> = cuda::describe()
         .into_iter()
         .chain(custom::describe())
         .chain(host::describe())
-        .collect()
+        .collect();
+    for Source { summary, .. } in &mut sources {
+        summary.capacity_bytes = capacities::get(&summary.name).or(summary.capacity_bytes);
+    }
+    sources
 }

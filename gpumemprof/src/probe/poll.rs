@@ -3,12 +3,18 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::meters::Fresh;
-use super::{clock, cuda, custom, host, sampler};
+use super::{backtrace, clock, cuda, custom, host, sampler, trends};
 
 /// How often scope edges look for something new to measure, in ticks. Loading a library takes
 /// longer than this, so the first scope that uses a GPU is never missed.
 const LOOK_INTERVAL: u64 = 50_000;
 
+/// How often the reconciliation terms are read, in ticks; less often if that would take more than
+/// one part in `TREND_TIME_SHARE` of the time, since `malloc` stands still meanwhile.
+const TREND_INTERVAL: u64 = 250_000_000;
+const TREND_TIME_SHARE: u64 = 300;
+
+static NEXT_TREND: AtomicU64 = AtomicU64::new(0);
 static NEXT_LOOK: AtomicU64 = AtomicU64::new(0);
 /// Whether some source must be read at every edge.
 static AT_EVERY_EDGE: AtomicBool = AtomicBool::new(false);
@@ -54,6 +60,7 @@ fn poll_at_edge(ticks: u64) -> Edge {
 
 /// Starts measuring whatever can be measured now.
 pub(crate) fn start() {
+    backtrace::configure();
     sampler::start(in_background);
     cuda::look_for_driver();
     refresh_edge_duty();
@@ -72,12 +79,23 @@ fn in_background() {
     host::sample();
     cuda::in_background();
     custom::sample(&mut Fresh::default());
+    let started = clock::now();
+    if started >= NEXT_TREND.load(Relaxed) {
+        host::sample_terms();
+        trends::record(&super::describe());
+        let cost = clock::now().saturating_sub(started);
+        NEXT_TREND.store(
+            started + TREND_INTERVAL.max(cost * TREND_TIME_SHARE),
+            Relaxed,
+        );
+    }
 }
 
 /// Reads every source.
 pub(crate) fn everything() -> Edge {
     let mut fresh = Fresh::default();
     host::read_now(&mut fresh);
+    host::sample_terms();
     cuda::look_for_driver();
     cuda::read_now(&mut fresh);
     custom::sample(&mut fresh);

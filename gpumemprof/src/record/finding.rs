@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// A fixed name for the kind of finding, such as `untracked`.
+    /// `untracked`, `growth`, `slack`, `spike`, `unattached`, `unscoped` or `churn`. Later releases
+    /// may add kinds.
     pub kind: String,
     /// The space that it is about.
     pub space: String,
@@ -20,4 +21,10 @@ pub struct Finding {
     /// How much memory is at stake.
     #[serde(default)]
     pub bytes: u64,
+    /// For `growth` in a scope: how much each call adds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_per_call: Option<u64>,
+    /// For `growth`: the time until the space's limit is reached at this pace, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<f64>,
 }

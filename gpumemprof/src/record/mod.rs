@@ -1,17 +1,29 @@
 //! Plain data: what a profiler found, the same whether it is live or read from a file.
 
+mod failure;
 mod finding;
+mod holder;
 mod json;
 mod memory;
+mod process;
 mod scope;
 mod space;
 mod summary;
+mod tags;
+mod thread;
+pub(crate) mod timeline;
 mod tree;
 
+pub use failure::{Failure, OpenScope};
 pub use finding::Finding;
+pub use holder::{Backtrace, Holder};
 pub use memory::{Memory, Precision};
 pub use scope::{ScopeSummary, WorstCall};
 pub use space::{Reconciliation, SpaceSummary, Term};
 pub(crate) use summary::Profile;
 pub use summary::Summary;
+pub use tags::TagValue;
+pub(crate) use tags::{TaggedPeak, TaggedPeaks};
+pub use thread::ThreadSummary;
 pub(crate) use tree::Branch;
+pub use process::Process;

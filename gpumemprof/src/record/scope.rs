@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Memory;
+use super::{Memory, TagValue, TaggedPeaks};
 use crate::Space;
 
 /// The calls of one scope, known by its path.
@@ -25,6 +25,8 @@ pub struct ScopeSummary {
     pub(crate) open_memory: BTreeMap<String, Memory>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) worst_call: BTreeMap<String, WorstCall>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) tagged_peaks: BTreeMap<String, TaggedPeaks>,
 }
 
 /// What tells the call with the highest peak from the other calls of its row.
@@ -34,6 +36,9 @@ pub struct WorstCall {
     /// Its real name, where the row stands for a family or for `(other)`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// Its tags.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, TagValue>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -95,6 +100,15 @@ impl ScopeSummary {
         merge_into(&mut self.memory, space, memory);
     }
 
+    pub(crate) fn add_tagged_peaks(&mut self, space: &str, peaks: &TaggedPeaks) {
+        if !peaks.0.is_empty() {
+            self.tagged_peaks
+                .entry(space.to_owned())
+                .or_default()
+                .merge(peaks);
+        }
+    }
+
     pub(crate) fn add_open_memory(&mut self, space: &str, memory: &Memory) {
         merge_into(&mut self.open_memory, space, memory);
     }
@@ -113,6 +127,9 @@ impl ScopeSummary {
                     .get_or_insert_with(|| other.name().to_owned());
             }
             self.add_memory(space, memory, worst.as_ref());
+        }
+        for (space, peaks) in &other.tagged_peaks {
+            self.add_tagged_peaks(space, peaks);
         }
         for (space, memory) in &other.open_memory {
             self.add_open_memory(space, memory);
@@ -136,6 +153,6 @@ fn merge_into(by_space: &mut BTreeMap<String, Memory>, space: &str, memory: &Mem
 
 impl std::fmt::Display for WorstCall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name.as_deref().unwrap_or_default())
+        super::tags::write_tags(f, self.name.as_deref(), &self.tags)
     }
 }

@@ -55,6 +55,9 @@ pub struct SpaceSummary {
     /// The GPU's model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_name: Option<String>,
+    /// The innermost scopes that were open at the process's high-water mark.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open_at_peak: Vec<Vec<String>>,
     /// Why the system's tools show more than this space's level.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reconciliation: Option<Reconciliation>,
@@ -105,6 +108,12 @@ pub struct Reconciliation {
 }
 
 impl Reconciliation {
+    pub(crate) const NOW: &str = "now";
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.moment == Self::NOW
+    }
+
     /// The size of the term with this key, if it was measured.
     #[must_use]
     pub fn bytes(&self, key: &str) -> Option<i64> {

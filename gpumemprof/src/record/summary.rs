@@ -5,7 +5,7 @@ use std::fmt;
 use gpumemprof_cpu::untracked;
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, ScopeSummary, SpaceSummary};
+use super::{Failure, Finding, Holder, ScopeSummary, SpaceSummary, ThreadSummary};
 use crate::{Space, family, units};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,9 +18,21 @@ pub(crate) struct Profile {
     pub spaces: Vec<SpaceSummary>,
     pub scopes: Vec<ScopeSummary>,
     #[serde(default)]
+    pub at_peak: Vec<Holder>,
+    #[serde(default)]
+    pub alive: Vec<Holder>,
+    #[serde(default)]
+    pub threads: Vec<ThreadSummary>,
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+    #[serde(default)]
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub limits: Vec<String>,
+    #[serde(default)]
+    pub process: Option<super::Process>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<super::timeline::Timeline>,
 }
 
 impl Profile {
@@ -115,6 +127,31 @@ impl Summary {
         &self.0.scopes
     }
 
+    /// Who held what at each exact space's high-water mark, which is that of the whole process.
+    /// Within a space the largest come first, and the remainder in small blocks last.
+    #[must_use]
+    pub fn at_peak(&self) -> &[Holder] {
+        &self.0.at_peak
+    }
+
+    /// Who holds what now, in the same order.
+    #[must_use]
+    pub fn alive(&self) -> &[Holder] {
+        &self.0.alive
+    }
+
+    /// Each exact space by thread name, ended threads included.
+    #[must_use]
+    pub fn threads(&self) -> &[ThreadSummary] {
+        &self.0.threads
+    }
+
+    /// The first allocation that failed and, if there were more, the latest.
+    #[must_use]
+    pub fn failures(&self) -> &[Failure] {
+        &self.0.failures
+    }
+
     /// What the figures show, the most important first.
     #[must_use]
     pub fn findings(&self) -> &[Finding] {
@@ -125,6 +162,12 @@ impl Summary {
     #[must_use]
     pub fn limits(&self) -> &[String] {
         &self.0.limits
+    }
+
+    /// The process that this is of.
+    #[must_use]
+    pub fn process(&self) -> Option<&super::Process> {
+        self.0.process.as_ref()
     }
 
     /// The heap that the profiler itself held, if the counting allocator is installed.

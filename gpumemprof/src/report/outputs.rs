@@ -1,46 +1,14 @@
 //! What `GPUMEMPROF` asks for, and writing it.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::env;
+use std::path::PathBuf;
 
+use super::format::Format;
 use super::page::printable;
 use crate::Summary;
 
 const VARIABLE: &str = "GPUMEMPROF";
-/// As torchrun, Open MPI, MPICH, PMIx and Slurm set them; the more specific launcher first.
-const RANK_VARIABLES: [&str; 5] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "PMIX_RANK",
-    "SLURM_PROCID",
-];
-
-#[derive(Clone, Copy)]
-enum Format {
-    Json,
-    Text,
-}
-
-impl Format {
-    fn of(file: &str) -> Option<Self> {
-        match file.to_ascii_lowercase() {
-            // Kept for a timeline, so that the name never changes its meaning.
-            file if file.ends_with(".trace.json") => None,
-            file if file.ends_with(".json") => Some(Self::Json),
-            file if file.ends_with(".txt") => Some(Self::Text),
-            _ => None,
-        }
-    }
-
-    fn render(self, summary: &Summary) -> String {
-        match self {
-            Self::Json => summary.to_json() + "\n",
-            Self::Text => summary.to_string(),
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Outputs {
@@ -79,17 +47,15 @@ impl Outputs {
         }
         outputs.text |= outputs.files.is_empty();
         outputs.complaint = (!wrong.is_empty()).then(|| {
-            format!("{VARIABLE} has {}; expected `off`, or a list of `text` and files that end in .json or .txt", wrong.join(", "))
+            format!("{VARIABLE} has {}; expected `off`, or a list of `text` and files that end in {}", wrong.join(", "), Format::endings())
         });
         outputs
     }
 
     /// Never fails: whatever cannot be written gets one line, and the text report takes its place.
-    pub fn write(&self, summary: &Summary) {
-        let failures = self.files.iter().filter_map(|(path, format)| {
-            let error = replace_file(path, format.render(summary).as_bytes()).err()?;
-            Some(format!("cannot write {}: {error}", path.display()))
-        });
+    /// Returns whether the text report went to stderr.
+    pub fn write(&self, summary: &Summary) -> bool {
+        let failures = self.files.iter().filter_map(|(path, format)| Some(summary.save_as(path, *format).err()?.to_string()));
         let complaints = self.complaint.iter().cloned().chain(failures);
         let mut text: String = complaints
             .map(|complaint| format!("gpumemprof: {}\n", printable(&complaint)))
@@ -102,6 +68,7 @@ impl Outputs {
             };
             let _ = io::stderr().write_all(text.as_bytes());
         }
+        !text.is_empty()
     }
 }
 
@@ -113,25 +80,10 @@ fn wants_colour() -> bool {
 
 /// Fills in the placeholders, and fixes the folder now, in case the program moves to another.
 fn resolve(file: &str) -> PathBuf {
-    let rank = RANK_VARIABLES
-        .iter()
-        .find_map(|name| env::var(name).ok()?.trim().parse::<u32>().ok());
+    let rank = crate::probe::process::rank();
     let file = file
         .replace("{pid}", &std::process::id().to_string())
         .replace("{rank}", &rank.unwrap_or(0).to_string());
     std::path::absolute(&file).unwrap_or_else(|_| file.into())
 }
 
-/// Writes beside the file and renames, so that a full disk leaves an earlier report whole.
-fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    if fs::metadata(&path).is_ok_and(|existing| !existing.is_file()) {
-        return fs::write(path, contents);
-    }
-    let draft = path.with_file_name(format!(".gpumemprof-{}.tmp", std::process::id()));
-    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written
-}

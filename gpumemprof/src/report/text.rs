@@ -4,6 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::diagnosis;
 use super::page::{Page, Style, printable, shortened};
 use super::scope_table::{self, ScopeTable, UNMEASURED};
 use super::table::{self, Line};
@@ -11,14 +12,22 @@ use crate::record::{Branch, Precision, Profile, Reconciliation, SpaceSummary};
 use crate::units::{format_bytes, format_bytes_signed};
 use crate::{Space, Summary};
 
+const LEGEND: &str =
+    "(peak: most that one call held. net: allocated minus freed, churn: allocated, over all calls)";
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let colour = f.alternate();
         let (page, profile) = (&mut Page::new(f, colour), self.profile());
         headline(page, profile)?;
+        diagnosis::failures(page, profile)?;
         findings(page, profile)?;
         trees(page, profile)?;
-        for space in &profile.spaces {
+        for space in profile
+            .spaces
+            .iter()
+            .filter(|space| is_worth_reconciling(space))
+        {
             space
                 .reconciliation
                 .iter()
@@ -26,6 +35,18 @@ impl fmt::Display for Summary {
         }
         methods(page, profile)
     }
+}
+
+/// Any small program has a few megabytes of code and stacks beside its heap.
+fn is_worth_reconciling(space: &SpaceSummary) -> bool {
+    let beside_heap = |terms: &Reconciliation| {
+        Some(
+            terms
+                .bytes("process")?
+                .saturating_sub(terms.bytes("live").unwrap_or(0)),
+        )
+    };
+    !space.is(Space::RSS) || space.reconciliation.as_ref().and_then(beside_heap) >= Some(32 << 20)
 }
 
 fn main_space(profile: &Profile) -> Option<&SpaceSummary> {
@@ -134,9 +155,17 @@ fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
             page,
             &ScopeTable::lines(space, &profile.scopes, &roots, at > 0),
         )?;
+        if at == 0 {
+            page.paragraph(Style::Faint, "", LEGEND)?;
+        }
+        // Beside a GPU, the heap's details are seldom the question.
+        if at == 0 || space.peak_bytes >= Some(16 << 20) {
+            diagnosis::holders(page, profile, space)?;
+            diagnosis::fits(page, profile, space)?;
+            diagnosis::threads(page, profile, space)?;
+        }
     }
-    page.gap()?;
-    page.line(Style::Faint, "peak: most held by one call above its entry; net: allocated minus freed; churn: all allocated")
+    Ok(())
 }
 
 fn reconciliation(

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use gpumemprof_cpu::{Flow, MAX_DRIFT_BYTES};
 
+use super::book::BookRow;
 use super::shared::SharedCall;
-use super::stats::{Label, Stats};
+use super::stats::{Figures, Label, Stats};
 use crate::probe::meter::{Highs, Mark, Meter};
 use crate::probe::meters::{self, BUILT_IN, HEAP, RSS};
 use crate::probe::poll::Edge;
@@ -57,14 +58,15 @@ impl Track {
         *highs = Highs {
             level: highs.level.max(seen.highs.level),
             reserved: highs.reserved.max(seen.highs.reserved),
+            peak_sequence: highs.peak_sequence.max(seen.highs.peak_sequence),
         };
     }
 
     #[inline]
-    fn polled_memory(&self) -> Option<Memory> {
+    fn polled_figures(&self, edge: &Edge) -> Option<Figures> {
         let (precision, highs) = self.polled?;
         let peak = self.settled.peak.unsigned_abs();
-        Some(Memory {
+        let memory = Memory {
             precision,
             peak_bytes: peak,
             net_bytes: self.settled.net(),
@@ -74,14 +76,19 @@ impl Track {
             process_peak_bytes: highs.level.max(0).unsigned_abs(),
             process_rise_bytes: peak,
             reserved_peak_bytes: highs.reserved,
+        };
+        Some(Figures {
+            memory,
+            last_exit: edge.ticks,
+            peak_sequence: highs.peak_sequence,
         })
     }
 
     #[inline]
-    fn exact_memory(&self, meter: &Meter, flow: &Flow) -> Memory {
+    fn exact_figures(&self, meter: &Meter, flow: &Flow, edge: &Edge) -> Figures {
         let unchanged = Highs {
             level: self.mark.level,
-            reserved: None,
+            ..Highs::default()
         };
         let highs = if meter.has_changed_since(&self.mark) {
             meter.highs_since(&self.mark)
@@ -93,11 +100,16 @@ impl Track {
         if meter.index == HEAP.index && (rise..=rise + 2 * MAX_DRIFT_BYTES).contains(&flow.peak) {
             rise = flow.peak;
         }
-        Memory {
+        let memory = Memory {
             process_peak_bytes: (self.mark.level + rise).max(rise).unsigned_abs(),
             process_rise_bytes: rise.unsigned_abs(),
             reserved_peak_bytes: highs.reserved,
             ..memory_of(flow)
+        };
+        Figures {
+            memory,
+            last_exit: edge.ticks,
+            peak_sequence: highs.peak_sequence,
         }
     }
 }
@@ -256,76 +268,81 @@ impl Call {
 
     /// Adds the call to its row.
     #[inline]
-    pub fn finish(&mut self, edge: &Edge, stats: &mut Stats) {
-        stats.calls += 1;
+    pub fn finish(&mut self, edge: &Edge, row: &mut BookRow) {
+        row.stats.calls += 1;
+        if !self.is_recursive {
+            row.stats.ticks += edge.ticks.saturating_sub(self.started);
+        }
         let is_plain = !self.is_recursive && self.shared.is_none() && self.label.is_empty();
-        if is_plain
-            && !meters::any_added()
+        let is_heap_only = !meters::any_added()
             && !RSS.has_changed_since(&self.rss.mark)
-            && self.rss.polled.is_none()
-        {
-            stats.ticks += edge.ticks.saturating_sub(self.started);
-            if HEAP.is_active() {
-                stats.add(
-                    HEAP.index,
-                    &self.heap.exact_memory(&HEAP, &self.heap.flow()),
-                    edge.ticks,
-                    None,
-                );
-            }
-        } else {
-            self.finish_fully(edge, stats);
+            && self.rss.polled.is_none();
+        if !is_plain || !is_heap_only {
+            self.finish_fully(edge, row);
+        } else if HEAP.is_active() {
+            row.stats.add_call(
+                &HEAP,
+                &self.heap.exact_figures(&HEAP, &self.heap.flow(), edge),
+                None,
+                &row.node.holding,
+            );
         }
     }
 
     #[inline(never)]
-    fn finish_fully(&mut self, edge: &Edge, stats: &mut Stats) {
+    fn finish_fully(&mut self, edge: &Edge, row: &mut BookRow) {
         let with_attached = self.shared.take().map(|shared| shared.close());
-        self.add_figures(edge, with_attached.as_deref(), |_| Flow::default(), stats);
+        self.each_figures(
+            edge,
+            with_attached.as_deref(),
+            |_| Flow::default(),
+            |meter, figures, label| row.stats.add_call(meter, figures, label, &row.node.holding),
+        );
     }
 
     /// Adds the figures so far to `stats`, and leaves the call open. `inner` is what the scopes
     /// still open inside it have done.
     pub fn peek(&mut self, edge: &Edge, inner: impl Fn(usize) -> Flow, stats: &mut Stats) {
         let with_attached = self.shared.as_ref().map(|shared| shared.flows());
-        self.add_figures(edge, with_attached.as_deref(), inner, stats);
+        self.each_figures(
+            edge,
+            with_attached.as_deref(),
+            inner,
+            |meter, figures, label| {
+                stats.add(meter.index, figures, label);
+            },
+        );
     }
 
-    fn add_figures(
+    fn each_figures(
         &mut self,
         edge: &Edge,
         with_attached: Option<&[Flow]>,
         inner: impl Fn(usize) -> Flow,
-        stats: &mut Stats,
+        mut take: impl FnMut(&Meter, &Figures, Option<&Label>),
     ) {
-        if !self.is_recursive {
-            stats.ticks += edge.ticks.saturating_sub(self.started);
-        }
         self.catch_up();
         let tracks = meters::all().zip([&self.heap, &self.rss].into_iter().chain(&self.others));
         for (meter, track) in tracks.filter(|(meter, _)| meter.is_active()) {
-            let memory = if meter.is_exact() {
+            let figures = if meter.is_exact() {
                 let mut flow = with_attached.map_or_else(
                     || track.flow(),
                     |flows| flows.get(meter.index).copied().unwrap_or_default(),
                 );
                 flow.extend(&inner(meter.index));
-                Some(track.exact_memory(meter, &flow))
+                Some(track.exact_figures(meter, &flow, edge))
             } else {
                 let mut track = *track;
                 track.observe(meter, edge);
-                track.polled_memory()
+                track.polled_figures(edge)
             };
-            if let Some(memory) = memory {
-                let memory = if self.is_recursive {
-                    without_sums(memory)
-                } else {
-                    memory
-                };
-                stats.add(
-                    meter.index,
-                    &memory,
-                    edge.ticks,
+            if let Some(mut figures) = figures {
+                if self.is_recursive {
+                    figures.memory = without_sums(figures.memory);
+                }
+                take(
+                    meter,
+                    &figures,
                     Some(&self.label).filter(|label| !label.is_empty()),
                 );
             }

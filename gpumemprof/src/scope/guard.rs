@@ -1,6 +1,6 @@
 //! Scopes that last as long as a guard.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use super::limits::{Limit, MAX_NAME_BYTES};
 use super::registry::Registry;
 use super::stack::Stack;
 use super::threads;
+use crate::fixed_text::FixedText;
 use crate::probe::poll::{self, Edge};
 
 /// Keeps a scope open until it is dropped.
@@ -31,6 +32,11 @@ impl ScopeGuard {
             frame: frame.and_then(NonZeroU64::new),
             _not_send: PhantomData,
         }
+    }
+
+    #[inline]
+    pub(super) fn frame(&self) -> Option<u64> {
+        self.frame.map(NonZeroU64::get)
     }
 
     /// Gives up the guard and leaves the frame open.
@@ -120,12 +126,7 @@ fn open(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
 /// Formats before any lock is taken, since a `Display` may be profiled too.
 #[inline(never)]
 fn open_formatted(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) -> Option<u64> {
-    let mut buffer = NameBuffer {
-        bytes: [0; _],
-        length: 0,
-        is_cut: false,
-    };
-    let _ = buffer.write_fmt(name);
+    let buffer = FixedText::<MAX_NAME_BYTES>::of(name);
     let frame = open(registry, buffer.as_str())?;
     if buffer.is_cut {
         at_edge(|stack, _| {
@@ -135,35 +136,4 @@ fn open_formatted(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) ->
         });
     }
     Some(frame)
-}
-
-/// Holds a name without touching the heap.
-struct NameBuffer {
-    bytes: [u8; MAX_NAME_BYTES],
-    length: usize,
-    is_cut: bool,
-}
-
-impl NameBuffer {
-    fn as_str(&self) -> &str {
-        // SAFETY: only whole characters of `str`s are ever copied in.
-        unsafe { str::from_utf8_unchecked(&self.bytes[..self.length]) }
-    }
-}
-
-impl Write for NameBuffer {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let mut taken = if self.is_cut {
-            0
-        } else {
-            text.len().min(MAX_NAME_BYTES - self.length)
-        };
-        while !text.is_char_boundary(taken) {
-            taken -= 1;
-        }
-        self.bytes[self.length..][..taken].copy_from_slice(&text.as_bytes()[..taken]);
-        self.length += taken;
-        self.is_cut |= taken < text.len();
-        Ok(())
-    }
 }

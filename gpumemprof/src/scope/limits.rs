@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// The longest name, in bytes.
 pub(super) const MAX_NAME_BYTES: usize = 200;
+/// The most tags on a call, and the longest text of one.
+pub(super) const MAX_TAGS: usize = 8;
+pub(super) const MAX_TAG_BYTES: usize = 47;
 /// The longest path.
 pub(super) const MAX_DEPTH: u32 = 128;
 /// The most frames on one thread. Recursion and other profilers make a stack deeper than a path.
@@ -27,6 +30,7 @@ pub(super) enum Limit {
     Names,
     EarlyFold,
     Strays,
+    Tags,
 }
 
 /// The limits that a run has reached.
@@ -56,6 +60,7 @@ impl Reached {
     pub fn describe(&self) -> Vec<String> {
         [
             (Limit::NameLength, format!("Names longer than {MAX_NAME_BYTES} bytes were cut.")),
+            (Limit::Tags, format!("Calls had more than {MAX_TAGS} tags; the later ones were dropped.")),
             (Limit::Depth, format!("Scopes nested deeper than {MAX_DEPTH} have no rows; their memory is in the deepest row.")),
             (Limit::Names, "There were too many different names; the excess is in rows named (other).".into()),
             (Limit::EarlyFold, format!("There were over {CROWDED_ROWS} rows, so big families were folded early.")),

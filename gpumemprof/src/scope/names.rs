@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 
 use super::limits::{self, Limit, Reached};
+use super::owner::Holding;
 use crate::family;
 
 /// A scope's place in the tree. It stays valid after a reset, and [`Names::adopt`] finds its
@@ -14,6 +15,9 @@ pub(crate) struct Node {
     pub name: Box<str>,
     pub parent: Option<Arc<Node>>,
     pub depth: u32,
+    /// The id of its profiler.
+    pub profiler: u64,
+    pub holding: Arc<Holding>,
     /// The place in [`Names::nodes`].
     pub id: usize,
     /// Whether the node takes the calls of its whole family.
@@ -23,19 +27,27 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn new(name: &str, parent: Option<&Arc<Self>>, id: usize) -> Arc<Self> {
+    fn new(
+        name: &str,
+        parent: Option<&Arc<Self>>,
+        id: usize,
+        profiler: u64,
+        holding: Arc<Holding>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             depth: parent.map_or(0, |parent| parent.depth + 1),
             parent: parent.cloned(),
             id,
+            profiler,
+            holding,
             is_folded_family: AtomicBool::new(false),
             open_tasks: AtomicI64::new(0),
         })
     }
 
     /// The node and its ancestors, the root left out.
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |node| node.parent.as_deref())
             .filter(|node| node.depth > 0)
     }
@@ -70,19 +82,22 @@ pub(super) struct Names {
     by_name: FxHashMap<(usize, Box<str>), usize>,
     families: Vec<Family>,
     by_pattern: FxHashMap<(usize, String), usize>,
+    /// By the address of the parent's holding, and the pattern of the name.
+    holdings: FxHashMap<(usize, String), Arc<Holding>>,
 }
 
 impl Names {
-    pub fn new() -> Self {
+    pub fn new(profiler: u64) -> Self {
         Self {
             nodes: vec![Entry {
-                node: Node::new("", None, 0),
+                node: Node::new("", None, 0, profiler, Arc::default()),
                 family: None,
                 kinds_of_children: 0,
             }],
             by_name: FxHashMap::default(),
             families: Vec::new(),
             by_pattern: FxHashMap::default(),
+            holdings: FxHashMap::default(),
         }
     }
 
@@ -181,7 +196,12 @@ impl Names {
 
     fn insert(&mut self, parent: usize, name: &str, family: Option<usize>) -> usize {
         let id = self.nodes.len();
-        let node = Node::new(name, Some(&self.nodes[parent].node), id);
+        let outer = &self.nodes[parent].node;
+        let holding = self
+            .holdings
+            .entry((Arc::as_ptr(&outer.holding).addr(), family::pattern(name)))
+            .or_default();
+        let node = Node::new(name, Some(outer), id, outer.profiler, holding.clone());
         self.nodes.push(Entry {
             node,
             family,

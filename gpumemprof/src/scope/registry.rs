@@ -1,6 +1,6 @@
 //! What one profiler shares between threads.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use gpumemprof_cpu::{Lock, untracked};
@@ -23,6 +23,7 @@ pub(crate) enum Focus {
 static GLOBAL_ENABLED: AtomicBool = AtomicBool::new(true);
 
 pub(crate) struct Registry {
+    pub id: u64,
     pub focus: Focus,
     pub is_global: bool,
     enabled: AtomicBool,
@@ -39,9 +40,9 @@ pub(super) struct Common {
 }
 
 impl Common {
-    fn new() -> Self {
+    fn new(profiler: u64) -> Self {
         Self {
-            names: Names::new(),
+            names: Names::new(profiler),
             ended: Vec::new(),
         }
     }
@@ -50,13 +51,16 @@ impl Common {
 impl Registry {
     /// Call it untracked.
     pub fn new(focus: Focus, enabled: bool) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
         Self {
+            id,
             focus,
             is_global: false,
             enabled: AtomicBool::new(enabled),
             abandoned: AtomicBool::new(false),
             reached: Reached::new(),
-            common: Lock::new(Common::new()),
+            common: Lock::new(Common::new(id)),
         }
     }
 
@@ -105,7 +109,7 @@ impl Registry {
     pub fn reset(self: &Arc<Self>) {
         let _own = untracked();
         let threads = threads::all();
-        *self.common.lock() = Common::new();
+        *self.common.lock() = Common::new(self.id);
         self.reached.clear();
         threads.each(|stack| stack.start_book_again(self));
     }

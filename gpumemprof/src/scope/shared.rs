@@ -8,7 +8,7 @@ use super::book::Books;
 use super::call::memory_of;
 use super::names::Node;
 use super::registry::Registry;
-use super::stats::slot;
+use super::stats::{Figures, slot};
 use crate::probe::clock;
 
 /// A call to which threads can attach. Its own thread adds here too, so the peak is the joint one.
@@ -83,10 +83,12 @@ impl SharedCall {
             if state.closed {
                 drop(state);
                 let place = books.place_of(&self.registry, &self.node);
-                books
-                    .row(place)
-                    .stats
-                    .add(meter, &memory_of(&late), clock::now(), None);
+                let figures = Figures {
+                    memory: memory_of(&late),
+                    last_exit: clock::now(),
+                    peak_sequence: 0,
+                };
+                books.row(place).stats.add(meter, &figures, None);
             }
         }
     }

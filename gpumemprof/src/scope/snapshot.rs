@@ -5,10 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof_cpu::Flow;
 
+use super::names::Node;
 use super::registry::Registry;
 use super::stack::{Role, Stack, flows_with_inner};
 use super::stats::{Stats, slot};
 use super::threads;
+use crate::probe::meters;
 use crate::probe::poll::Edge;
 
 /// One node's calls on all threads.
@@ -16,6 +18,8 @@ pub(crate) struct Row {
     pub path: Vec<String>,
     pub finished: Stats,
     pub open: Stats,
+    /// What its family holds directly, by meter.
+    pub held: Vec<i64>,
 }
 
 /// A profiler's rows at one moment, parents first.
@@ -39,14 +43,25 @@ impl Snapshot {
         for (node, stats) in common.ended.iter().enumerate() {
             slot(&mut finished, node).merge(stats);
         }
-        let nodes: Vec<_> = common.names.nodes().skip(1).cloned().collect();
+        let held = |node: &Arc<Node>| {
+            meters::all()
+                .map(|meter| node.holding.bytes(meter.index))
+                .collect()
+        };
+        let nodes: Vec<(Arc<Node>, Vec<i64>)> = common
+            .names
+            .nodes()
+            .skip(1)
+            .map(|node| (node.clone(), held(node)))
+            .collect();
         drop((common, threads));
 
-        let rows = nodes.iter().map(|node| {
+        let rows = nodes.into_iter().map(|(node, held)| {
             let mut open: Stats = std::mem::take(slot(&mut open, node.id));
             open.calls += node.open_tasks.load(Relaxed).max(0).unsigned_abs();
             Row {
                 path: node.path(),
+                held,
                 finished: std::mem::take(slot(&mut finished, node.id)),
                 open,
             }

@@ -10,6 +10,7 @@ use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_STRAYS};
 use super::registry::Registry;
 use super::shared::SharedCall;
 use super::stats::slot;
+use crate::probe::ledger::Owner;
 use crate::probe::meters::HEAP;
 use crate::probe::poll::Edge;
 
@@ -47,6 +48,10 @@ pub(super) struct Stack {
     /// The thread's heap tally, for a summary to see what it has done since its last edge.
     pub tally: Option<&'static Tally>,
     pub latest_id: u64,
+    /// The owner of the frame with this id, where it took a search to find.
+    pub latest_owner: Option<(u64, Arc<dyn Owner>)>,
+    /// All that the thread has done in exact spaces other than the heap, by meter.
+    pub totals: Vec<Flow>,
 }
 
 impl Stack {
@@ -61,6 +66,11 @@ impl Stack {
 
     pub fn is_idle(&self) -> bool {
         self.depth == 0 && self.strays.is_empty()
+    }
+
+    #[inline]
+    pub fn is_sharing(&self) -> bool {
+        self.sharing
     }
 
     /// Charges something that this thread did to the scopes that are open on it.
@@ -274,9 +284,7 @@ impl Stack {
                 .registry(oldest.place)
                 .reached
                 .note(Limit::Strays);
-            oldest
-                .call
-                .finish(edge, &mut self.books.row(oldest.place).stats);
+            oldest.call.finish(edge, self.books.row(oldest.place));
         }
     }
 
@@ -289,9 +297,7 @@ impl Stack {
         let frame = &mut self.frames[at];
         match frame.role {
             Role::Attachment => frame.call.shared = None,
-            _ => frame
-                .call
-                .finish(edge, &mut self.books.row(frame.place).stats),
+            _ => frame.call.finish(edge, self.books.row(frame.place)),
         }
     }
 
@@ -371,6 +377,7 @@ impl Stack {
         let Some(book) = self.books.position(registry) else {
             return;
         };
+        self.latest_owner = None;
         let old = std::mem::replace(&mut self.books.0[book], Book::new(registry.clone()));
         for frame in self.frames[..self.depth]
             .iter_mut()

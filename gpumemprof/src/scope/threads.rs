@@ -4,17 +4,19 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::probe::meter::Meter;
-use gpumemprof_cpu::{ExitHook, Flow, Lock, LockGuard, untracked};
+use gpumemprof_cpu::{ByThreadName, ExitHook, Flow, Lock, LockGuard, OsThread, untracked};
 
 use super::stack::Stack;
+use super::stats::slot;
 
 /// The lock is there for summaries and resets; otherwise only its own thread takes it. The
 /// alignment keeps two threads off one pair of cache lines.
 #[repr(align(128))]
-struct Thread(Lock<Stack>);
+struct Thread(Lock<Stack>, OsThread);
 
 static THREADS: Lock<Vec<Arc<Thread>>> = Lock::new(Vec::new());
+/// The totals of ended threads, by meter. Taken only under `THREADS`.
+static ENDED: Lock<Vec<ByThreadName>> = Lock::new(Vec::new());
 static THREAD_EXIT: ExitHook = ExitHook::new(retire);
 
 struct Local {
@@ -57,7 +59,7 @@ fn register() -> Option<NonNull<Thread>> {
     crate::fork::guard();
     let mut stack = Stack::default();
     stack.latest_id = LOCAL.with(|local| local.latest_id.get());
-    let thread = Arc::new(Thread(Lock::new(stack)));
+    let thread = Arc::new(Thread(Lock::new(stack), OsThread::current()));
     let pointer = NonNull::from(&*thread);
     THREADS.lock().push(thread);
     LOCAL.with(|local| local.thread.set(Some(pointer)));
@@ -89,6 +91,7 @@ fn retire() {
     ) {
         stack.close(id, &edge);
     }
+    add_by_name(&mut ENDED.lock(), thread.1, &stack.totals, true);
     for book in &stack.books.0 {
         book.add_to(&mut book.registry.common.lock().ended);
     }
@@ -150,29 +153,28 @@ impl Drop for Frozen {
     }
 }
 
-/// The heap's level has moved enough that the calls which this thread works for should know.
-#[inline]
-pub(crate) fn heap_moved() {
-    if has_open_scopes() {
-        with_stack(|stack| {
-            stack.cut();
-            stack.flush();
-            Some(())
-        });
+fn add_by_name(sums: &mut Vec<ByThreadName>, thread: OsThread, totals: &[Flow], has_ended: bool) {
+    for (meter, flow) in totals
+        .iter()
+        .enumerate()
+        .filter(|(_, flow)| !flow.is_empty())
+    {
+        slot(sums, meter).add(thread.name(), flow, has_ended);
     }
 }
 
-/// Charges an event in an exact space to this thread's scopes. True when it is the first in the
-/// innermost one, or takes that to a new peak.
-#[inline]
-pub(crate) fn charge(meter: &Meter, flow: &Flow) -> bool {
-    let charge = |stack: &mut Stack| {
-        let before = stack.top().map(|top| *top.call.running(meter.index));
-        stack.charge(meter.index, flow);
-        stack.flush();
-        before.map(|before| {
-            before.allocations == 0 || before.net().wrapping_add(flow.peak) > before.peak
-        })
-    };
-    has_open_scopes() && with_stack(charge).unwrap_or(false)
+/// What threads have done in exact spaces other than the heap, by meter.
+pub(crate) fn flows_by_thread_name() -> Vec<ByThreadName> {
+    let threads = all();
+    let running: Vec<_> = threads
+        .0
+        .iter()
+        .map(|thread| (thread.1, thread.0.lock().totals.clone()))
+        .collect();
+    let mut sums = ENDED.lock().clone();
+    drop(threads);
+    running
+        .iter()
+        .for_each(|(thread, totals)| add_by_name(&mut sums, *thread, totals, false));
+    sums
 }

@@ -30,6 +30,35 @@ fn main() -> Result<(), String> {
         "error" => return Err("it went wrong".into()),
         "panic" => panic!("it went badly wrong"),
         "exit" => std::process::exit(7),
+        "abort" | "refused" | "refused, then error" | "refused, then panic" => {
+            let _request = gpumemprof::profile_context("request").tag("tokens", 4096);
+            if ending == "abort" {
+                block(1 << 50);
+            }
+            assert!(
+                std::hint::black_box(&mut Vec::<u8>::new())
+                    .try_reserve(1 << 50)
+                    .is_err()
+            );
+            assert!(!ending.ends_with("panic"));
+            if ending.ends_with("error") {
+                return Err("no memory".into());
+            }
+        }
+        "exhaust" => loop {
+            profile_context!("hoard", { std::mem::forget(block(5000)) });
+        },
+        "leak" => {
+            let mut losses = Vec::with_capacity(50);
+            for n in 0..50 {
+                losses.push(profile_context!("step", n = n % 5, {
+                    (block(n % 5 * MB), block(MB)).1
+                }));
+            }
+            profile_context!("save", format = "raw", {
+                assert!(losses.try_reserve(1 << 50).is_err())
+            });
+        }
         "move" => std::env::set_current_dir("..").map_err(|error| error.to_string())?,
         #[cfg(target_os = "linux")]
         // SAFETY: the child only exits.

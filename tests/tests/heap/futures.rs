@@ -146,8 +146,8 @@ fn a_panicking_task_is_closed() {
 
 #[test]
 fn tokio_tasks_and_blocking_work_reach_their_scopes() {
-    #[profile_function(profiler = _profiler)]
-    async fn request(_profiler: Profiler) {
+    #[profile_function(profiler = profiler)]
+    async fn request(profiler: Profiler) {
         hold(2 * MB).in_scope("own").await;
         let parent = gpumemprof::current();
         tokio::task::spawn_blocking(

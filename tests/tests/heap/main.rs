@@ -1,7 +1,13 @@
 //! The heap, under the counting allocator.
 
 mod footprint;
+mod failures;
+mod findings;
 mod futures;
+mod growth;
+mod holders;
+#[cfg(target_os = "linux")]
+mod host;
 mod json;
 mod limits;
 mod models;
@@ -10,6 +16,7 @@ mod profilers;
 mod property;
 mod report;
 mod runtime;
+mod tags;
 mod threads;
 
 use gpumemprof::{Memory, Profiler, Space, Summary};
@@ -42,4 +49,20 @@ fn assert_near(actual: u64, expected: u64, tolerance: u64) {
         actual.abs_diff(expected) <= tolerance,
         "{actual} is not within {tolerance} of {expected}"
     );
+}
+
+/// The paths that findings of this kind name, in order.
+fn named(summary: &Summary, kind: &str) -> Vec<String> {
+    let findings = summary
+        .findings()
+        .iter()
+        .filter(|finding| finding.kind == kind);
+    findings
+        .map(|finding| {
+            finding
+                .path
+                .as_ref()
+                .map_or("?".into(), |path| path.join("/"))
+        })
+        .collect()
 }

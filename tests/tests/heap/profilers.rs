@@ -146,3 +146,18 @@ fn dropped_profilers_leave_nothing_behind() {
         assert_near(run(10), run(10_000), 16 * KB);
     });
 }
+
+#[test]
+#[deny(unused_variables)]
+fn an_argument_may_be_there_only_to_name_the_profiler() {
+    #[gpumemprof::profile_function(profiler = profiler)]
+    fn plain(profiler: Profiler) {}
+    #[gpumemprof::profile_function(profiler = _profiler)]
+    fn underscored(_profiler: Profiler) {}
+    let summary = profile(|profiler| {
+        plain(profiler.clone());
+        underscored(profiler.clone());
+        profile_context!(std::hint::black_box(profiler), "generic", {});
+    });
+    assert_eq!(paths(&summary), ["plain", "underscored", "generic"]);
+}

@@ -6,7 +6,7 @@ use std::thread;
 use gpumemprof::{Profiler, Space, Summary, profile_context};
 use gpumemprof_tests::{KB, MB, block, isolated};
 
-use crate::{assert_near, heap, paths, profile};
+use crate::{assert_near, heap, named, paths, profile};
 
 fn live(summary: &Summary) -> u64 {
     summary.space(Space::HEAP).unwrap().live_bytes.unwrap()
@@ -43,13 +43,8 @@ fn an_unattached_worker_shows_as_process_rise_and_is_pointed_out() {
         let memory = heap(&summary, &["outer", "wait"]);
         assert!(memory.peak_bytes < 4 * KB);
         assert_near(memory.process_rise_bytes, 64 * MB, 128 * KB);
-        let [finding] = summary.findings() else {
-            panic!("{summary}")
-        };
-        assert_eq!(
-            (&*finding.kind, finding.path.as_ref().unwrap().join("/")),
-            ("unattached", "outer/wait".into())
-        );
+        assert_eq!(named(&summary, "unattached"), ["outer/wait"]);
+        assert_eq!(summary.findings().len(), 1, "{summary}");
         assert!(summary.to_string().contains("all threads"));
     });
 }
@@ -62,7 +57,7 @@ fn another_threads_own_scope_is_not_called_unattached() {
                 .join()
                 .unwrap()
         });
-        assert_eq!(gpumemprof::get_summary().findings(), []);
+        assert_eq!(named(&gpumemprof::get_summary(), "unattached"), [""; 0]);
     });
 }
 
@@ -184,6 +179,13 @@ fn eight_threads_reusing_addresses_keep_totals_exact() {
     });
     let memory = heap(&summary, &["grow"]);
     assert_eq!((memory.peak_bytes, memory.net_bytes), (600 * KB, 0));
+    assert!(
+        summary
+            .alive()
+            .iter()
+            .all(|holder| holder.path.as_ref().is_none_or(Vec::is_empty)),
+        "{summary}"
+    );
     assert_eq!(
         (memory.allocated_bytes, memory.allocations),
         (Some(16_000 * 800 * KB), Some(32_000))
@@ -256,6 +258,51 @@ fn a_hundred_thousand_short_threads_lose_nothing_and_leave_nothing() {
             heap(&gpumemprof::get_summary(), &["after"]).process_peak_bytes,
             live(&late),
             128 * KB,
+        );
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn threads_have_rows_by_name_after_they_end() {
+    isolated(|| {
+        let arena = Space::custom("arena");
+        for size in 1..=3 {
+            let work = move || {
+                arena.record_alloc(size, size);
+                drop(block(size * MB));
+            };
+            thread::Builder::new()
+                .name("loader".into())
+                .spawn(work)
+                .unwrap()
+                .join()
+                .unwrap();
+        }
+        let summary = gpumemprof::get_summary();
+        let row = |space| {
+            summary
+                .threads()
+                .iter()
+                .find(|row| row.space == space && row.name == "loader")
+                .unwrap()
+        };
+        assert_eq!((row("heap").running, row("heap").ended), (0, 3));
+        assert_near(row("heap").peak_bytes, 3 * MB, KB);
+        assert_near(row("heap").allocated_bytes, 6 * MB, KB);
+        assert_eq!(
+            (
+                row("arena").ended,
+                row("arena").peak_bytes,
+                row("arena").net_bytes
+            ),
+            (3, 3, 6)
+        );
+        assert!(
+            summary
+                .threads()
+                .iter()
+                .any(|row| row.name == "main" && row.running == 1)
         );
     });
 }

@@ -1,0 +1,116 @@
+//! The courses over time that findings need and that a summary does not keep.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::{Evidence, FamilyCourse, Point, TermCourse};
+use crate::family;
+use crate::probe::{Source, clock, trends};
+use crate::record::{Memory, Precision};
+use crate::scope::{Course, Row};
+
+pub(super) fn gather(
+    rows: &[Row],
+    sources: &[Source],
+    is_global: bool,
+    is_final: bool,
+) -> Evidence {
+    let to_ns = clock::to_ns();
+    let families = families(rows);
+    let exact = sources
+        .iter()
+        .filter(|source| source.summary.precision == Precision::Exact);
+    let courses = exact.flat_map(|source| {
+        families
+            .iter()
+            .filter_map(move |(path, members)| course(path, members, source, to_ns))
+    });
+    let terms = is_global
+        .then(trends::all)
+        .into_iter()
+        .flatten()
+        .map(|trend| TermCourse {
+            points: trend
+                .points
+                .iter()
+                .map(|&(ticks, bytes)| (to_ns(ticks), bytes))
+                .collect(),
+            space: trend.space,
+            key: trend.key,
+            label: trend.label,
+        });
+    Evidence {
+        families: courses.collect(),
+        terms: terms.collect(),
+        is_final,
+    }
+}
+
+/// The rows whose paths differ only in digits, under a path with `#` only where they do differ.
+fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
+    let mut by_pattern: BTreeMap<Vec<String>, Vec<&Row>> = BTreeMap::new();
+    for row in rows {
+        by_pattern
+            .entry(row.path.iter().map(|name| family::pattern(name)).collect())
+            .or_default()
+            .push(row);
+    }
+    let shown_name = |pattern: &[String]| {
+        let mut names = by_pattern
+            .get(pattern)?
+            .iter()
+            .filter_map(|row| row.path.last());
+        let first = names.next()?;
+        names.all(|name| name == first).then_some(first)
+    };
+    let names: BTreeMap<&[String], &String> = by_pattern
+        .keys()
+        .filter_map(|pattern| Some((&pattern[..], shown_name(pattern).or(pattern.last())?)))
+        .collect();
+    let path = |pattern: &[String]| {
+        (0..pattern.len())
+            .map(|depth| (*names.get(&pattern[..=depth]).unwrap_or(&&pattern[depth])).clone())
+            .collect()
+    };
+    by_pattern
+        .iter()
+        .map(|(pattern, members)| (path(pattern), members.clone()))
+        .collect()
+}
+
+fn course(
+    path: &[String],
+    members: &[&Row],
+    source: &Source,
+    to_ns: impl Fn(u64) -> u64,
+) -> Option<FamilyCourse> {
+    let meter = source.meters.first()?;
+    let (mut course, mut last_exit, mut memory) = (Course::default(), 0, None::<Memory>);
+    for cell in members.iter().filter_map(|row| row.finished.cell(meter)) {
+        course.merge(&cell.course, &cell.figures);
+        last_exit = last_exit.max(cell.figures.last_exit);
+        match &mut memory {
+            Some(memory) => memory.merge(&cell.figures.memory),
+            None => memory = Some(cell.figures.memory),
+        }
+    }
+    let points = course.steps.iter().scan((0, 0i64), |(calls, net), step| {
+        (*calls, *net) = (*calls + step.calls, net.saturating_add(step.net));
+        step.levels.map(|levels| Point {
+            calls: *calls,
+            net: *net,
+            held: levels.held,
+            unheld: levels.unheld,
+        })
+    });
+    Some(FamilyCourse {
+        space: source.summary.name.clone(),
+        path: path.to_vec(),
+        calls: members.iter().map(|row| row.finished.calls).sum(),
+        memory: memory?,
+        first_exit_ns: to_ns(course.first_exit?),
+        last_exit_ns: to_ns(last_exit),
+        held_now: members.first()?.held.get(meter.index).copied().unwrap_or(0),
+        unheld_now: meter.unheld_bytes(),
+        points: points.collect(),
+    })
+}

@@ -1,0 +1,94 @@
+//! Reading and writing summaries as files.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::{fs, process};
+
+use crate::report::format::Format;
+use crate::{Error, Result, Summary};
+
+/// More than any profiler writes within its limits.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+impl Summary {
+    /// Reads a JSON summary or a `.gmp` capture, whatever the file is called.
+    ///
+    /// # Errors
+    /// [`Error::Unreadable`], saying whether the file is missing, empty, cut off, newer, foreign or
+    /// over 256 MB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let read = read_bounded(path).map_err(|error| Error::Unreadable(error.to_string()));
+        read.and_then(|bytes| Self::from_bytes(&bytes)).map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_json(&decode_text(bytes).ok_or_else(|| Error::Unreadable("this is not a gpumemprof summary or capture".into()))?)
+    }
+
+    /// Writes the summary in the format that the file's name ends in, replacing the file whole or
+    /// not at all.
+    ///
+    /// # Errors
+    /// [`Error::Unwritable`], for an unknown ending or a failure to write.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let unknown = || unwritable(path, format!("its name must end in one of {}", Format::endings()));
+        self.save_as(path, Format::of(&path.to_string_lossy()).ok_or_else(unknown)?)
+    }
+
+    pub(crate) fn save_as(&self, path: &Path, format: Format) -> Result<()> {
+        let own = gpumemprof_cpu::untracked();
+        let written = replace_file(path, &format.render(self));
+        drop(own);
+        written.map_err(|error| unwritable(path, error))
+    }
+}
+
+fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::Unwritable(format!("cannot write {}: {cause}", path.display()))
+}
+
+pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (fs::File::open(path)?, Vec::new());
+    // A pipe or a device has no size to ask for.
+    if file.metadata()?.len() > MAX_FILE_BYTES || file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("the file is over 256 MB, the most that gpumemprof reads"));
+    }
+    Ok(bytes)
+}
+
+/// UTF-8, or the UTF-16 that Windows shells write, with or without a byte order mark. A character
+/// that is cut off at the end is left out, for the parser to say that the text is.
+pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>());
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes),
+        _ => match str::from_utf8(bytes) {
+            Err(error) if error.error_len().is_some() => return None,
+            _ => bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned(),
+        },
+    };
+    Some(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Where a file is written before it is renamed into place.
+pub(crate) fn draft_of(path: &Path) -> std::path::PathBuf {
+    static DRAFTS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    path.with_file_name(format!(".gpumemprof-{}-{}.tmp", process::id(), DRAFTS.fetch_add(1, std::sync::atomic::Ordering::Relaxed)))
+}
+
+/// Writes beside the file and renames, so that a reader or a full disk finds the earlier one whole.
+pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    if fs::metadata(&path).is_ok_and(|existing| !existing.is_file()) {
+        return fs::write(path, contents);
+    }
+    let draft = draft_of(&path);
+    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}

@@ -1,0 +1,101 @@
+//! Tags, and the peaks seen at each combination of their values.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const MOST_COMBINATIONS: usize = 64;
+
+/// The value of a tag.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum TagValue {
+    /// Any number. Integers are exact up to 2^53.
+    Number(f64),
+    /// Text, or a `bool` as `true` or `false`.
+    Text(String),
+}
+
+impl fmt::Display for TagValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// Writes tags as `key = value`, with a comma before each unless it is the first thing written.
+pub(super) fn write_tags(
+    f: &mut fmt::Formatter<'_>,
+    name: Option<&str>,
+    tags: &BTreeMap<String, TagValue>,
+) -> fmt::Result {
+    let tags = tags.iter().map(|(key, value)| format!("{key} = {value}"));
+    f.write_str(
+        &name
+            .map(str::to_owned)
+            .into_iter()
+            .chain(tags)
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
+}
+
+/// The highest peak of the calls with these numeric tags.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TaggedPeak {
+    pub tags: BTreeMap<String, f64>,
+    pub peak_bytes: u64,
+}
+
+/// A bounded sample of combinations, spread over the range of peaks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct TaggedPeaks(pub Vec<TaggedPeak>);
+
+impl TaggedPeaks {
+    pub fn add<'a>(&mut self, tags: impl Iterator<Item = (&'a str, f64)> + Clone, peak_bytes: u64) {
+        let count = tags.clone().count();
+        let is_same = |known: &&mut TaggedPeak| {
+            known.tags.len() == count
+                && tags
+                    .clone()
+                    .all(|(key, value)| known.tags.get(key) == Some(&value))
+        };
+        if let Some(known) = self.0.iter_mut().find(is_same) {
+            known.peak_bytes = known.peak_bytes.max(peak_bytes);
+        } else if count > 0 {
+            self.0.push(TaggedPeak {
+                tags: tags.map(|(key, value)| (key.to_owned(), value)).collect(),
+                peak_bytes,
+            });
+            self.thin();
+        }
+    }
+
+    /// Drops the combination whose neighbours in peak are closest, so the extremes stay.
+    fn thin(&mut self) {
+        if self.0.len() > MOST_COMBINATIONS {
+            self.0.sort_by_key(|point| point.peak_bytes);
+            let gaps = self
+                .0
+                .windows(3)
+                .map(|three| three[2].peak_bytes - three[0].peak_bytes);
+            if let Some((_, at)) = gaps.zip(1..).min() {
+                self.0.remove(at);
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for point in &other.0 {
+            self.add(
+                point.tags.iter().map(|(key, value)| (key.as_str(), *value)),
+                point.peak_bytes,
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The first and the latest allocation that failed, kept without allocating.
+
+use std::sync::Arc;
+
+use gpumemprof_cpu::{Lock, LockGuard};
+
+use super::names::Node;
+use super::owner::node_of;
+use super::stack::Stack;
+use super::tags::Tag;
+use super::threads;
+use crate::fixed_text::FixedText;
+use crate::probe::ledger::Owner;
+use crate::probe::meter::Meter;
+
+const MOST_LABELS: usize = 16;
+const MOST_HOLDERS: usize = 5;
+
+static FAILURES: Lock<Failures> = Lock::new(Failures {
+    first: None,
+    latest: None,
+});
+
+pub(crate) struct Failures {
+    pub first: Option<Failure>,
+    /// Only from the second on.
+    pub latest: Option<Failure>,
+}
+
+/// What was known of the open call at one depth of the path.
+#[derive(Clone, Copy)]
+pub(crate) enum Detail {
+    RealName(FixedText<64>),
+    Tag(Tag),
+}
+
+pub(crate) struct Failure {
+    pub meter: &'static Meter,
+    pub requested_bytes: u64,
+    pub level_bytes: u64,
+    /// The innermost open scope of the thread that asked.
+    pub scope: Option<Arc<Node>>,
+    /// By depth, innermost first.
+    pub details: [Option<(u32, Detail)>; MOST_LABELS],
+    /// Largest first, a family's members together. No owner means outside any scope.
+    pub holders: [Option<LargeHolder>; MOST_HOLDERS],
+}
+
+pub(crate) struct LargeHolder {
+    owner: Option<Arc<dyn Owner>>,
+    pub bytes: u64,
+    /// Whether the bytes are those of the scope's whole family.
+    pub is_family: bool,
+}
+
+impl LargeHolder {
+    pub fn node(&self) -> Option<&Node> {
+        node_of(self.owner.as_ref()?, None)
+    }
+}
+
+pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
+    let mut failure = Failure {
+        meter,
+        requested_bytes,
+        level_bytes: meter.level().max(0).unsigned_abs(),
+        scope: None,
+        details: [None; _],
+        holders: largest_holders(meter),
+    };
+    if threads::has_open_scopes() {
+        threads::with_stack(|stack| note_open_scopes(stack, &mut failure));
+    }
+    let mut failures = FAILURES.lock();
+    *(if failures.first.is_none() {
+        &mut failures.first
+    } else {
+        &mut failures.latest
+    }) = Some(failure);
+}
+
+fn note_open_scopes(stack: &mut Stack, failure: &mut Failure) -> Option<()> {
+    let scope = stack.books.node(stack.open_frames().last()?.place);
+    let details = stack.open_frames().iter().rev().flat_map(|frame| {
+        let (node, label) = (stack.books.node(frame.place), &frame.call.label);
+        let name = (!label.real_name.is_empty())
+            .then(|| Detail::RealName(FixedText::of(&label.real_name)));
+        let is_on_path = scope.lineage().any(|outer| std::ptr::eq(outer, &**node));
+        name.into_iter()
+            .chain(label.tags.iter().copied().map(Detail::Tag))
+            .filter(move |_| is_on_path)
+            .map(|detail| (node.depth, detail))
+    });
+    failure
+        .details
+        .iter_mut()
+        .zip(details)
+        .for_each(|(place, detail)| *place = Some(detail));
+    failure.scope = Some(scope.clone());
+    Some(())
+}
+
+fn largest_holders(meter: &Meter) -> [Option<LargeHolder>; MOST_HOLDERS] {
+    let mut largest: [Option<LargeHolder>; MOST_HOLDERS] = [const { None }; _];
+    let update = meter.update();
+    let ledger = &update.state.ledger;
+    let outside = ledger
+        .holders()
+        .filter(|(origin, ..)| origin.owner.is_none())
+        .map(|(_, now, _)| now.bytes)
+        .sum();
+    let scoped = ledger.holders().filter_map(|(origin, now, _)| {
+        let bytes = node_of(origin.owner.as_ref()?, None)?
+            .holding
+            .bytes(meter.index)
+            .max(0)
+            .unsigned_abs();
+        Some(LargeHolder {
+            owner: origin.owner.clone(),
+            bytes,
+            is_family: bytes != now.bytes,
+        })
+    });
+    for holder in scoped.chain([LargeHolder {
+        owner: None,
+        bytes: outside,
+        is_family: false,
+    }]) {
+        let family = |holder: &LargeHolder| holder.node().map(|node| Arc::as_ptr(&node.holding));
+        let is_listed = largest
+            .iter()
+            .flatten()
+            .any(|listed| family(listed) == family(&holder));
+        let place = largest
+            .iter()
+            .position(|listed| listed.as_ref().map_or(0, |listed| listed.bytes) < holder.bytes);
+        if let Some(at) = place.filter(|_| !is_listed) {
+            largest[at..].rotate_right(1);
+            largest[at] = Some(holder);
+        }
+    }
+    largest
+}
+
+pub(crate) fn lock() -> LockGuard<'static, Failures> {
+    FAILURES.lock()
+}

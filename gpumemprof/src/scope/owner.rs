@@ -1,0 +1,94 @@
+//! Scopes as the owners of blocks.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use gpumemprof_cpu::Lock;
+
+use super::names::Node;
+use super::stack::{Role, Stack};
+use super::stats::slot;
+use crate::probe::ledger::Owner;
+
+/// The live blocks that were allocated directly in a scope, or in any whose path differs from its
+/// only in digits, by meter.
+#[derive(Default)]
+pub(crate) struct Holding(Lock<Vec<i64>>);
+
+impl Holding {
+    pub fn bytes(&self, meter: usize) -> i64 {
+        self.0.lock().get(meter).copied().unwrap_or(0)
+    }
+}
+
+impl Owner for Node {
+    fn held(&self, meter: usize, bytes: i64) {
+        let mut held = self.holding.0.lock();
+        let held = slot(&mut held, meter);
+        *held = held.wrapping_add(bytes);
+    }
+}
+
+/// The innermost open scope of each of several profilers, the innermost of all first.
+struct Several(Vec<Arc<Node>>);
+
+impl Owner for Several {
+    fn held(&self, meter: usize, bytes: i64) {
+        self.0.iter().for_each(|node| node.held(meter, bytes));
+    }
+}
+
+/// The owner's scope in the profiler with this id, or without one the innermost.
+pub(crate) fn node_of(owner: &Arc<dyn Owner>, profiler: Option<u64>) -> Option<&Node> {
+    let owner: &dyn Any = &**owner;
+    let is_wanted = |node: &&Node| profiler.is_none_or(|profiler| node.profiler == profiler);
+    match owner.downcast_ref::<Several>() {
+        Some(several) => several.0.iter().map(|node| &**node).find(is_wanted),
+        None => owner.downcast_ref().filter(is_wanted),
+    }
+}
+
+impl Stack {
+    /// Who owns a block that this thread allocates now.
+    #[inline]
+    pub fn owner(&mut self) -> Option<Arc<dyn Owner>> {
+        let top = self.open_frames().last()?;
+        let (id, place) = (top.id, top.place);
+        if self.books.0.len() == 1 && !self.is_sharing() {
+            return Some(self.books.node(place).clone());
+        }
+        if self
+            .latest_owner
+            .as_ref()
+            .is_none_or(|(frame, _)| *frame != id)
+        {
+            self.latest_owner = Some((id, self.owner_among_profilers()));
+        }
+        self.latest_owner.as_ref().map(|(_, owner)| owner.clone())
+    }
+
+    fn owner_among_profilers(&self) -> Arc<dyn Owner> {
+        let mut nodes: Vec<Arc<Node>> = Vec::new();
+        let mut add = |node: &Arc<Node>| {
+            if nodes.iter().all(|inner| inner.profiler != node.profiler) {
+                nodes.push(node.clone());
+            }
+        };
+        for frame in self.open_frames().iter().rev() {
+            add(self.books.node(frame.place));
+            if frame.role == Role::Attachment {
+                frame
+                    .call
+                    .shared
+                    .iter()
+                    .flat_map(|shared| shared.chain())
+                    .for_each(|call| add(&call.node));
+                break;
+            }
+        }
+        match <[_; 1]>::try_from(nodes) {
+            Ok([only]) => only,
+            Err(nodes) => Arc::new(Several(nodes)),
+        }
+    }
+}

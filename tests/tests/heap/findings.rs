@@ -1,0 +1,87 @@
+//! The findings other than growth, each with a twin that does not raise it.
+
+use gpumemprof::{Space, profile_context};
+use gpumemprof_tests::{MB, block, isolated};
+
+use crate::named;
+
+#[track_caller]
+fn assert_named<T>(kind: &str, expected: &[&str], program: impl FnOnce() -> T) {
+    isolated(|| {
+        let _kept = program();
+        let summary = gpumemprof::get_summary();
+        assert_eq!(named(&summary, kind), expected, "{summary}");
+        assert!(
+            summary
+                .findings()
+                .iter()
+                .all(|finding| !finding.remedy.is_empty())
+        );
+    });
+}
+
+#[test]
+fn a_spike_is_one_call_far_above_what_the_run_needs() {
+    let run = |file, activations| {
+        let weights = profile_context!("load", {
+            let _file = profile_context!("read", { block(file) });
+            profile_context!("convert", { block(100 * MB) })
+        });
+        (0..5).for_each(|_| profile_context!("forward", { drop(block(activations)) }));
+        weights
+    };
+    assert_named("spike", &["load"], || run(100 * MB, 10 * MB));
+    assert_named("spike", &[], || run(5 * MB, 10 * MB));
+    assert_named("spike", &[], || run(100 * MB, 90 * MB));
+    assert_named("spike", &[], || run(MB, 900 * MB));
+}
+
+#[test]
+fn churn_is_within_one_call() {
+    assert_named("churn", &["outer/copy"], || {
+        profile_context!("outer", {
+            profile_context!("copy", { (0..1000).for_each(|_| drop(block(MB))) })
+        })
+    });
+    assert_named("churn", &[], || {
+        profile_context!("outer", {
+            (0..1000).for_each(|_| profile_context!("step", { drop(block(MB)) }))
+        })
+    });
+}
+
+#[test]
+fn most_of_the_peak_outside_any_scope_is_pointed_out() {
+    assert_named("unscoped", &[""], || {
+        (
+            block(100 * MB),
+            profile_context!("inside", { block(10 * MB) }),
+        )
+    });
+    assert_named("unscoped", &[], || {
+        (
+            block(10 * MB),
+            profile_context!("inside", { block(100 * MB) }),
+        )
+    });
+}
+
+#[test]
+fn a_pool_that_keeps_what_one_scope_needed_is_laid_at_that_scope() {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    static USED: AtomicU64 = AtomicU64::new(0);
+    static RESERVED: AtomicU64 = AtomicU64::new(0);
+    let run = |reserved_afterwards| {
+        Space::custom("pool").sample_with(|| Some((USED.load(Relaxed), RESERVED.load(Relaxed))));
+        RESERVED.store(1000 * MB, Relaxed);
+        profile_context!("prefill", {
+            USED.store(1000 * MB, Relaxed);
+            drop(gpumemprof::get_summary());
+            USED.store(10 * MB, Relaxed);
+        });
+        RESERVED.store(reserved_afterwards, Relaxed);
+        (0..10).for_each(|_| profile_context!("decode", {}));
+    };
+    assert_named("slack", &["prefill"], || run(1000 * MB));
+    assert_named("slack", &[], || run(32 * MB));
+}

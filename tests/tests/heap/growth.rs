@@ -1,0 +1,237 @@
+//! Leaks, and the things that only look like them.
+
+use std::collections::VecDeque;
+use std::sync::mpsc;
+
+use gpumemprof::{Space, Summary, profile_context};
+use gpumemprof_tests::{KB, MB, block, isolated};
+
+use crate::{assert_near, named};
+
+type Kept = VecDeque<Vec<u8>>;
+
+/// Runs `program` alone in a process, and checks which scopes are said to grow.
+#[track_caller]
+fn assert_growth(expected: &[&str], program: impl FnOnce(&mut Kept), check: impl FnOnce(&Summary)) {
+    isolated(|| {
+        let mut kept = Kept::with_capacity(100_000);
+        program(&mut kept);
+        let summary = gpumemprof::get_summary();
+        assert_eq!(named(&summary, "growth"), expected, "{summary}");
+        check(&summary);
+    });
+}
+
+#[track_caller]
+fn assert_healthy(program: impl FnOnce(&mut Kept)) {
+    assert_growth(&[], program, |summary| {
+        assert!(!summary.scopes().is_empty())
+    });
+}
+
+fn growth(summary: &Summary) -> &gpumemprof::Finding {
+    summary
+        .findings()
+        .iter()
+        .find(|finding| finding.kind == "growth")
+        .unwrap()
+}
+
+#[test]
+fn a_leak_is_named_with_its_pace_and_the_time_left() {
+    let program = |kept: &mut Kept| {
+        Space::HEAP.with_capacity(1000 * MB);
+        for _ in 0..100 {
+            profile_context!("step", {
+                let _input = profile_context!("input", { block(3 * MB) });
+                kept.push_back(profile_context!("loss", { block(MB) }));
+            });
+        }
+    };
+    // The peak is 105.3 MB: 100 losses, one input and the list that keeps them.
+    assert_growth(&["step/loss"], program, |summary| {
+        let finding = growth(summary);
+        assert_eq!(
+            (finding.bytes_per_call, finding.bytes),
+            (Some(MB), 100 * MB)
+        );
+        assert!(
+            finding.message.contains("after 894 more calls") && finding.seconds_left.is_some(),
+            "{summary}"
+        );
+    });
+}
+
+#[test]
+fn a_family_is_named_at_any_size() {
+    for batches in [10, 200, 5000] {
+        let program = |kept: &mut Kept| {
+            (0..batches)
+                .for_each(|i| kept.push_back(profile_context!("batch_{i}", { block(64 * KB) })))
+        };
+        assert_growth(&["batch_#"], program, |summary| {
+            assert_eq!(growth(summary).bytes_per_call, Some(64 * KB))
+        });
+    }
+}
+
+#[test]
+fn a_leak_is_found_behind_a_large_warm_up_and_before_a_later_phase() {
+    let program = |kept: &mut Kept| {
+        for i in 0..400 {
+            kept.push_back(profile_context!("train", {
+                block(if i == 0 { 500 * MB } else { 16 * KB })
+            }));
+        }
+        (0..50).for_each(|_| profile_context!("evaluate", { drop(block(MB)) }));
+    };
+    assert_growth(&["train"], program, |summary| {
+        assert_eq!(growth(summary).bytes_per_call, Some(16 * KB))
+    });
+}
+
+#[test]
+fn a_leak_on_short_lived_threads_is_found() {
+    let program = |kept: &mut Kept| {
+        for _ in 0..100 {
+            let request = || {
+                (0..20)
+                    .map(|_| profile_context!("request", { block(8 * KB) }))
+                    .collect::<Vec<_>>()
+            };
+            kept.extend(std::thread::spawn(request).join().unwrap());
+        }
+    };
+    assert_growth(&["request"], program, |summary| {
+        assert_near(growth(summary).bytes_per_call.unwrap(), 8 * KB, 400)
+    });
+}
+
+#[test]
+fn the_holder_is_named_even_when_its_net_is_zero() {
+    let program = |kept: &mut Kept| {
+        for _ in 0..200 {
+            let input = profile_context!("produce", { block(MB) });
+            kept.push_back(profile_context!("convert", { (block(MB), drop(input)).0 }));
+        }
+    };
+    assert_growth(&["convert"], program, |_| {});
+}
+
+#[test]
+fn beside_a_healthy_producer_and_consumer_the_third_scope_is_named() {
+    for (passed, leaked) in [(MB, 16 * KB), (1000, 100)] {
+        let program = |kept: &mut Kept| {
+            let (send, receive) = mpsc::sync_channel(2);
+            let consumer = std::thread::spawn(|| {
+                receive
+                    .into_iter()
+                    .for_each(|item| profile_context!("consume", { drop(item) }))
+            });
+            for _ in 0..20_000 {
+                send.send(profile_context!("produce", { block(passed) }))
+                    .unwrap();
+                kept.push_back(profile_context!("third", { block(leaked) }));
+            }
+            drop(send);
+            consumer.join().unwrap();
+        };
+        assert_growth(&["third"], program, |summary| {
+            assert_eq!(growth(summary).bytes_per_call, Some(leaked))
+        });
+    }
+}
+
+#[test]
+fn small_blocks_that_no_one_scope_explains_get_suspects() {
+    let program = |kept: &mut Kept| {
+        for _ in 0..20_000 {
+            kept.extend([
+                profile_context!("first", { block(100) }),
+                profile_context!("second", { block(120) }),
+            ]);
+        }
+    };
+    assert_growth(&["?"], program, |summary| {
+        let message = &growth(summary).message;
+        assert!(
+            message.contains("`first`") && message.contains("`second`"),
+            "{message}"
+        );
+    });
+}
+
+#[test]
+fn warm_up_and_caches_that_level_off_are_not_growth() {
+    for bytes in [MB, 2000] {
+        for (calls, filled_at) in [(1000, 5), (1000, 500), (2000, 1500)] {
+            assert_healthy(|kept| {
+                (0..calls).for_each(|i| {
+                    profile_context!("step", {
+                        kept.extend((i < filled_at).then(|| block(bytes)))
+                    })
+                })
+            });
+        }
+        assert_healthy(|kept| {
+            for _ in 0..1000 {
+                profile_context!("evicting", {
+                    kept.push_back(block(bytes));
+                    kept.drain(..kept.len().saturating_sub(300));
+                });
+            }
+        });
+    }
+}
+
+#[test]
+fn memory_that_is_cleared_at_any_period_is_not_growth() {
+    isolated(|| {
+        let mut kept = Vec::with_capacity(200);
+        for period in 2..200 {
+            let profiler = gpumemprof::Profiler::new();
+            for call in 1..=1000 {
+                kept.push(profile_context!(profiler, "step", { block(64 * KB) }));
+                kept.retain(|_| call % period != 0);
+            }
+            assert_eq!(
+                named(&profiler.get_summary(), "growth"),
+                [""; 0],
+                "period {period}"
+            );
+            kept.clear();
+        }
+    });
+}
+
+#[test]
+fn a_model_loaded_layer_by_layer_is_not_growth() {
+    let infer = || (0..20).for_each(|_| profile_context!("infer", { drop(block(MB)) }));
+    assert_healthy(|kept| {
+        profile_context!("load", {
+            (0..32).for_each(|i| kept.push_back(profile_context!("part_{i}", { block(MB) })))
+        })
+    });
+    assert_healthy(|kept| {
+        (0..32).for_each(|_| kept.push_back(profile_context!("part", { block(MB) })));
+        infer();
+    });
+    assert_healthy(|kept| {
+        (0..700).for_each(|_| {
+            kept.extend(profile_context!("load_tensor", {
+                [block(MB), block(3000)]
+            }))
+        });
+        infer();
+    });
+}
+
+#[test]
+fn memory_that_is_freed_later_elsewhere_is_not_growth() {
+    for bytes in [MB, 2000] {
+        assert_healthy(|kept| {
+            (0..500).for_each(|_| kept.push_back(profile_context!("collect", { block(bytes) })));
+            kept.clear();
+        });
+    }
+}
