@@ -33,8 +33,27 @@ const MOST_FINDINGS: usize = 6;
 /// What the figures show, the most important first.
 pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
     let mut all = coverage::findings(profile);
-    all.extend(growth::findings(profile, evidence));
-    all.extend(waste::findings(profile, evidence));
+    let growth = growth::findings(profile, evidence);
+    // Growth that ends with its caller looks like that caller's spike.
+    let is_growth = |finding: &Finding| {
+        let is_inside = |other: &Finding| {
+            other
+                .path
+                .as_ref()
+                .zip(finding.path.as_ref())
+                .is_some_and(|(a, b)| are_related(a, b))
+        };
+        finding.kind == "spike"
+            && growth
+                .iter()
+                .any(|other| other.space == finding.space && is_inside(other))
+    };
+    all.extend(
+        waste::findings(profile, evidence)
+            .into_iter()
+            .filter(|finding| !is_growth(finding)),
+    );
+    all.extend(growth);
     // A finding that names a scope is worth more than a larger one that does not.
     all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
     let of_kind = |kind| {

@@ -82,7 +82,7 @@ fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
             .map(|(_, other)| other.process_peak_bytes)
             .fold(kept, u64::max);
         let bytes = memory.process_peak_bytes.saturating_sub(needed);
-        (row.calls == 1 && bytes >= NOTABLE_SPIKE.max(needed / 2)).then(|| {
+        (row.calls == 1 && bytes >= NOTABLE_SPIKE.max(needed / 2) && !recurs_inside(row, memory, bytes, rows)).then(|| {
             let message = format!(
                 "{} took {} to {} for a moment and left it at {}; nothing else needed more than {}.",
                 quote(&row.path),
@@ -101,6 +101,18 @@ fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
         .rev()
         .filter(|_| space.precision != Precision::Sampled)
         .find_map(spiking)
+}
+
+/// Whether scopes inside this one rose to its peak again and again, which makes that no spike.
+fn recurs_inside(outer: &ScopeSummary, memory: &Memory, bytes: u64, rows: &[Row<'_>]) -> bool {
+    let mut calls_by_depth: FxHashMap<usize, u64> = FxHashMap::default();
+    let rising = rows.iter().filter(|(row, inner)| {
+        row.path.starts_with(&outer.path)
+            && inner.peak_bytes >= bytes / 2
+            && inner.process_peak_bytes >= memory.process_peak_bytes - bytes / 4
+    });
+    rising.for_each(|(row, _)| *calls_by_depth.entry(row.path.len()).or_default() += row.calls);
+    calls_by_depth.values().any(|&calls| calls > 1)
 }
 
 /// The scope whose own code allocates the most, if that is many times what it ever holds.

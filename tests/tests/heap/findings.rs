@@ -34,6 +34,11 @@ fn a_spike_is_one_call_far_above_what_the_run_needs() {
     assert_named("spike", &[], || run(5 * MB, 10 * MB));
     assert_named("spike", &[], || run(100 * MB, 90 * MB));
     assert_named("spike", &[], || run(MB, 900 * MB));
+    assert_named("spike", &[], || {
+        profile_context!("train", {
+            (0..9).for_each(|i| profile_context!("batch_{i}", { drop(block(90 * MB)) }))
+        })
+    });
 }
 
 #[test]
