@@ -25,7 +25,8 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreadable(cause)
-            | Self::Unwritable(cause) | Self::NoFit(cause)
+            | Self::Unwritable(cause)
+            | Self::NoFit(cause)
             | Self::InvalidSize(cause)
             | Self::Watchdog(cause) => f.write_str(cause),
         }

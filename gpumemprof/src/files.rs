@@ -19,11 +19,14 @@ impl Summary {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = read_bounded(path).map_err(|error| Error::Unreadable(error.to_string()));
-        read.and_then(|bytes| Self::from_bytes(&bytes)).map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
+        read.and_then(|bytes| Self::from_bytes(&bytes))
+            .map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::from_json(&decode_text(bytes).ok_or_else(|| Error::Unreadable("this is not a gpumemprof summary or capture".into()))?)
+        Self::from_json(&decode_text(bytes).ok_or_else(|| {
+            Error::Unreadable("this is not a gpumemprof summary or capture".into())
+        })?)
     }
 
     /// Writes the summary in the format that the file's name ends in, replacing the file whole or
@@ -33,8 +36,16 @@ impl Summary {
     /// [`Error::Unwritable`], for an unknown ending or a failure to write.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let unknown = || unwritable(path, format!("its name must end in one of {}", Format::endings()));
-        self.save_as(path, Format::of(&path.to_string_lossy()).ok_or_else(unknown)?)
+        let unknown = || {
+            unwritable(
+                path,
+                format!("its name must end in one of {}", Format::endings()),
+            )
+        };
+        self.save_as(
+            path,
+            Format::of(&path.to_string_lossy()).ok_or_else(unknown)?,
+        )
     }
 
     pub(crate) fn save_as(&self, path: &Path, format: Format) -> Result<()> {
@@ -52,8 +63,12 @@ fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
 pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let (file, mut bytes) = (fs::File::open(path)?, Vec::new());
     // A pipe or a device has no size to ask for.
-    if file.metadata()?.len() > MAX_FILE_BYTES || file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("the file is over 256 MB, the most that gpumemprof reads"));
+    if file.metadata()?.len() > MAX_FILE_BYTES
+        || file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES
+    {
+        return Err(io::Error::other(
+            "the file is over 256 MB, the most that gpumemprof reads",
+        ));
     }
     Ok(bytes)
 }
@@ -61,13 +76,27 @@ pub(crate) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 /// UTF-8, or the UTF-16 that Windows shells write, with or without a byte order mark. A character
 /// that is cut off at the end is left out, for the parser to say that the text is.
 pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>());
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+    };
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes),
         _ => match str::from_utf8(bytes) {
             Err(error) if error.error_len().is_some() => return None,
-            _ => bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned(),
+            _ => bytes
+                .utf8_chunks()
+                .next()
+                .map_or("", |chunk| chunk.valid())
+                .to_owned(),
         },
     };
     Some(text.trim_start_matches('\u{feff}').to_owned())
@@ -76,7 +105,11 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
 /// Where a file is written before it is renamed into place.
 pub(crate) fn draft_of(path: &Path) -> std::path::PathBuf {
     static DRAFTS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    path.with_file_name(format!(".gpumemprof-{}-{}.tmp", process::id(), DRAFTS.fetch_add(1, std::sync::atomic::Ordering::Relaxed)))
+    path.with_file_name(format!(
+        ".gpumemprof-{}-{}.tmp",
+        process::id(),
+        DRAFTS.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    ))
 }
 
 /// Writes beside the file and renames, so that a reader or a full disk finds the earlier one whole.

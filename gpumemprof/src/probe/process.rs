@@ -6,17 +6,42 @@ use super::clock;
 use crate::record::Process;
 
 /// As torchrun, Open MPI, MPICH, PMIx and Slurm set them; the more specific launcher first.
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
+const RANK_VARIABLES: [&str; 5] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "SLURM_PROCID",
+];
 
 pub(crate) fn rank() -> Option<u32> {
-    RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok())
+    RANK_VARIABLES
+        .iter()
+        .find_map(|name| env::var(name).ok()?.trim().parse().ok())
 }
 
 pub(crate) fn describe() -> Process {
     // Read once: the background thread must not read the environment while C code may set it.
     static FIXED: std::sync::OnceLock<(String, Option<u32>)> = std::sync::OnceLock::new();
-    let program = || Some(env::current_exe().ok()?.file_name()?.to_string_lossy().into_owned());
-    let (program, rank) = FIXED.get().cloned().unwrap_or_else(|| (program().unwrap_or_default(), rank()));
+    let program = || {
+        Some(
+            env::current_exe()
+                .ok()?
+                .file_name()?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    };
+    let (program, rank) = FIXED
+        .get()
+        .cloned()
+        .unwrap_or_else(|| (program().unwrap_or_default(), rank()));
     let _ = FIXED.set((program.clone(), rank));
-    Process { program, pid: std::process::id(), rank, elapsed_ns: clock::to_ns()(clock::now()), ..Process::default() }
+    Process {
+        program,
+        pid: std::process::id(),
+        rank,
+        elapsed_ns: clock::to_ns()(clock::now()),
+        ..Process::default()
+    }
 }

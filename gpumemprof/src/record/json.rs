@@ -38,8 +38,14 @@ fn check_header(format: Option<&str>, version: Option<u64>) -> Result<(), String
 }
 
 fn check_paths(profile: &Profile) -> Result<(), String> {
-    if profile.timeline.as_ref().is_some_and(|timeline| !timeline.is_consistent()) {
-        return Err("the summary is damaged: its timeline refers to a path that it does not list".into());
+    if profile
+        .timeline
+        .as_ref()
+        .is_some_and(|timeline| !timeline.is_consistent())
+    {
+        return Err(
+            "the summary is damaged: its timeline refers to a path that it does not list".into(),
+        );
     }
     match profile
         .scopes

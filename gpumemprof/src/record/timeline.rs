@@ -54,8 +54,17 @@ pub(crate) struct LevelPoint {
 impl Timeline {
     /// Whether every index is that of a path.
     pub fn is_consistent(&self) -> bool {
-        let slices = self.threads.iter().flat_map(|thread| &thread.slices).map(|slice| slice.path);
-        let held = self.levels.iter().flat_map(|levels| &levels.points).flat_map(|point| &point.held).map(|(path, _)| *path);
+        let slices = self
+            .threads
+            .iter()
+            .flat_map(|thread| &thread.slices)
+            .map(|slice| slice.path);
+        let held = self
+            .levels
+            .iter()
+            .flat_map(|levels| &levels.points)
+            .flat_map(|point| &point.held)
+            .map(|(path, _)| *path);
         slices.chain(held).all(|path| path < self.paths.len())
     }
 }

@@ -14,12 +14,18 @@ const BY_ENDING: &[(&str, Format)] = &[(".json", Format::Json), (".txt", Format:
 impl Format {
     pub fn of(file: &str) -> Option<Self> {
         let file = file.to_ascii_lowercase();
-        BY_ENDING.iter().find_map(|(ending, format)| file.ends_with(ending).then_some(*format))
+        BY_ENDING
+            .iter()
+            .find_map(|(ending, format)| file.ends_with(ending).then_some(*format))
     }
 
     /// Every ending, for a message.
     pub fn endings() -> String {
-        BY_ENDING.iter().map(|(ending, _)| *ending).collect::<Vec<_>>().join(", ")
+        BY_ENDING
+            .iter()
+            .map(|(ending, _)| *ending)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Whether a program that is to write this format should record a timeline.

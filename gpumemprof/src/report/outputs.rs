@@ -1,7 +1,7 @@
 //! What `GPUMEMPROF` asks for, and writing it.
 
-use std::io::{self, IsTerminal, Write};
 use std::env;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use super::format::Format;
@@ -47,7 +47,11 @@ impl Outputs {
         }
         outputs.text |= outputs.files.is_empty();
         outputs.complaint = (!wrong.is_empty()).then(|| {
-            format!("{VARIABLE} has {}; expected `off`, or a list of `text` and files that end in {}", wrong.join(", "), Format::endings())
+            format!(
+                "{VARIABLE} has {}; expected `off`, or a list of `text` and files that end in {}",
+                wrong.join(", "),
+                Format::endings()
+            )
         });
         outputs
     }
@@ -55,7 +59,10 @@ impl Outputs {
     /// Never fails: whatever cannot be written gets one line, and the text report takes its place.
     /// Returns whether the text report went to stderr.
     pub fn write(&self, summary: &Summary) -> bool {
-        let failures = self.files.iter().filter_map(|(path, format)| Some(summary.save_as(path, *format).err()?.to_string()));
+        let failures = self
+            .files
+            .iter()
+            .filter_map(|(path, format)| Some(summary.save_as(path, *format).err()?.to_string()));
         let complaints = self.complaint.iter().cloned().chain(failures);
         let mut text: String = complaints
             .map(|complaint| format!("gpumemprof: {}\n", printable(&complaint)))
@@ -86,4 +93,3 @@ fn resolve(file: &str) -> PathBuf {
         .replace("{rank}", &rank.unwrap_or(0).to_string());
     std::path::absolute(&file).unwrap_or_else(|_| file.into())
 }
-

@@ -1,8 +1,8 @@
 //! The heap, under the counting allocator.
 
-mod footprint;
 mod failures;
 mod findings;
+mod footprint;
 mod futures;
 mod growth;
 mod holders;
