@@ -75,6 +75,32 @@ impl Parse for ScopeArgs {
     }
 }
 
+/// The arguments of `#[timed]`.
+#[derive(Default)]
+pub(crate) struct TimerArgs {
+    pub name: Option<LitStr>,
+    pub timer: Option<TokenStream>,
+}
+
+impl Parse for TimerArgs {
+    fn parse(input: ParseStream) -> Result<Self> {
+        const EXPECTED: &str = "`name = \"...\"` or `timer = <expression>`";
+        let mut args = Self::default();
+        for_each_key(input, EXPECTED, |key| match key.to_string().as_str() {
+            "name" => {
+                let name = value(input, key, "a string literal", <LitStr as Parse>::parse)?;
+                set_once(&mut args.name, key, name)
+            }
+            "timer" => {
+                let (_, timer) = value(input, key, "an expression", tokens::spelled::<Expr>)?;
+                set_once(&mut args.timer, key, timer)
+            }
+            _ => Err(unknown(key, EXPECTED)),
+        })?;
+        Ok(args)
+    }
+}
+
 /// The arguments of `#[gpumemprof::main]`.
 #[derive(Default)]
 pub(crate) struct MainArgs {

@@ -66,6 +66,22 @@ pub fn profiled(item: TokenStream) -> TokenStream {
     derive::profiled(&syn::parse_macro_input!(item)).into()
 }
 
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn cleanup_on_oom(args: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        expand::toolbox::cleanup_on_oom(&args.into(), item.into())
+    })
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn timed(args: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(item, |item| {
+        expand::toolbox::timed(&syn::parse(args)?, item.into())
+    })
+}
+
 /// What `#[profile_function]` on an impl block or trait puts on each method.
 #[doc(hidden)]
 #[proc_macro_attribute]

@@ -16,6 +16,10 @@ pub enum Error {
     InvalidSize(String),
     /// A watchdog cannot start. The text says why.
     Watchdog(String),
+    /// An argument names no visible CUDA device.
+    InvalidDevice(String),
+    /// There is no GPU to ask. It reads `CUDA not available`, and then this cause.
+    CudaUnavailable(String),
 }
 
 /// A result with this crate's [`Error`].
@@ -28,7 +32,9 @@ impl fmt::Display for Error {
             | Self::Unwritable(cause)
             | Self::NoFit(cause)
             | Self::InvalidSize(cause)
-            | Self::Watchdog(cause) => f.write_str(cause),
+            | Self::Watchdog(cause)
+            | Self::InvalidDevice(cause) => f.write_str(cause),
+            Self::CudaUnavailable(cause) => write!(f, "CUDA not available: {cause}"),
         }
     }
 }

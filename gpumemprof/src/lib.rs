@@ -31,6 +31,7 @@
 //! | Set a budget in a test | [`memory_test`], [`measure`] |
 //! | Be warned before memory runs out | [`Watchdog`] |
 //! | Profile and weigh a model | [`Profiled`](struct@Profiled), [`Footprint`] |
+//! | Ask about a device, clean up, time | [`get_gpu_info`], [`memory_summary`], [`MemoryContext`], [`cleanup_on_oom`], [`Timer`] |
 //! | Read the figures | [`get_summary`], [`Summary`], [`Memory`] |
 //!
 //! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
@@ -60,6 +61,7 @@ mod record;
 mod report;
 mod scope;
 mod space;
+mod toolbox;
 mod units;
 mod watchdog;
 
@@ -84,6 +86,7 @@ pub use scope::{
     tag,
 };
 pub use space::Space;
+pub use toolbox::*;
 pub use units::{convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes};
 pub use watchdog::{Alert, AlertLevel, Watchdog, WatchdogBuilder};
 

@@ -9,6 +9,7 @@ pub use crate::feed::cuda;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
 pub use crate::scope::tag_scope;
+pub use crate::toolbox::support::*;
 use crate::{InScope, Profiler, ScopeGuard, scope};
 
 #[inline]

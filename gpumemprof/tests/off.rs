@@ -104,3 +104,21 @@ fn a_profiled_model_runs_unrecorded_and_can_still_be_weighed() {
     assert!(profiler.get_summary().scopes().is_empty());
     assert_eq!(net.footprint().measured_bytes(), 32);
 }
+
+#[test]
+fn the_toolbox_measures_nothing_and_still_retries() {
+    #[gpumemprof::timed]
+    #[gpumemprof::cleanup_on_oom]
+    fn fails(attempts: &mut u32) -> std::io::Result<()> {
+        *attempts += 1;
+        Err(std::io::ErrorKind::OutOfMemory.into())
+    }
+
+    let (context, mut attempts) = (gpumemprof::MemoryContext::default(), 0);
+    assert!(fails(&mut attempts).is_err());
+    assert_eq!(attempts, 2);
+    assert_eq!(gpumemprof::AccumulatingTimer::global().report().rows, []);
+    let summary = context.finish();
+    assert_eq!(summary.peak_memory, None);
+    assert!(summary.note.unwrap().contains("`off`"));
+}

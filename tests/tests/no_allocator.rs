@@ -58,3 +58,20 @@ fn a_spike_that_is_gone_by_the_exit_is_the_outer_scopes_alone() {
         );
     });
 }
+
+#[test]
+fn a_memory_context_falls_back_to_the_resident_set() {
+    gpumemprof_tests::isolated(|| {
+        let context = gpumemprof::MemoryContext::new("load");
+        let _touched = std::hint::black_box(vec![1u8; 64 << 20]);
+        let summary = context.finish();
+        assert_eq!(
+            (&*summary.space, summary.precision),
+            ("rss", gpumemprof::Precision::Sampled)
+        );
+        assert!(
+            summary.memory_diff.unwrap().abs_diff(64 << 20) < 8 << 20,
+            "{summary:?}"
+        );
+    });
+}

@@ -3,6 +3,7 @@
 mod function;
 mod params;
 mod receiver;
+pub(crate) mod toolbox;
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};

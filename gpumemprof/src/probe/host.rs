@@ -36,7 +36,7 @@ pub(super) fn at_edge(fresh: &mut Fresh) {
     }
 }
 
-pub(super) fn read_now(fresh: &mut Fresh) {
+pub(crate) fn read_now(fresh: &mut Fresh) {
     if sample() {
         fresh.insert(&RSS);
     }

@@ -9,6 +9,7 @@ pub(crate) mod cuda;
 #[path = "no_cuda.rs"]
 pub(crate) mod cuda;
 pub(crate) mod custom;
+pub(crate) mod gpu;
 mod history;
 pub(crate) mod host;
 mod host_terms;

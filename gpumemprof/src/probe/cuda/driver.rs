@@ -52,6 +52,8 @@ macro_rules! call {
     }};
 }
 
+pub(super) mod requested;
+
 #[inline]
 fn exists(known: &AtomicBool, terminated_name: &str) -> bool {
     known.load(Relaxed) || {

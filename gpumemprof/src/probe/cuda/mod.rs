@@ -12,6 +12,7 @@ mod nvml;
 pub(crate) mod options;
 mod pool;
 mod reconcile;
+pub(super) mod requested;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

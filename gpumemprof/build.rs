@@ -1,0 +1,64 @@
+//! Records the compiler's version and those of the frameworks built in, for `get_system_info`.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// Each adapter's feature, and its framework's package.
+const ADAPTERS: [(&str, &str); 5] = [
+    ("candle", "candle-core"),
+    ("burn", "burn"),
+    ("tch", "tch"),
+    ("ort", "ort"),
+    ("tensorflow", "tensorflow"),
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if let Some(version) = rust_version() {
+        println!("cargo::rustc-env=GPUMEMPROF_RUST_VERSION={version}");
+    }
+    let frameworks: Vec<String> = ADAPTERS
+        .iter()
+        .filter(|(name, _)| env::var_os(format!("CARGO_FEATURE_{}", name.to_uppercase())).is_some())
+        .map(|(name, package)| format!("{name}={}", locked_version(package).unwrap_or_default()))
+        .collect();
+    println!(
+        "cargo::rustc-env=GPUMEMPROF_FRAMEWORKS={}",
+        frameworks.join(",")
+    );
+}
+
+fn rust_version() -> Option<String> {
+    let output = Command::new(env::var_os("RUSTC")?)
+        .arg("-V")
+        .output()
+        .ok()?;
+    let line = String::from_utf8(output.stdout).ok()?;
+    Some(line.split_whitespace().nth(1)?.into())
+}
+
+/// Cargo tells a build script no versions, but the lock file usually lies above the target directory.
+fn locked_version(package: &str) -> Option<String> {
+    let out = PathBuf::from(env::var_os("OUT_DIR")?);
+    let path = out
+        .ancestors()
+        .map(|dir| dir.join("Cargo.lock"))
+        .find(|path| path.is_file())?;
+    println!("cargo::rerun-if-changed={}", path.display());
+    let lock = fs::read_to_string(path).ok()?;
+    let entry = |name: &str| {
+        let line = format!("name = \"{name}\"");
+        lock.split("[[package]]")
+            .find(|entry| entry.trim_start().starts_with(&line))
+    };
+    let after = |entry: &str, prefix: &str| {
+        let rest = entry
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(prefix))?;
+        Some(rest.split(['"', ' ']).next()?.to_owned())
+    };
+    // A dependency is listed with its version only where the lock holds several.
+    after(entry("gpumemprof")?, &format!("\"{package} "))
+        .or_else(|| after(entry(package)?, "version = \""))
+}

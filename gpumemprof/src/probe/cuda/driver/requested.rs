@@ -1,0 +1,158 @@
+//! The driver calls that are made only at the program's request: queries, trims and timing.
+
+use std::ffi::c_uint;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::atomic::AtomicBool;
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+
+use super::{DeviceHandle, Driver, DriverError, Pool, Result, exists, loader};
+
+/// `CU_STREAM_LEGACY`, which is ordered with every stream of its context but the non-blocking ones.
+const LEGACY_STREAM: sys::CUstream = std::ptr::without_provenance_mut(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ContextHandle(usize);
+
+#[derive(Clone, Copy)]
+pub(crate) struct EventHandle(usize);
+
+impl Driver {
+    /// Loads the driver, unless the program has.
+    pub fn load() -> Option<Self> {
+        for name in [c"libcuda.so.1", c"libcuda.so"] {
+            if !loader::find_driver() {
+                // SAFETY: the name is terminated, and loading the driver has no preconditions.
+                unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
+            }
+        }
+        loader::find_driver().then_some(Self(()))
+    }
+
+    pub fn initialise(self) -> Result<()> {
+        call!(cuInit(0))
+    }
+
+    /// The newest CUDA version that the driver supports, as major and minor.
+    pub fn version(self) -> Result<(u32, u32)> {
+        let mut version = 0;
+        call!(cuDriverGetVersion(&raw mut version))?;
+        let version = version.unsigned_abs();
+        Ok((version / 1000, version % 1000 / 10))
+    }
+
+    pub fn context_of_thread(self) -> Option<ContextHandle> {
+        let mut context = null_mut();
+        call!(cuCtxGetCurrent(&raw mut context)).ok()?;
+        (!context.is_null()).then(|| ContextHandle(context.expose_provenance()))
+    }
+
+    /// Runs `work` with a live context current, and puts back the thread's own.
+    pub fn within<R>(self, context: ContextHandle, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        call!(cuCtxPushCurrent_v2(with_exposed_provenance_mut(context.0)))?;
+        let result = self.relaxed(work);
+        let mut popped = null_mut();
+        call!(cuCtxPopCurrent_v2(&raw mut popped)).and(result)
+    }
+
+    /// Fails if using the legacy stream would invalidate a capture. Asking invalidates none.
+    pub fn check_no_capture(self) -> Result<()> {
+        let mut status = 0u32;
+        call!(cuStreamIsCapturing(LEGACY_STREAM, (&raw mut status).cast()))
+    }
+
+    /// Not `cuCtxSynchronize`, which would invalidate a capture on a non-blocking stream. The
+    /// driver has no way to ask whether there is one.
+    pub fn wait_for_blocking_streams(self) -> Result<()> {
+        call!(cuStreamSynchronize(LEGACY_STREAM))
+    }
+
+    /// The total and free memory of the current context's device.
+    pub fn total_and_free(self) -> Result<(u64, u64)> {
+        let (mut free, mut total) = (0, 0);
+        call!(cuMemGetInfo_v2(&raw mut free, &raw mut total)).map(|()| (total as u64, free as u64))
+    }
+
+    /// A new event, recorded on the legacy stream.
+    pub fn record_event(self) -> Result<EventHandle> {
+        let mut event = null_mut();
+        call!(cuEventCreate(&raw mut event, 0))?;
+        let handle = EventHandle(event.expose_provenance());
+        call!(cuEventRecord(event, LEGACY_STREAM))
+            .inspect_err(|_| self.destroy_event(handle))
+            .map(|()| handle)
+    }
+
+    pub fn destroy_event(self, event: EventHandle) {
+        let _ = call!(cuEventDestroy_v2(event.raw()));
+    }
+
+    /// Waits for `end`.
+    pub fn milliseconds_between(self, start: EventHandle, end: EventHandle) -> Result<f32> {
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> c_uint;
+        const NAME: &str = "cuEventElapsedTime";
+        call!(cuEventSynchronize(end.raw()))?;
+        // By symbol, since which of the two cudarc declares depends on the CUDA version.
+        let function = loader::symbol(c"cuEventElapsedTime_v2")
+            .or_else(|| loader::symbol(c"cuEventElapsedTime"))
+            .ok_or(DriverError::Missing(NAME))?;
+        let mut milliseconds = 0.0;
+        // SAFETY: both functions have this signature in `cuda.h`, and the events are the driver's.
+        let status = unsafe {
+            std::mem::transmute::<*mut std::ffi::c_void, Elapsed>(function)(
+                &raw mut milliseconds,
+                start.raw(),
+                end.raw(),
+            )
+        };
+        (status == 0)
+            .then_some(milliseconds)
+            .ok_or(DriverError::Failed(NAME, CUresult::CUDA_ERROR_UNKNOWN))
+    }
+}
+
+impl DriverError {
+    pub fn is_capture(self) -> bool {
+        matches!(
+            self,
+            Self::Failed(_, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        )
+    }
+}
+
+impl EventHandle {
+    fn raw(self) -> sys::CUevent {
+        with_exposed_provenance_mut(self.0)
+    }
+}
+
+impl DeviceHandle {
+    pub fn capability(self) -> Result<(u32, u32)> {
+        Ok((
+            self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ))
+    }
+
+    pub fn multiprocessor_count(self) -> Result<u32> {
+        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    }
+
+    /// Takes a reference to the primary context, if there is one already.
+    pub fn retain_primary_context(self) -> Option<ContextHandle> {
+        self.has_primary_context().ok().filter(|&exists| exists)?;
+        let mut context = null_mut();
+        call!(cuDevicePrimaryCtxRetain(&raw mut context, self.raw())).ok()?;
+        Some(ContextHandle(context.expose_provenance()))
+    }
+
+    pub fn release_primary_context(self) {
+        let _ = call!(cuDevicePrimaryCtxRelease_v2(self.raw()));
+    }
+}
+
+impl Pool {
+    pub fn trim(self) -> Result<()> {
+        call!(cuMemPoolTrimTo(self.0, 0))
+    }
+}
