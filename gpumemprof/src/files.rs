@@ -33,7 +33,8 @@ impl Summary {
     /// not at all.
     ///
     /// # Errors
-    /// [`Error::Unwritable`], for an unknown ending or a failure to write.
+    /// [`Error::Unwritable`], for an unknown ending, a format that needs what was not recorded, or
+    /// a failure to write.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let unknown = || {
@@ -50,9 +51,25 @@ impl Summary {
 
     pub(crate) fn save_as(&self, path: &Path, format: Format) -> Result<()> {
         let own = gpumemprof_cpu::untracked();
+        if let Some(cause) = format.refusal(self) {
+            drop(own);
+            return Err(unwritable(path, cause));
+        }
         let written = replace_file(path, &format.render(self));
         drop(own);
         written.map_err(|error| unwritable(path, error))
+    }
+}
+
+impl crate::Profiler {
+    /// Writes the timeline for Perfetto or Chrome, whatever the file is called: a slice for each
+    /// call on its thread, and a counter for each space.
+    ///
+    /// # Errors
+    /// [`Error::Unwritable`], if this profiler records no timeline or the file cannot be written.
+    pub fn export_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.get_summary()
+            .save_as(path.as_ref(), Format::ChromeTrace)
     }
 }
 

@@ -1,5 +1,6 @@
 //! End-to-end tests and benchmarks of gpumemprof.
 
+pub mod awkward;
 pub mod isolate;
 #[cfg(target_os = "linux")]
 pub mod sim;

@@ -1,15 +1,29 @@
 //! The formats that a summary can be written in.
 
+use super::export;
 use crate::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Json,
     Text,
+    ChromeTrace,
+    Pprof,
+    Folded,
+    Csv,
+    MemoryViz,
 }
 
 /// An ending that continues another comes before it.
-const BY_ENDING: &[(&str, Format)] = &[(".json", Format::Json), (".txt", Format::Text)];
+const BY_ENDING: &[(&str, Format)] = &[
+    (".trace.json", Format::ChromeTrace),
+    (".json", Format::Json),
+    (".txt", Format::Text),
+    (".pprof", Format::Pprof),
+    (".folded", Format::Folded),
+    (".csv", Format::Csv),
+    (".pickle", Format::MemoryViz),
+];
 
 impl Format {
     pub fn of(file: &str) -> Option<Self> {
@@ -31,7 +45,17 @@ impl Format {
     /// Whether a program that is to write this format should record a timeline.
     pub fn shows_timeline(self) -> bool {
         match self {
-            Self::Json | Self::Text => false,
+            Self::Json | Self::Text | Self::Pprof | Self::Folded | Self::Csv => false,
+            Self::ChromeTrace | Self::MemoryViz => true,
+        }
+    }
+
+    /// Why this format would show nothing of `summary`, if that is so. Ask before rendering.
+    pub fn refusal(self, summary: &Summary) -> Option<&'static str> {
+        match self {
+            Self::ChromeTrace | Self::MemoryViz => export::lacks_timeline(summary.profile()),
+            Self::Pprof | Self::Folded => export::lacks_exact_space(summary.profile()),
+            _ => None,
         }
     }
 
@@ -39,6 +63,11 @@ impl Format {
         match self {
             Self::Json => (summary.to_json() + "\n").into(),
             Self::Text => summary.to_string().into(),
+            Self::ChromeTrace => export::chrome_trace::render(summary.profile()),
+            Self::Pprof => export::pprof::render(summary.profile()),
+            Self::Folded => export::folded::render(summary.profile()),
+            Self::Csv => export::csv::render(summary.profile()),
+            Self::MemoryViz => export::memory_viz::render(summary.profile()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reports: pure functions of a summary, and where they are written.
 
 mod diagnosis;
+pub(crate) mod export;
 pub(crate) mod format;
 pub(crate) mod outputs;
 pub(crate) mod page;

@@ -1,0 +1,218 @@
+//! A snapshot for PyTorch's memory_viz.
+//!
+//! The viewer replays blocks, and a timeline has levels by owner. So each rise of an owner becomes
+//! a block, in a segment of its own at an invented address, and each fall frees its latest blocks.
+
+use std::collections::BTreeMap;
+
+use super::pickle::Object::{self, Dict, Int, List, Pair, Shared, Text};
+use super::{pickle, space_title, stacks};
+use crate::record::Profile;
+use crate::record::timeline::{LevelPoint, Levels, Timeline};
+
+/// A GPU keeps its number, unless a damaged file gives it one that would need a huge list.
+const MAX_GPUS: usize = 256;
+
+/// A path's index, or `None` for the part of a level that has no known owner.
+type Owner = Option<usize>;
+
+#[derive(Clone, Copy)]
+struct Block {
+    owner: Owner,
+    address: u64,
+    bytes: u64,
+}
+
+enum Change {
+    Alloc,
+    Free,
+}
+
+#[derive(Default)]
+struct Replay {
+    changes: Vec<(Change, Block, u64)>,
+    /// Each owner's level, and its blocks from the oldest.
+    alive: BTreeMap<Owner, (u64, Vec<Block>)>,
+    next_address: u64,
+}
+
+impl Replay {
+    fn advance(&mut self, point: &LevelPoint) {
+        let (mut wanted, mut rest) = (BTreeMap::<Owner, u64>::new(), point.bytes);
+        for &(path, bytes) in &point.held {
+            let bytes = bytes.min(rest);
+            *wanted.entry(Some(path)).or_default() += bytes;
+            rest -= bytes;
+        }
+        wanted.insert(None, rest);
+        // Frees come first, so that the replay never stands above a level that was measured.
+        self.alive.retain(|owner, (level, blocks)| {
+            let wanted = wanted.get(owner).copied().unwrap_or(0);
+            while let Some(block) = blocks.pop_if(|_| *level > wanted) {
+                *level -= block.bytes;
+                self.changes.push((Change::Free, block, point.ns));
+            }
+            *level > 0
+        });
+        for (owner, wanted) in wanted {
+            let (level, blocks) = self.alive.entry(owner).or_default();
+            if wanted > *level {
+                let block = Block {
+                    owner,
+                    address: self.next_address,
+                    bytes: wanted - *level,
+                };
+                self.next_address = self.next_address.saturating_add(block.bytes);
+                *level = wanted;
+                blocks.push(block);
+                self.changes.push((Change::Alloc, block, point.ns));
+            }
+        }
+    }
+}
+
+/// One space, which the viewer calls a device.
+struct Device {
+    number: usize,
+    title: String,
+    replay: Replay,
+    /// The names of each owner that appears, innermost first.
+    names: BTreeMap<Owner, Vec<String>>,
+}
+
+fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
+    let gpu = |levels: &Levels| {
+        let number = levels.space.strip_prefix("cuda:")?.parse::<usize>().ok()?;
+        (number < MAX_GPUS).then_some(number)
+    };
+    let mut next_number = timeline
+        .levels
+        .iter()
+        .filter_map(gpu)
+        .max()
+        .map_or(0, |last| last + 1);
+    let mut next_address = 0;
+    let device = |levels: &Levels| {
+        let mut replay = Replay {
+            next_address,
+            ..Replay::default()
+        };
+        levels.points.iter().for_each(|point| replay.advance(point));
+        next_address = replay.next_address;
+        let mut names = BTreeMap::new();
+        for (_, block, _) in &replay.changes {
+            names
+                .entry(block.owner)
+                .or_insert_with(|| match block.owner {
+                    Some(path) => stacks::frames(&timeline.paths[path])
+                        .into_iter()
+                        .rev()
+                        .collect(),
+                    None => vec!["(no known owner)".to_owned()],
+                });
+        }
+        let number = gpu(levels).unwrap_or_else(|| {
+            next_number += 1;
+            next_number - 1
+        });
+        Device {
+            number,
+            title: space_title(profile, &levels.space),
+            replay,
+            names,
+        }
+    };
+    timeline.levels.iter().map(device).collect()
+}
+
+pub fn render(profile: &Profile) -> Vec<u8> {
+    let devices = profile
+        .timeline
+        .as_ref()
+        .map_or_else(Vec::new, |timeline| devices(profile, timeline));
+    let frames: Vec<_> = devices.iter().map(frames_by_owner).collect();
+    let (mut segments, mut traces, mut legend) = (Vec::new(), Vec::new(), Vec::new());
+    for (device, frames) in devices.iter().zip(&frames) {
+        let alive = device.replay.alive.values().flat_map(|(_, blocks)| blocks);
+        segments.extend(alive.map(|block| segment(device.number, block, &frames[&block.owner])));
+        let events = device
+            .replay
+            .changes
+            .iter()
+            .flat_map(|(change, block, ns)| {
+                let actions: &[&str] = match change {
+                    Change::Alloc => &["segment_alloc", "alloc"],
+                    Change::Free => &["free_requested", "free_completed", "segment_free"],
+                };
+                actions
+                    .iter()
+                    .map(|action| event(action, block, *ns, &frames[&block.owner]))
+            });
+        traces.resize_with(traces.len().max(device.number + 1), || List(Vec::new()));
+        traces[device.number] = List(events.collect());
+        legend.push(Dict(vec![
+            ("device", Int(device.number as u64)),
+            ("space", Text(&device.title)),
+        ]));
+    }
+    pickle::dumps(&Dict(vec![
+        ("segments", List(segments)),
+        ("device_traces", List(traces)),
+        // The one place where the viewer shows free text.
+        (
+            "allocator_settings",
+            Dict(vec![("gpumemprof_spaces", List(legend))]),
+        ),
+    ]))
+}
+
+fn frames_by_owner<'a>(device: &'a Device) -> BTreeMap<Owner, Object<'a>> {
+    let frame = |name: &'a String| {
+        Dict(vec![
+            ("name", Text(name)),
+            ("filename", Text(&device.title)),
+            ("line", Int(0)),
+        ])
+    };
+    device
+        .names
+        .iter()
+        .map(|(owner, names)| (*owner, List(names.iter().map(frame).collect())))
+        .collect()
+}
+
+fn event<'a>(action: &'a str, block: &Block, ns: u64, frames: &'a Object<'a>) -> Object<'a> {
+    Dict(vec![
+        ("action", Text(action)),
+        ("addr", Int(block.address)),
+        ("size", Int(block.bytes)),
+        ("stream", Int(0)),
+        ("time_us", Int(ns / 1000)),
+        // Keeps the viewer from showing the time since the start as a date in 1970.
+        ("timestamp", Object::None),
+        ("frames", Shared(frames)),
+    ])
+}
+
+fn segment<'a>(device: usize, block: &Block, frames: &'a Object<'a>) -> Object<'a> {
+    let whole = Dict(vec![
+        ("address", Int(block.address)),
+        ("size", Int(block.bytes)),
+        ("requested_size", Int(block.bytes)),
+        ("state", Text("active_allocated")),
+        ("frames", Shared(frames)),
+    ]);
+    Dict(vec![
+        ("device", Int(device as u64)),
+        ("address", Int(block.address)),
+        ("total_size", Int(block.bytes)),
+        ("allocated_size", Int(block.bytes)),
+        ("active_size", Int(block.bytes)),
+        ("requested_size", Int(block.bytes)),
+        ("stream", Int(0)),
+        ("segment_type", Text("large")),
+        ("segment_pool_id", Pair(0, 0)),
+        ("frames", Shared(frames)),
+        ("blocks", List(vec![whole])),
+    ])
+}
