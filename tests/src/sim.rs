@@ -131,6 +131,11 @@ impl Sim {
         self.switch("SIM_NVML_MISMATCH", on)
     }
 
+    /// Pools report half of what is in use, to show that a check can fail.
+    pub fn miscount(self, on: bool) -> Self {
+        self.switch("SIM_MISCOUNT", on)
+    }
+
     /// Another process holds `bytes` on every GPU.
     pub fn other_process(self, bytes: u64) -> Self {
         self.switch("SIM_OTHER_PROCESS", bytes)

@@ -119,6 +119,7 @@ impl Custom {
         source.summary.within = settings.within.map(|outer| outer.to_string());
         if settings.sampler_panicked && settings.sampler.is_none() {
             source.summary.reason = Some("its function panicked, and is no longer called".into());
+            source.summary.reserved_bytes = None;
             source
                 .summary
                 .live_bytes

@@ -14,6 +14,7 @@ pub struct Config {
     pub mig: bool,
     pub unified_memory: bool,
     pub nvml_mismatch: bool,
+    pub miscount: bool,
 }
 
 impl Config {
@@ -32,6 +33,7 @@ impl Config {
             mig: flag("SIM_MIG"),
             unified_memory: flag("SIM_UNIFIED_MEMORY"),
             nvml_mismatch: flag("SIM_NVML_MISMATCH"),
+            miscount: flag("SIM_MISCOUNT"),
         }
     }
 }

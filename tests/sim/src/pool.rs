@@ -93,13 +93,14 @@ impl State {
 
     pub fn pool_attribute(&mut self, handle: Handle, attribute: u32) -> Result<u64> {
         self.check_captures()?;
+        let divisor = 1 + u64::from(self.config.miscount);
         let pool = self.pool(handle)?;
         match attribute {
             RELEASE_THRESHOLD => Ok(pool.release_threshold),
             RESERVED_MEM_CURRENT => Ok(pool.reserved),
             RESERVED_MEM_HIGH => Ok(pool.reserved_high),
-            USED_MEM_CURRENT => Ok(pool.used),
-            USED_MEM_HIGH => Ok(pool.used_high),
+            USED_MEM_CURRENT => Ok(pool.used / divisor),
+            USED_MEM_HIGH => Ok(pool.used_high / divisor),
             _ => Err(INVALID_VALUE),
         }
     }

@@ -1,14 +1,22 @@
 //! GPUs: the real cudarc and nvml-wrapper on the simulated driver.
 #![cfg(target_os = "linux")]
 
+mod audit;
+mod custom;
 mod exact;
+mod kinds;
+mod lifetime;
+mod linking;
+mod machines;
+mod raw;
+mod reconcile;
 mod watermark;
 
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
-use gpumemprof::{Memory, Space, Summary};
-use gpumemprof_tests::sim;
+use gpumemprof::{Memory, Space, SpaceSummary, Summary};
+use gpumemprof_tests::{Sim, sim};
 
 gpumemprof::install!();
 
@@ -32,6 +40,24 @@ fn tensor(stream: &Arc<CudaStream>, bytes: u64) -> CudaSlice<u8> {
 #[track_caller]
 fn gpu(summary: &Summary, path: &[&str]) -> Memory {
     gpumemprof_tests::figures(summary, path, Space::cuda(0))
+}
+
+/// A space as it is now.
+#[track_caller]
+fn now(space: Space) -> SpaceSummary {
+    let summary = gpumemprof::get_summary();
+    let found = summary.space(space).cloned();
+    found.unwrap_or_else(|| panic!("no {space} in\n{summary}"))
+}
+
+#[track_caller]
+fn assert_mentions(text: &Option<String>, part: &str) {
+    let found = text.as_ref().is_some_and(|text| text.contains(part));
+    assert!(found, "no `{part}` in {text:?}");
+}
+
+fn unhooked(machine: Sim) -> Sim {
+    machine.env("GPUMEMPROF_CUDA", "no-hooks")
 }
 
 #[track_caller]

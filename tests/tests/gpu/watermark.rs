@@ -10,11 +10,7 @@ use gpumemprof_tests::model::Program;
 use gpumemprof_tests::sim::{self, Reason};
 use gpumemprof_tests::{MB, Sim, block, figures, poll_once, yield_once};
 
-use crate::{assert_passive, gpu, stream, tensor};
-
-fn unhooked(machine: Sim) -> Sim {
-    machine.env("GPUMEMPROF_CUDA", "no-hooks")
-}
+use crate::{assert_passive, gpu, stream, tensor, unhooked};
 
 #[test]
 fn nested_peaks_are_right_whichever_way_the_unknowns_fall() {

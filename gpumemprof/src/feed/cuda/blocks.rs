@@ -1,14 +1,15 @@
 //! The driver's live blocks, by address.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof_cpu::Lock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::feed::exact;
-use crate::probe::cuda::device::{Device, HOOKS_IN_FLIGHT};
-use crate::probe::cuda::driver::{Counter, Driver};
-use crate::probe::cuda::{self, audit, devices};
+use crate::probe::cuda::audit::InFlight;
+use crate::probe::cuda::device::Device;
+use crate::probe::cuda::driver::{Counter, Driver, PoolId};
+use crate::probe::cuda::{self, devices, habits};
 use crate::probe::ledger::Entry;
 use crate::probe::meter::Meter;
 
@@ -16,10 +17,10 @@ static BLOCKS: Lock<FxHashMap<u64, Block>> = Lock::new(FxHashMap::with_hasher(Fx
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// In the pool that is audited.
-    Pooled,
-    /// In a pool of the program's own, or virtual memory. Like the above, it outlives contexts.
-    Detached,
+    /// In this pool, or else in its device's current one.
+    Pooled(Option<PoolId>),
+    /// Like the above, it outlives contexts.
+    Virtual,
     Plain,
     Managed,
     Pinned,
@@ -35,24 +36,6 @@ pub(super) struct Block {
     allowance: u64,
 }
 
-/// Tells the audit that the pool may be ahead of it.
-pub(super) struct InFlight(());
-
-impl InFlight {
-    #[inline]
-    pub fn start() -> Self {
-        HOOKS_IN_FLIGHT.fetch_add(1, SeqCst);
-        Self(())
-    }
-}
-
-impl Drop for InFlight {
-    #[inline]
-    fn drop(&mut self) {
-        HOOKS_IN_FLIGHT.fetch_sub(1, SeqCst);
-    }
-}
-
 #[inline]
 fn meter_of(kind: Kind, device: Option<&'static Device>) -> Option<&'static Meter> {
     if kind == Kind::Pinned {
@@ -66,27 +49,33 @@ impl Block {
     /// Counts a block that the driver has just given out.
     #[inline]
     pub fn start(
-        kind: Kind,
+        mut kind: Kind,
         device: Option<&'static Device>,
         context: Option<usize>,
         bytes: u64,
     ) -> Option<Self> {
         let meter = meter_of(kind, device)?;
         let on_device = device.filter(|_| kind != Kind::Pinned);
+        let allowance = habits::allowance(bytes);
+        match (&mut kind, on_device) {
+            (Kind::Pooled(pool), Some(device)) => {
+                *pool = Some(device.audits.lock().allocated(*pool, bytes, allowance));
+            }
+            (kind, Some(device)) => {
+                device.unpooled_bytes.fetch_add(bytes, Relaxed);
+                if *kind == Kind::Managed {
+                    device.managed_bytes.fetch_add(bytes, Relaxed);
+                }
+            }
+            (_, None) => {}
+        }
         let reserved = || {
             let device = on_device?;
-            let pool = device
-                .pool_counter(Counter::Reserved)
-                .or((kind != Kind::Pooled).then_some(0))?;
-            Some(pool + device.outside_pool_bytes() + if kind == Kind::Pooled { 0 } else { bytes })
+            let without_pool = (!matches!(kind, Kind::Pooled(_))).then_some(0);
+            let pool = device.pool_counter(Counter::Reserved).or(without_pool)?;
+            Some(pool + device.outside_pool_bytes())
         };
         let entry = exact::allocated(meter, bytes, reserved);
-        let mut allowance = 0;
-        match (kind, device) {
-            (Kind::Pooled, Some(device)) => allowance = device.audit.lock().allocated(bytes),
-            (Kind::Managed, Some(device)) => drop(device.managed_bytes.fetch_add(bytes, Relaxed)),
-            _ => {}
-        }
         Some(Self {
             meter,
             entry,
@@ -103,11 +92,19 @@ impl Block {
         let bytes = self.entry.bytes;
         exact::freed(self.meter, self.entry);
         match (self.kind, self.device) {
-            (Kind::Pooled, Some(device)) => {
-                device.audit.lock().freed(bytes, self.allowance, is_prompt)
+            (Kind::Pooled(Some(pool)), Some(device)) => {
+                device
+                    .audits
+                    .lock()
+                    .freed(pool, bytes, self.allowance, is_prompt);
             }
-            (Kind::Managed, Some(device)) => drop(device.managed_bytes.fetch_sub(bytes, Relaxed)),
-            _ => {}
+            (Kind::Pinned, _) | (_, None) => {}
+            (kind, Some(device)) => {
+                device.unpooled_bytes.fetch_sub(bytes, Relaxed);
+                if kind == Kind::Managed {
+                    device.managed_bytes.fetch_sub(bytes, Relaxed);
+                }
+            }
         }
     }
 }
@@ -151,10 +148,13 @@ pub(super) fn free(address: u64, call: impl FnOnce() -> bool) {
         call();
         return;
     };
-    let _in_flight = InFlight::start();
+    let _in_flight = InFlight::start(block.entry.bytes);
+    let is_in_current_pool =
+        |device: &&Device| block.kind == Kind::Pooled(Some(device.audits.lock().current));
     let watched = block
         .device
-        .filter(|_| block.kind == Kind::Pooled && audit::wants_to_watch_free());
+        .filter(|_| habits::wants_to_watch_free())
+        .filter(is_in_current_pool);
     let used = || watched?.pool_counter(Counter::Used);
     let before = used();
     if !call() {
@@ -162,9 +162,9 @@ pub(super) fn free(address: u64, call: impl FnOnce() -> bool) {
     }
     let is_prompt = match before.zip(used()) {
         Some((before, after)) => {
-            audit::learn_from_free(block.entry.bytes, before.saturating_sub(after))
+            habits::learn_from_free(block.entry.bytes, before.saturating_sub(after))
         }
-        None => audit::frees_are_prompt(),
+        None => habits::frees_are_prompt(),
     };
     block.end(is_prompt);
 }

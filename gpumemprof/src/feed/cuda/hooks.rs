@@ -9,13 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof_cpu::{Lock, untracked};
 
-use super::blocks::{self, Block, InFlight, Kind, current_device};
+use super::blocks::{self, Block, Kind, current_device};
 use super::symbols::Target;
 use super::virtual_memory;
+use crate::probe::cuda::audit::InFlight;
 use crate::probe::cuda::device::Device;
 use crate::probe::cuda::driver::{Counter, Driver};
 use crate::probe::cuda::options::options;
-use crate::probe::cuda::{audit, devices, loader};
+use crate::probe::cuda::{devices, habits, loader};
 
 type Status = c_uint;
 type Handle = *mut c_void;
@@ -23,6 +24,7 @@ type Handle = *mut c_void;
 const SUCCESS: Status = 0;
 const OUT_OF_MEMORY: Status = 2;
 const NOT_FOUND: Status = 500;
+const LEGACY_STREAM: Handle = std::ptr::without_provenance_mut(1);
 const PER_THREAD_STREAM: Handle = std::ptr::without_provenance_mut(2);
 
 /// The start of `CUmemAllocationProp`, which is the same in every version.
@@ -135,7 +137,7 @@ hooks! {
     }
 
     fn cuMemCreate(handle: *mut u64, bytes: usize, properties: *const AllocationProperties, flags: u64) {
-        let _in_flight = InFlight::start();
+        let _in_flight = InFlight::start(0);
         if let status @ (SUCCESS | OUT_OF_MEMORY) = call() {
             // SAFETY: with either result the driver has read the properties.
             let (kind, device) = location(driver, unsafe { &*properties });
@@ -157,12 +159,31 @@ hooks! {
         }
     }
     fn cuMemUnmap(address: u64, bytes: usize) {
-        let _in_flight = InFlight::start();
+        let _in_flight = InFlight::start(0);
         virtual_memory::unmap(address, bytes as u64, || call() == SUCCESS);
     }
     fn cuMemRelease(handle: u64) {
-        let _in_flight = InFlight::start();
+        let _in_flight = InFlight::start(0);
         virtual_memory::release(handle, || call() == SUCCESS);
+    }
+
+    fn cuDeviceSetMemPool(device: c_int, pool: Handle) {
+        Device::while_changing_pools(call);
+    }
+    fn cuMemPoolDestroy(pool: Handle) {
+        if Device::while_changing_pools(call) == SUCCESS {
+            devices::known().for_each(|device| device.audits.lock().destroyed(pool.addr()));
+        }
+    }
+
+    fn cuStreamSynchronize(stream: Handle) {
+        synchronise(call);
+    }
+    fn cuStreamSynchronize_ptsz(stream: Handle) {
+        synchronise(call);
+    }
+    fn cuCtxSynchronize() {
+        synchronise(call);
     }
 
     fn cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int) {
@@ -207,43 +228,56 @@ fn stream_ordered(
     call: impl Fn() -> Status,
     address: impl Fn() -> u64,
 ) {
-    let (bytes, _in_flight) = (bytes as u64, InFlight::start());
-    let watched = audit::wants_to_watch_alloc(bytes)
-        .then(|| current_device(driver))
+    let (bytes, _in_flight) = (bytes as u64, InFlight::start(bytes as u64));
+    let kind = Kind::Pooled(pool.map(Handle::addr));
+    let watched = (pool.is_none() && habits::wants_to_watch_alloc(bytes))
+        .then(|| device_of(driver, stream))
         .flatten();
     let used = || watched?.pool_counter(Counter::Used);
     let before = used();
     match call() {
         SUCCESS if bytes == 0 => {}
-        // A captured allocation only names memory that a graph will take when it is launched.
-        SUCCESS if driver.is_capturing(stream) => {
-            if let Some(device) = current_device(driver) {
+        // A captured allocation only names memory that a graph will take when it is launched. The
+        // legacy stream cannot be captured.
+        SUCCESS if stream > LEGACY_STREAM && driver.is_capturing(stream) => {
+            if let Some(device) = device_of(driver, stream) {
                 device.captured.fetch_add(1, Relaxed);
             }
         }
         SUCCESS => {
-            // The stream decides the device, and need not be of the current context.
-            let device = devices::owning(driver, address());
-            let is_audited = pool.is_none_or(|pool| {
-                device.is_some_and(|device| device.handle.pool().is_ok_and(|own| own.is(pool)))
-            });
-            if let Some((before, after)) = before.zip(used()).filter(|_| is_audited) {
-                audit::learn_from_alloc(bytes, after.saturating_sub(before));
+            if let Some((before, after)) = before.zip(used()) {
+                habits::learn_from_alloc(bytes, after.saturating_sub(before));
             }
-            blocks::allocated(
-                driver,
-                if is_audited {
-                    Kind::Pooled
-                } else {
-                    Kind::Detached
-                },
-                device,
-                address(),
-                bytes,
-            );
+            // A named pool or stream decides the device, and need not be of the current context.
+            let is_of_context = pool.is_none() && stream <= PER_THREAD_STREAM;
+            let device = devices::owning(driver, address(), is_of_context);
+            blocks::allocated(driver, kind, device, address(), bytes);
         }
-        OUT_OF_MEMORY => blocks::failed(Kind::Pooled, current_device(driver), bytes),
+        OUT_OF_MEMORY => blocks::failed(kind, device_of(driver, stream), bytes),
         _ => {}
+    }
+}
+
+/// The device of a stream of a primary context, or else of the current context.
+#[cold]
+fn device_of(driver: Driver, stream: Handle) -> Option<&'static Device> {
+    let context = (stream > PER_THREAD_STREAM)
+        .then(|| driver.context_of(stream))
+        .flatten();
+    let primary = PRIMARY_CONTEXTS
+        .lock()
+        .iter()
+        .find(|(_, primary)| Some(*primary) == context)
+        .copied();
+    primary.map_or_else(
+        || current_device(driver),
+        |(device, _)| devices::find(driver, device),
+    )
+}
+
+fn synchronise(call: impl Fn() -> Status) {
+    if call() == SUCCESS && !habits::frees_are_prompt() {
+        Device::after_synchronising();
     }
 }
 
@@ -255,7 +289,7 @@ fn in_context(
     call: impl Fn() -> Status,
     block: impl Fn() -> (u64, usize),
 ) {
-    let _in_flight = InFlight::start();
+    let _in_flight = InFlight::start(0);
     match call() {
         SUCCESS if asked == 0 => {}
         SUCCESS => {
@@ -274,7 +308,7 @@ fn location(driver: Driver, properties: &AllocationProperties) -> (Kind, Option<
     }
     // Newer drivers keep more than the ordinal in the upper bytes.
     (
-        Kind::Detached,
+        Kind::Virtual,
         devices::find(driver, properties.location_id & 0xff),
     )
 }

@@ -91,6 +91,12 @@ fn source(device: &Device) -> Source {
             terms: sample.as_ref()?.terms(device.shares_host_memory),
         })
     });
+    if summary.precision != Precision::Exact && device.watch.lock().has_left_own_pool {
+        add_reason(
+            summary,
+            "the program switched away from a pool of its own, whose blocks are left out",
+        );
+    }
     if let captured @ 1.. = device.captured.load(Relaxed) {
         add_reason(
             summary,
@@ -127,7 +133,7 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Source {
     match (device.hooked_meter(), watch.missed_bytes) {
         (Some(hooked), None) => {
             let summary = hooked.describe("every allocation, by hooks on the driver's calls");
-            match watch.failure.filter(|_| device.audit.lock().events > 0) {
+            match watch.failure.filter(|_| device.audits.lock().has_seen_any) {
                 None => Source {
                     meters: vec![hooked, device.pool],
                     ..Source::new(summary, hooked)

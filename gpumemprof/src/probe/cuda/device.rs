@@ -4,25 +4,22 @@
 //! the pool does, once it has been used. Otherwise NVML does.
 
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumemprof_cpu::Lock;
 
-use super::audit::{Audit, Verdict};
+use super::audit::{Audits, InFlight, Verdict};
 use super::devices;
-use super::driver::{Counter, DeviceHandle, DriverError};
+use super::driver::{Counter, DeviceHandle, DriverError, Pool, PoolId};
 use super::nvml::{self, Figure};
 use super::options::options;
-use super::pool::{PoolMarks, PoolReading};
+use super::pool::{Marks, PoolMarks, PoolReading};
 use super::reconcile::{Hooked, Sample};
 use crate::probe::clock;
 use crate::probe::meter::{Meter, Reading};
 use crate::probe::meters::{self, Fresh};
 use crate::{Precision, Space};
-
-/// Hooks that have called the driver and not yet told the audit.
-pub(crate) static HOOKS_IN_FLIGHT: AtomicU64 = AtomicU64::new(0);
 
 /// Scope edges spend at most one part in this many of the time on NVML.
 const NVML_TIME_SHARE: u64 = 100;
@@ -38,7 +35,9 @@ pub(crate) struct Device {
     pub(super) pool: &'static Meter,
     pub(super) nvml: &'static Meter,
     pub(super) hooked: OnceLock<Option<&'static Meter>>,
-    pub(crate) audit: Lock<Audit>,
+    pub(crate) audits: Lock<Audits>,
+    /// What the hooks have seen that is in no pool, and the part of that which is managed.
+    pub(crate) unpooled_bytes: AtomicU64,
     pub(crate) managed_bytes: AtomicU64,
     /// Allocations that were captured into graphs, and so took no memory then.
     pub(crate) captured: AtomicU64,
@@ -59,6 +58,9 @@ pub(super) struct Watch {
     pub agreed_at: u64,
     /// What the pool held that the hooks did not see, once that has happened.
     pub missed_bytes: Option<u64>,
+    /// The current pool, if the program made it.
+    own_pool: Option<PoolId>,
+    pub has_left_own_pool: bool,
 }
 
 #[derive(Default)]
@@ -84,7 +86,8 @@ impl Device {
             pool: meters::add(Space::cuda(ordinal), precision, true)?,
             nvml: meters::add(Space::cuda(ordinal), Precision::Sampled, true)?,
             hooked: OnceLock::new(),
-            audit: Lock::default(),
+            audits: Lock::default(),
+            unpooled_bytes: AtomicU64::new(0),
             managed_bytes: AtomicU64::new(0),
             captured: AtomicU64::new(0),
             has_hooked_context: AtomicBool::new(false),
@@ -109,6 +112,7 @@ impl Device {
     #[cold]
     fn start_hooked_meter(&self) -> Option<&'static Meter> {
         let watch = self.watch.lock();
+        self.note_current_pool();
         let meter = *self
             .hooked
             .get_or_init(|| meters::add(self.pool.space, Precision::Exact, true));
@@ -133,14 +137,44 @@ impl Device {
             && (self.has_hooked_context.load(Relaxed) || self.handle.has_context())
     }
 
+    fn note_current_pool(&self) {
+        if let Ok(pool) = self.handle.driver().relaxed(|| self.handle.pool()) {
+            self.audits.lock().current = pool.id();
+        }
+    }
+
     /// Runs a call that may end a context, with no reading under way that could meet it half gone.
     pub(crate) fn while_ending_context<R>(call: impl FnOnce() -> R) -> R {
         for device in devices::known() {
-            device.sample(&mut Fresh::default());
+            device.sample(&mut Fresh::default(), Marks::Keep);
         }
         let _watches: Vec<_> = devices::known().map(|device| device.watch.lock()).collect();
         devices::known().for_each(|device| device.has_hooked_context.store(false, Relaxed));
         call()
+    }
+
+    /// Runs a call that may replace or destroy a current pool, after a last reading of it.
+    pub(crate) fn while_changing_pools<R>(call: impl FnOnce() -> R) -> R {
+        let devices: Vec<_> = devices::known()
+            .filter(|device| {
+                device
+                    .read_pool(&mut Fresh::default(), Marks::Reset)
+                    .is_some()
+            })
+            .collect();
+        let _watches: Vec<_> = devices.iter().map(|device| device.watch.lock()).collect();
+        let result = call();
+        devices.iter().for_each(|device| device.note_current_pool());
+        result
+    }
+
+    /// Lagging frees have run, and the room that they leave under the ceiling could hide a miss.
+    pub(crate) fn after_synchronising() {
+        for device in devices::known().filter(|device| device.is_exact()) {
+            if device.audits.lock().awaits_frees() {
+                device.read_pool(&mut Fresh::default(), Marks::Reset);
+            }
+        }
     }
 
     /// One of the pool's counters, for a hook.
@@ -151,36 +185,59 @@ impl Device {
             .ok()
     }
 
-    /// What the hooks have seen that is not in the pool.
+    /// What the hooks have seen that is not in the current pool.
     pub(crate) fn outside_pool_bytes(&self) -> u64 {
-        let level = self
-            .hooked_meter()
-            .map_or(0, Meter::level)
-            .max(0)
-            .unsigned_abs();
-        level.saturating_sub(self.audit.lock().live_bytes)
+        self.unpooled_bytes.load(Relaxed) + self.audits.lock().live_elsewhere()
     }
 
-    /// Reads the pool. `None` means that there is no context.
-    pub(super) fn read_pool(&self, fresh: &mut Fresh) -> Option<Result<PoolReading, DriverError>> {
+    /// Reads the current pool. `None` means that there is no context.
+    pub(super) fn read_pool(
+        &self,
+        fresh: &mut Fresh,
+        marks: Marks,
+    ) -> Option<Result<PoolReading, DriverError>> {
         let mut watch = self.watch.lock();
         if !self.has_context() {
             return None;
         }
-        let (started, events_before) = (clock::now(), self.audit.lock().begin_reading());
-        let reading = watch.marks.read(self.handle);
+        let read = || self.read_and_judge(self.handle.pool()?, &mut watch, marks);
+        let reading = self.handle.driver().relaxed(read);
         watch.failure = reading.err();
-        let Ok(pool) = reading else {
-            return Some(reading);
-        };
-        self.pool.publish(pool.used, Some(pool.reserved));
-        fresh.insert(self.pool);
+        if reading.is_ok() {
+            fresh.insert(self.pool);
+        }
+        Some(reading)
+    }
 
-        let is_settled = HOOKS_IN_FLIGHT.load(SeqCst) == 0;
+    fn read_and_judge(
+        &self,
+        current: Pool,
+        watch: &mut Watch,
+        marks: Marks,
+    ) -> Result<PoolReading, DriverError> {
+        let started = clock::now();
+        let mut audits = self.audits.lock();
+        audits.current = current.id();
+        audits.of(current.id()).begin_reading();
+        drop(audits);
+        let pool = watch.marks.read(current, marks)?;
+        let in_flight = InFlight::bytes();
         let verdict = self
-            .audit
+            .audits
             .lock()
-            .judge(pool.used, events_before, is_settled);
+            .of(current.id())
+            .judge(pool.used, in_flight);
+
+        let default = self
+            .handle
+            .default_pool()
+            .ok()
+            .filter(|default| default.id() != current.id());
+        let whole = default.map_or(pool, |default| pool.with_what_is_left_in(default));
+        self.pool.publish(whole.used, Some(whole.reserved));
+        let earlier = std::mem::replace(&mut watch.own_pool, default.map(|_| current.id()));
+        watch.has_left_own_pool |= earlier.is_some_and(|earlier| earlier != current.id());
+
         match verdict {
             Verdict::Agrees => watch.agreed_at = started,
             Verdict::TooEarly => {}
@@ -193,7 +250,7 @@ impl Device {
             let reserved = Reading::of(pool.reserved.now + self.outside_pool_bytes());
             hooked.update().shift(0, 0, Some(reserved));
         }
-        Some(reading)
+        Ok(pool)
     }
 
     /// The pool has been used, and not only through the hooks.
@@ -207,9 +264,9 @@ impl Device {
     }
 
     /// Reads the pool and NVML as of one moment.
-    pub(super) fn sample(&self, fresh: &mut Fresh) {
+    pub(super) fn sample(&self, fresh: &mut Fresh, marks: Marks) {
         let mut samples = self.samples.lock();
-        samples.latest = self.steady_sample(fresh);
+        samples.latest = self.steady_sample(fresh, marks);
         let Some(sample) = samples.latest.clone() else {
             return;
         };
@@ -231,19 +288,19 @@ impl Device {
     }
 
     /// Tries a few times for a sample during which the device's reserved memory stood still.
-    fn steady_sample(&self, fresh: &mut Fresh) -> Option<Sample> {
+    fn steady_sample(&self, fresh: &mut Fresh, marks: Marks) -> Option<Sample> {
         let held = |pool: &Result<PoolReading, DriverError>| {
             (
                 pool.ok().map(|pool| pool.reserved.now),
                 self.outside_pool_bytes(),
             )
         };
-        let mut before = held(&self.read_pool(fresh)?);
+        let mut before = held(&self.read_pool(fresh, marks)?);
         for tries_left in (0..3).rev() {
             let nvml = nvml::read(&self.uuid);
-            let pool = self.read_pool(fresh)?;
-            let is_steady = std::mem::replace(&mut before, held(&pool)) == before
-                && HOOKS_IN_FLIGHT.load(SeqCst) == 0;
+            let pool = self.read_pool(fresh, marks)?;
+            let is_steady =
+                std::mem::replace(&mut before, held(&pool)) == before && InFlight::bytes() == 0;
             if is_steady || tries_left == 0 {
                 let hooked = self
                     .hooked_meter()
@@ -261,7 +318,9 @@ impl Device {
 
     fn hooked_now(&self, pool_used: u64) -> Hooked {
         let (outside, managed) = (self.outside_pool_bytes(), self.managed_bytes.load(Relaxed));
-        let audit = self.audit.lock();
+        let mut audits = self.audits.lock();
+        let current = audits.current;
+        let audit = audits.of(current);
         let missed = self.pool.is_active().then(|| audit.unexplained(pool_used));
         Hooked {
             in_pool: audit.live_bytes,
@@ -272,14 +331,15 @@ impl Device {
     }
 
     pub(super) fn at_edge(&self, fresh: &mut Fresh) {
-        if self.is_exact() || self.read_pool(fresh).is_none() || self.pool.is_active() {
+        if self.is_exact() || self.read_pool(fresh, Marks::Reset).is_none() || self.pool.is_active()
+        {
             return;
         }
         // NVML is all there is. Edges read it while they can afford to, and the background does.
         let paid_until = self.nvml_paid_until.load(Relaxed);
         if paid_until < clock::now() + NVML_CREDIT && nvml::library().is_ok() {
             let started = clock::now();
-            self.sample(fresh);
+            self.sample(fresh, Marks::Reset);
             let cost = clock::now().saturating_sub(started);
             self.nvml_paid_until
                 .store(paid_until.max(started) + cost * NVML_TIME_SHARE, Relaxed);

@@ -39,7 +39,7 @@ pub(super) fn handles(driver: Driver) -> Result<&'static [DeviceHandle], DriverE
 }
 
 /// The devices on which the program has had a context.
-pub(super) fn known() -> impl Iterator<Item = &'static Device> {
+pub(crate) fn known() -> impl Iterator<Item = &'static Device> {
     let count = HANDLES.get().map_or(0, Vec::len);
     DEVICES[..count]
         .iter()
@@ -65,6 +65,7 @@ pub(crate) fn handle(driver: Driver, raw: i32) -> Option<DeviceHandle> {
 }
 
 /// The device with this handle, which the program must be using.
+#[inline]
 pub(crate) fn find(driver: Driver, raw: i32) -> Option<&'static Device> {
     adopt(
         driver,
@@ -75,13 +76,17 @@ pub(crate) fn find(driver: Driver, raw: i32) -> Option<&'static Device> {
     )
 }
 
-/// The device of a block that has just been allocated.
+/// The device of a block that has just been allocated. `is_of_context` says that it must be the
+/// current context's, which is quicker to ask for.
 #[inline]
-pub(crate) fn owning(driver: Driver, address: u64) -> Option<&'static Device> {
+pub(crate) fn owning(driver: Driver, address: u64, is_of_context: bool) -> Option<&'static Device> {
     if handles(driver).ok()?.len() == 1 {
         return adopt(driver, 0);
     }
-    match driver.ordinal_of(address) {
+    match (!is_of_context)
+        .then(|| driver.ordinal_of(address))
+        .flatten()
+    {
         Some(ordinal) => adopt(driver, ordinal),
         None => find(driver, driver.current_device()?.raw()),
     }

@@ -77,6 +77,9 @@ pub(crate) struct DeviceHandle(Driver, c_int);
 #[derive(Clone, Copy)]
 pub(crate) struct Pool(sys::CUmemoryPool);
 
+/// Tells pools apart. Unlike a [`Pool`], it may outlive one.
+pub(crate) type PoolId = usize;
+
 /// One of a pool's two counters, each of which has a high-water mark.
 #[derive(Clone, Copy)]
 pub(crate) enum Counter {
@@ -102,6 +105,7 @@ impl Driver {
     }
 
     /// The device of this thread's current context.
+    #[inline]
     pub fn current_device(self) -> Option<DeviceHandle> {
         let mut device = 0;
         call!(cuCtxGetDevice(&raw mut device))
@@ -112,6 +116,14 @@ impl Driver {
     pub fn current_context(self) -> Option<usize> {
         let mut context = std::ptr::null_mut();
         call!(cuCtxGetCurrent(&raw mut context))
+            .ok()
+            .map(|()| context.addr())
+    }
+
+    /// `stream` must be one that the driver has just accepted.
+    pub fn context_of(self, stream: *mut c_void) -> Option<usize> {
+        let mut context = std::ptr::null_mut();
+        call!(cuStreamGetCtx(stream.cast(), &raw mut context))
             .ok()
             .map(|()| context.addr())
     }
@@ -217,11 +229,16 @@ impl DeviceHandle {
         let mut pool = std::ptr::null_mut();
         call!(cuDeviceGetMemPool(&raw mut pool, self.1)).map(|()| Pool(pool))
     }
+
+    pub fn default_pool(self) -> Result<Pool> {
+        let mut pool = std::ptr::null_mut();
+        call!(cuDeviceGetDefaultMemPool(&raw mut pool, self.1)).map(|()| Pool(pool))
+    }
 }
 
 impl Pool {
-    pub fn is(self, handle: *mut c_void) -> bool {
-        self.0.cast() == handle
+    pub fn id(self) -> PoolId {
+        self.0.addr()
     }
 
     fn attribute(self, attribute: CUmemPool_attribute) -> Result<u64> {

@@ -61,6 +61,8 @@ fn search() {
             return HANDLE.store(handle, Ordering::Release);
         }
     }
+    // SAFETY: it only clears the miss, which the program's next `dlerror` would take for its own.
+    unsafe { libc::dlerror() };
     LOADS_SEEN.store(loads, Ordering::Release);
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod driver;
 mod fill;
+pub(crate) mod habits;
 pub(crate) mod loader;
 mod nvml;
 pub(crate) mod options;
@@ -23,6 +24,7 @@ pub(crate) use fill::{fills, visible_devices};
 pub(crate) use loader::freeze;
 pub(super) use loader::look_for_driver;
 
+use self::pool::Marks;
 use super::meter::Meter;
 use super::meters::{self, Fresh};
 use crate::{Precision, Space};
@@ -54,18 +56,24 @@ pub(super) fn at_edge(fresh: &mut Fresh) {
 pub(super) fn in_background() {
     static ROUND: AtomicU32 = AtomicU32::new(1);
     look_for_driver();
-    if ROUND
+    let reads_nvml = ROUND
         .fetch_add(1, Relaxed)
-        .is_multiple_of(ROUNDS_PER_NVML_READING)
-    {
-        read_now(&mut Fresh::default());
-    } else {
-        for device in devices::discover() {
-            device.read_pool(&mut Fresh::default());
+        .is_multiple_of(ROUNDS_PER_NVML_READING);
+    for device in devices::discover() {
+        // Scope edges reset the marks of any other device.
+        let marks = if device.is_exact() {
+            Marks::Reset
+        } else {
+            Marks::Keep
+        };
+        if reads_nvml {
+            device.sample(&mut Fresh::default(), marks);
+        } else {
+            device.read_pool(&mut Fresh::default(), marks);
         }
     }
 }
 
 pub(super) fn read_now(fresh: &mut Fresh) {
-    devices::discover().for_each(|device| device.sample(fresh));
+    devices::discover().for_each(|device| device.sample(fresh, Marks::Reset));
 }
