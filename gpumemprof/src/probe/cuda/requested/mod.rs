@@ -9,6 +9,7 @@ pub(crate) use self::context::Stopwatch;
 use super::device::Device;
 use super::driver::{DeviceHandle, Driver, DriverError};
 use super::options::options;
+use super::pool::Marks;
 use super::{devices, loader, nvml};
 use crate::probe::gpu::{Occupancy, Properties, Sensors};
 use crate::probe::meter::Meter;
@@ -138,11 +139,11 @@ impl Gpu {
     /// Brings the device's meters up to date. NVML is slow, and is read only if it is all there is.
     pub fn refresh(self, fresh: &mut Fresh) {
         let Some(device) = self.watched() else { return };
-        let _ = device.read_pool(fresh);
+        let _ = device.read_pool(fresh, Marks::Reset);
         // A summary takes a level without a sample for that of a context which has ended.
         let is_unsampled = device.samples.lock().latest.is_none();
         if !device.is_exact() && (!device.pool.is_active() || is_unsampled) {
-            device.sample(fresh);
+            device.sample(fresh, Marks::Reset);
         }
     }
 
