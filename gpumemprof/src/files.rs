@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, process};
 
 use crate::report::format::Format;
-use crate::{Error, Result, Summary};
+use crate::{Error, Result, Summary, capture};
 
 /// More than any profiler writes within its limits.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -18,12 +18,30 @@ impl Summary {
     /// over 256 MB.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let read = read_bounded(path).map_err(|error| Error::Unreadable(error.to_string()));
-        read.and_then(|bytes| Self::from_bytes(&bytes))
-            .map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
+        let read = || {
+            Self::from_bytes(
+                &read_bounded(path).map_err(|error| Error::Unreadable(error.to_string()))?,
+            )
+        };
+        // A running program may rewrite both of a capture's summaries while it is being read.
+        let is_changing =
+            |error: &Error| error.to_string().starts_with("the capture is") && path.is_file();
+        let summary = read().or_else(|error| {
+            if is_changing(&error) {
+                read()
+            } else {
+                Err(error)
+            }
+        });
+        summary.map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        if capture::is_capture(bytes) {
+            return capture::read(bytes)
+                .map(|profile| Self::copy_of(&profile))
+                .map_err(Error::Unreadable);
+        }
         Self::from_json(&decode_text(bytes).ok_or_else(|| {
             Error::Unreadable("this is not a gpumemprof summary or capture".into())
         })?)
@@ -135,10 +153,29 @@ pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     if fs::metadata(&path).is_ok_and(|existing| !existing.is_file()) {
         return fs::write(path, contents);
     }
+    check_size_limit(contents.len() as u64)?;
     let draft = draft_of(&path);
     let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }
     written
+}
+
+/// A write beyond the process's limit on file size would end it with SIGXFSZ.
+pub(crate) fn check_size_limit(file_bytes: u64) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        let mut limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: 0,
+        };
+        // SAFETY: `limit` is writable.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+        if libc::rlim_t::try_from(file_bytes).is_ok_and(|bytes| bytes > limit.rlim_cur) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+    }
+    let _ = file_bytes;
+    Ok(())
 }

@@ -81,6 +81,7 @@ mod handlers {
 
     pub extern "C" fn in_child() {
         sampler::forget_after_fork();
+        crate::probe::board::forget_after_fork();
         cuda::after_fork_in_child();
         if let Some(held) = HELD.take().map(ManuallyDrop::into_inner) {
             held.stacks.forget_other_threads();

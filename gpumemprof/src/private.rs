@@ -3,12 +3,12 @@
 use std::fmt;
 
 pub use crate::budget::{MemoryTest, block_on};
-pub use crate::exit::{ExitReport, report_at_exit};
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::feed::cuda;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
 pub use crate::scope::tag_scope;
+pub use crate::session::{ExitReport, report_at_exit};
 pub use crate::toolbox::support::*;
 use crate::{InScope, Profiler, ScopeGuard, scope};
 

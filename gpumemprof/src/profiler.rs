@@ -39,6 +39,7 @@ impl Profiler {
     pub fn builder() -> ProfilerBuilder {
         ProfilerBuilder {
             enabled: true,
+            timeline: false,
             focus: Focus::Any,
         }
     }
@@ -76,7 +77,7 @@ impl Profiler {
                 first: None,
                 latest: None,
             };
-            crate::last_words::cancel();
+            crate::session::last_words::cancel();
         }
     }
 
@@ -126,6 +127,7 @@ impl fmt::Debug for Profiler {
 #[must_use]
 pub struct ProfilerBuilder {
     enabled: bool,
+    timeline: bool,
     focus: Focus,
 }
 
@@ -135,11 +137,21 @@ impl ProfilerBuilder {
         Self { enabled, ..self }
     }
 
+    /// Whether it also records each call and each space's level over time, within bounds, for a
+    /// trace or the HTML report; false by default.
+    pub fn timeline(self, timeline: bool) -> Self {
+        Self { timeline, ..self }
+    }
+
     /// The profiler.
     #[must_use]
     pub fn build(self) -> Profiler {
         let _own = untracked();
-        Profiler::of(Arc::new(Registry::new(self.focus, self.enabled)))
+        let registry = Arc::new(Registry::new(self.focus, self.enabled));
+        if self.timeline && !crate::OFF {
+            registry.start_timeline();
+        }
+        Profiler::of(registry)
     }
 }
 

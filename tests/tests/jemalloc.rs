@@ -11,11 +11,9 @@ static ALLOCATOR: Allocator<Jemalloc> = Allocator::new(Jemalloc);
 
 #[test]
 fn blocks_come_from_jemalloc() {
-    // SAFETY: the block is live. 112 is jemalloc's size class; the C library's would be 104.
-    assert_eq!(
-        unsafe { tikv_jemallocator::usable_size(gpumemprof_tests::block(100).as_ptr()) },
-        112
-    );
+    // SAFETY: the block is live.
+    let usable = unsafe { tikv_jemallocator::usable_size(gpumemprof_tests::block(100).as_ptr()) };
+    assert_eq!(usable, 112, "jemalloc's size class; the C library's is 104");
 }
 
 #[test]

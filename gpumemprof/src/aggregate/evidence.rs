@@ -77,6 +77,19 @@ fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
         .collect()
 }
 
+/// The path that each family is shown under, by its path of patterns.
+pub(super) fn family_paths(rows: &[Row]) -> BTreeMap<Vec<String>, Vec<String>> {
+    families(rows)
+        .into_iter()
+        .map(|(path, _)| {
+            (
+                path.iter().map(|name| family::pattern(name)).collect(),
+                path,
+            )
+        })
+        .collect()
+}
+
 fn course(
     path: &[String],
     members: &[&Row],

@@ -18,7 +18,7 @@ const MOST_BACKTRACES: usize = 3;
 const MOST_HOLDERS_WITH_BACKTRACES: usize = 20;
 
 /// Gives paths the names that their rows have, which differ once a family has been folded.
-pub(super) struct RowPaths<'a>(FxHashSet<&'a [String]>);
+pub(crate) struct RowPaths<'a>(FxHashSet<&'a [String]>);
 
 impl<'a> RowPaths<'a> {
     pub fn new(scopes: &'a [ScopeSummary]) -> Self {

@@ -5,6 +5,10 @@ mod holders;
 mod rows;
 mod spaces;
 mod threads;
+mod timeline;
+
+pub(crate) use holders::RowPaths;
+pub(crate) use spaces::main as main_space;
 
 use std::sync::Arc;
 
@@ -66,6 +70,10 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
             space.reconciliation = host::reconciliation_at_highest();
         }
     }
+    profile.timeline = snapshot
+        .slices
+        .as_ref()
+        .map(|slices| timeline::gather(slices, &snapshot.rows, &paths, &sources, registry));
     (profile.at_peak, profile.alive) = holders::at_peak_and_alive(&profile, &sources, registry);
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);

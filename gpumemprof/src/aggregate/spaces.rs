@@ -36,7 +36,7 @@ pub(super) fn with_peaks(
 }
 
 /// The main space and its peak.
-pub(super) fn main(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64)> {
+pub(crate) fn main(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64)> {
     let highest = |wanted: &dyn Fn(&SpaceSummary) -> bool| {
         let peaks = spaces
             .iter()

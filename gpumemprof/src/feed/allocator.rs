@@ -98,7 +98,7 @@ impl Observer for Heap {
             owner,
             site: started.and_then(|_| backtrace::capture()),
         };
-        let mut update = HEAP.update();
+        let mut update = HEAP.change();
         update.note_drift(drift);
         if let Some(entry) = ended.flatten() {
             update.state.ledger.close(HEAP.index, entry);

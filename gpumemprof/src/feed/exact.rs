@@ -20,7 +20,7 @@ pub(super) fn allocated(
         site: backtrace::capture(),
     };
     let reserved = is_at_peak.then(reserved).flatten();
-    let mut update = meter.update();
+    let mut update = meter.change();
     let entry = update.state.ledger.open(meter.index, bytes, &origin);
     update.shift(0, bytes.cast_signed(), reserved.map(Reading::of));
     entry
@@ -30,7 +30,7 @@ pub(super) fn allocated(
 pub(super) fn freed(meter: &Meter, entry: Entry) {
     let flow = Flow::of_free(entry.bytes);
     scope::charge(meter, &flow);
-    let mut update = meter.update();
+    let mut update = meter.change();
     update.state.ledger.close(meter.index, entry);
     update.shift(0, flow.net(), None);
 }
@@ -39,5 +39,5 @@ pub(super) fn freed(meter: &Meter, entry: Entry) {
 pub(super) fn failed(meter: &'static Meter, bytes: u64) {
     meter.update().state.ledger.failures += 1;
     scope::failures::record(meter, bytes);
-    crate::last_words::prepare();
+    crate::session::last_words::prepare();
 }

@@ -6,11 +6,18 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::backtrace::Site;
+use super::board::{self, Board, NameRef};
 
 /// Whatever a block was allocated for. The ledger only tells owners apart, and keeps them informed.
 pub(crate) trait Owner: Any + Send + Sync {
     /// Its live blocks in this meter have changed by `bytes`. Called under the meter's lock.
     fn held(&self, meter: usize, bytes: i64);
+
+    /// A number that it shares with the rest of its family, and is not 0.
+    fn family(&self) -> usize;
+
+    /// Its name on the board.
+    fn name_on(&self, board: Board) -> NameRef;
 }
 
 /// Where a block comes from.
@@ -52,9 +59,27 @@ struct Holder {
     /// new peak need not visit the holders.
     then: Amount,
     peak: u64,
+    /// Its place on the board, which passes to the next holder with this index.
+    board_slot: Option<u32>,
+    is_on_board: bool,
 }
 
 impl Holder {
+    #[inline]
+    fn show_on(&mut self, board: Board, meter: usize) {
+        if !std::mem::replace(&mut self.is_on_board, true) {
+            let name = self
+                .origin
+                .owner
+                .as_ref()
+                .map_or(NameRef::ROOT, |owner| owner.name_on(board));
+            self.board_slot = board.start_holder(self.board_slot, meter, name);
+        }
+        if let Some(slot) = self.board_slot {
+            board.set_holder(slot, self.now.bytes, self.now.blocks);
+        }
+    }
+
     fn at(&self, peak: u64) -> Amount {
         if self.peak == peak {
             self.then
@@ -149,6 +174,17 @@ impl Ledger {
         if let Some(owner) = &holder.origin.owner {
             owner.held(meter, bytes);
         }
+        if let Some(board) = board::get() {
+            holder.show_on(board, meter);
+        }
+    }
+
+    /// Puts the holders that are older than the board on it.
+    pub fn show_on(&mut self, board: Board, meter: usize) {
+        self.holders
+            .iter_mut()
+            .filter(|holder| holder.now.blocks > 0)
+            .for_each(|holder| holder.show_on(board, meter));
     }
 
     /// `None` if memory has run out, which must not be the profiler's doing to end the program.
@@ -165,10 +201,7 @@ impl Ledger {
             self.holders.push(Holder::default());
             self.holders.len() as u32 - 1
         });
-        self.holders[at as usize] = Holder {
-            origin: origin.clone(),
-            ..Holder::default()
-        };
+        self.holders[at as usize].origin = origin.clone();
         self.by_origin.insert(origin.key(), at);
         Some(at)
     }
@@ -182,7 +215,10 @@ impl Ledger {
             let holder = &mut self.holders[at as usize];
             let matters = holder.now.blocks + holder.at(self.peaks).blocks > 0;
             if !matters {
-                *holder = Holder::default();
+                *holder = Holder {
+                    board_slot: holder.board_slot,
+                    ..Holder::default()
+                };
                 self.spare.push(at);
             }
             matters

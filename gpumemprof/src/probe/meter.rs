@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use gpumemprof_cpu::{Lock, LockGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::board::{self, Board};
 use super::history::History;
 use super::ledger::{Entry, Ledger};
+use super::level_log::{self, LevelLog, Point};
 use crate::record::SpaceSummary;
 use crate::{Precision, Space};
 
@@ -79,6 +81,7 @@ pub(crate) struct State {
     /// Where the global profiler was last reset.
     since_reset: Mark,
     pub ledger: Ledger,
+    log: LevelLog,
     /// The heap's large blocks, by address. Other spaces keep their own.
     pub blocks: FxHashMap<u64, Entry>,
 }
@@ -106,6 +109,7 @@ impl Meter {
                 reserved: None,
                 recent: Vec::new(),
                 ledger: Ledger::new(),
+                log: LevelLog::new(),
                 blocks: FxHashMap::with_hasher(FxBuildHasher),
                 since_reset: Mark {
                     sequence: 0,
@@ -220,7 +224,7 @@ impl Meter {
 
     /// Takes a reading of a polled source.
     pub fn publish(&self, used: Reading, reserved: Option<Reading>) {
-        let mut update = self.update();
+        let mut update = self.change();
         update.state.recent.resize(RECENT, 0);
         update.state.recent[(self.sequence.load(Relaxed) + 1) as usize % RECENT] =
             used.now.cast_signed();
@@ -234,6 +238,36 @@ impl Meter {
         Update {
             meter: self,
             state: self.state.lock(),
+        }
+    }
+
+    /// Locks the meter for a change of its level.
+    #[inline]
+    pub fn change(&self) -> Update<'_> {
+        let mut update = self.update();
+        if level_log::is_wanted() {
+            let State { log, ledger, .. } = &mut *update.state;
+            log.before_change(ledger);
+        }
+        update
+    }
+
+    pub fn logged_points(&self) -> Vec<Point> {
+        let state = self.state.lock();
+        state.log.points(&state.ledger)
+    }
+
+    /// The clock's ticks at the highest point of its log.
+    pub fn highest_logged_ticks(&self) -> Option<u64> {
+        self.state.lock().log.highest_ticks()
+    }
+
+    /// Puts what is older than the board on it.
+    pub fn show_on_board(&self) {
+        if let Some(board) = board::get() {
+            let mut update = self.update();
+            update.state.ledger.show_on(board, self.index);
+            update.show_level_on(board, self.level());
         }
     }
 
@@ -277,6 +311,7 @@ impl Meter {
         let mut state = self.state.lock();
         state.since_reset = self.mark(true);
         state.ledger.start_peak(self.level(), 0);
+        state.log = LevelLog::new();
     }
 
     /// How far a scope's process peak may fall short because the history was thinned.
@@ -342,5 +377,38 @@ impl Update<'_> {
         }
         meter.level.store(level, Relaxed);
         meter.sequence.store(sequence, Release);
+        if level_log::is_wanted() {
+            self.tell_observers(level, high.max(level), sequence);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_observers(&mut self, level: i64, high: i64, sequence: u64) {
+        let State { log, ledger, .. } = &mut *self.state;
+        log.after_change(
+            level,
+            high,
+            ledger,
+            self.meter.is_exact() && ledger.peak_sequence == sequence,
+        );
+        if let Some(board) = board::get() {
+            self.show_level_on(board, level);
+        }
+    }
+
+    fn show_level_on(&self, board: Board, level: i64) {
+        let meter = self.meter;
+        let precision = if meter.is_active() {
+            meter.precision
+        } else {
+            Precision::Unavailable
+        };
+        board.set_level(
+            meter.index,
+            || meter.space.to_string(),
+            precision,
+            level,
+            self.state.ledger.peak_level,
+        );
     }
 }

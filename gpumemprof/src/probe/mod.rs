@@ -1,6 +1,7 @@
 //! Reading memory. Probes know nothing of scopes: they keep a level and its history per source.
 
 pub(crate) mod backtrace;
+pub(crate) mod board;
 pub(crate) mod capacities;
 pub(crate) mod clock;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
@@ -14,6 +15,7 @@ mod history;
 pub(crate) mod host;
 mod host_terms;
 pub(crate) mod ledger;
+pub(crate) mod level_log;
 pub(crate) mod meter;
 pub(crate) mod meters;
 pub(crate) mod poll;

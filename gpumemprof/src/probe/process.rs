@@ -20,6 +20,22 @@ pub(crate) fn rank() -> Option<u32> {
         .find_map(|name| env::var(name).ok()?.trim().parse().ok())
 }
 
+/// The sizes of the job, from the same launchers. Slurm's is that of the step, since a batch script
+/// that runs one process has a rank and a task count too.
+const SIZE_VARIABLES: [&str; 4] = [
+    "WORLD_SIZE",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+];
+
+pub(crate) fn is_one_of_several() -> bool {
+    SIZE_VARIABLES
+        .iter()
+        .find_map(|name| env::var(name).ok()?.trim().parse::<u32>().ok())
+        .is_some_and(|size| size > 1)
+}
+
 pub(crate) fn describe() -> Process {
     // Read once: the background thread must not read the environment while C code may set it.
     static FIXED: std::sync::OnceLock<(String, Option<u32>)> = std::sync::OnceLock::new();

@@ -7,14 +7,26 @@ use std::time::Duration;
 pub(crate) const INTERVAL: Duration = Duration::from_millis(10);
 
 static RUNNING: AtomicBool = AtomicBool::new(false);
+static FAILED: AtomicBool = AtomicBool::new(false);
 static WORK: OnceLock<fn()> = OnceLock::new();
+static MORE_WORK: OnceLock<fn()> = OnceLock::new();
 
 /// Starts the thread unless it runs. Where none can be started, sampling is left to scope edges.
 pub(super) fn start(work: fn()) {
     if !RUNNING.load(Relaxed) && !RUNNING.swap(true, Relaxed) {
         WORK.get_or_init(|| work);
-        spawn();
+        FAILED.store(!spawn(), Relaxed);
     }
+}
+
+#[cfg(unix)]
+pub(crate) fn is_running() -> bool {
+    RUNNING.load(Relaxed) && !FAILED.load(Relaxed)
+}
+
+/// Has the thread run `work` too, untracked, after each round of readings.
+pub(crate) fn also_run(work: fn()) {
+    MORE_WORK.get_or_init(|| work);
 }
 
 /// Threads do not survive `fork`; the child starts another at its next scope.
@@ -28,12 +40,13 @@ fn run() -> ! {
     loop {
         std::thread::sleep(INTERVAL);
         WORK.wait()();
+        MORE_WORK.get().inspect(|work| work());
     }
 }
 
 /// Not `std::thread`, whose start-up would show in the heap's totals.
 #[cfg(unix)]
-fn spawn() {
+fn spawn() -> bool {
     use std::mem::MaybeUninit;
     use std::ptr::{null, null_mut};
 
@@ -54,16 +67,19 @@ fn spawn() {
         // The thread inherits a full mask, so the program's signals never land on it.
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        if libc::pthread_create(thread.as_mut_ptr(), null(), entry, null_mut()) == 0 {
+        let is_created = libc::pthread_create(thread.as_mut_ptr(), null(), entry, null_mut()) == 0;
+        if is_created {
             libc::pthread_detach(thread.assume_init());
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+        is_created
     }
 }
 
 #[cfg(not(unix))]
-fn spawn() {
-    let _ = std::thread::Builder::new()
+fn spawn() -> bool {
+    std::thread::Builder::new()
         .name("gpumemprof".into())
-        .spawn(|| run());
+        .spawn(|| run())
+        .is_ok()
 }

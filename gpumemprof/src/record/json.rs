@@ -84,6 +84,10 @@ fn parse(json: &str) -> Result<Profile, String> {
 }
 
 impl Summary {
+    pub(crate) fn parse(json: &str) -> Result<Profile, String> {
+        parse(json)
+    }
+
     /// The summary as JSON, in the documented format.
     #[must_use]
     pub fn to_json(&self) -> String {

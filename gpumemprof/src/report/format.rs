@@ -33,6 +33,14 @@ impl Format {
             .find_map(|(ending, format)| file.ends_with(ending).then_some(*format))
     }
 
+    pub fn ending_of(file: &str) -> Option<&'static str> {
+        let file = file.to_ascii_lowercase();
+        BY_ENDING
+            .iter()
+            .map(|(ending, _)| *ending)
+            .find(|ending| file.ends_with(ending))
+    }
+
     /// Every ending, for a message.
     pub fn endings() -> String {
         BY_ENDING

@@ -1,9 +1,8 @@
-//! Reports: pure functions of a summary, and where they are written.
+//! Reports: pure functions of a summary.
 
 mod diagnosis;
 pub(crate) mod export;
 pub(crate) mod format;
-pub(crate) mod outputs;
 pub(crate) mod page;
 mod scope_table;
 pub(crate) mod table;

@@ -20,6 +20,7 @@ impl fmt::Display for Summary {
         let colour = f.alternate();
         let (page, profile) = (&mut Page::new(f, colour), self.profile());
         headline(page, profile)?;
+        unfinished(page, profile)?;
         diagnosis::failures(page, profile)?;
         findings(page, profile)?;
         trees(page, profile)?;
@@ -78,6 +79,42 @@ fn headline(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
             main.as_deref().unwrap_or("no peak was measured")
         ),
     )
+}
+
+fn unfinished(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    const MOST_THREADS: usize = 8;
+    let Some(process) = profile
+        .process
+        .as_ref()
+        .filter(|process| process.unfinished_at_unix_ns.is_some())
+    else {
+        return Ok(());
+    };
+    page.gap()?;
+    let text = format!(
+        "unfinished: the program was killed, or is still running. Levels, holders and open scopes are from its last moment; the rest is from {} into the run.",
+        crate::units::format_ns(process.elapsed_ns)
+    );
+    page.paragraph(Style::Warning, "! ", &text)?;
+    for open in process.open_scopes.iter().take(MOST_THREADS) {
+        page.paragraph(
+            Style::Plain,
+            "  in ",
+            &open
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(" > "),
+        )?;
+    }
+    match process.open_scopes.len() {
+        0 => page.line(Style::Plain, "  no scope was open"),
+        1..=MOST_THREADS => Ok(()),
+        all => page.line(
+            Style::Faint,
+            &format!("  … and {} more threads", all - MOST_THREADS),
+        ),
+    }
 }
 
 fn findings(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {

@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::Node;
 use super::registry::Registry;
+use super::slices::Slice;
 use super::stats::{Stats, slot};
 use crate::family;
 
@@ -28,6 +29,10 @@ pub(super) struct Book {
     by_name: HashTable<usize>,
     by_node: FxHashMap<usize, usize>,
     pattern: String,
+    /// Not yet handed to the registry.
+    pub slices: Vec<Slice>,
+    /// The shortest that the registry kept at the last handing over.
+    pub shortest_slice: u64,
 }
 
 #[inline]
@@ -52,6 +57,8 @@ impl Book {
             by_name: HashTable::new(),
             by_node: FxHashMap::default(),
             pattern: String::new(),
+            slices: Vec::new(),
+            shortest_slice: 0,
         }
     }
 

@@ -80,24 +80,37 @@ pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
 }
 
 fn note_open_scopes(stack: &mut Stack, failure: &mut Failure) -> Option<()> {
-    let scope = stack.books.node(stack.open_frames().last()?.place);
-    let details = stack.open_frames().iter().rev().flat_map(|frame| {
+    failure.scope = Some(stack.books.node(stack.open_frames().last()?.place).clone());
+    failure
+        .details
+        .iter_mut()
+        .zip(details(stack))
+        .for_each(|(place, detail)| *place = Some(detail));
+    Some(())
+}
+
+/// The real names and tags of the open calls on the innermost one's path, by depth, innermost first.
+pub(super) fn details(stack: &Stack) -> impl Iterator<Item = (u32, Detail)> {
+    let innermost = stack
+        .open_frames()
+        .last()
+        .map(|top| stack.books.node(top.place));
+    let labelled = stack
+        .open_frames()
+        .iter()
+        .rev()
+        .filter(|frame| !frame.call.label.is_empty());
+    labelled.flat_map(move |frame| {
         let (node, label) = (stack.books.node(frame.place), &frame.call.label);
         let name = (!label.real_name.is_empty())
             .then(|| Detail::RealName(FixedText::of(&label.real_name)));
-        let is_on_path = scope.lineage().any(|outer| std::ptr::eq(outer, &**node));
+        let is_on_path = innermost
+            .is_some_and(|scope| scope.lineage().any(|outer| std::ptr::eq(outer, &**node)));
         name.into_iter()
             .chain(label.tags.iter().copied().map(Detail::Tag))
             .filter(move |_| is_on_path)
             .map(|detail| (node.depth, detail))
-    });
-    failure
-        .details
-        .iter_mut()
-        .zip(details)
-        .for_each(|(place, detail)| *place = Some(detail));
-    failure.scope = Some(scope.clone());
-    Some(())
+    })
 }
 
 fn largest_holders(meter: &Meter) -> [Option<LargeHolder>; MOST_HOLDERS] {

@@ -1,7 +1,7 @@
 //! The tree of scope names, and the folding that keeps it bounded.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
@@ -24,6 +24,8 @@ pub(crate) struct Node {
     pub is_folded_family: AtomicBool,
     /// Async calls that have been suspended and have not ended.
     pub open_tasks: AtomicI64,
+    /// Its name on a capture's board, or 0 before it has one.
+    pub board_name: AtomicU32,
 }
 
 impl Node {
@@ -43,6 +45,7 @@ impl Node {
             holding,
             is_folded_family: AtomicBool::new(false),
             open_tasks: AtomicI64::new(0),
+            board_name: AtomicU32::new(0),
         })
     }
 

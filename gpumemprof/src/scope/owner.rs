@@ -6,8 +6,10 @@ use std::sync::Arc;
 use gpumemprof_cpu::Lock;
 
 use super::names::Node;
+use super::registry::Registry;
 use super::stack::{Role, Stack};
 use super::stats::slot;
+use crate::probe::board::{Board, NameRef};
 use crate::probe::ledger::Owner;
 
 /// The live blocks that were allocated directly in a scope, or in any whose path differs from its
@@ -27,6 +29,19 @@ impl Owner for Node {
         let held = slot(&mut held, meter);
         *held = held.wrapping_add(bytes);
     }
+
+    fn family(&self) -> usize {
+        Arc::as_ptr(&self.holding).addr()
+    }
+
+    /// A capture is the global profiler's.
+    fn name_on(&self, board: Board) -> NameRef {
+        if self.profiler == Registry::global().id {
+            self.on_board(board)
+        } else {
+            NameRef::ROOT
+        }
+    }
 }
 
 /// The innermost open scope of each of several profilers, the innermost of all first.
@@ -35,6 +50,20 @@ struct Several(Vec<Arc<Node>>);
 impl Owner for Several {
     fn held(&self, meter: usize, bytes: i64) {
         self.0.iter().for_each(|node| node.held(meter, bytes));
+    }
+
+    fn family(&self) -> usize {
+        self.0.iter().fold(0, |mixed: usize, node| {
+            mixed.rotate_left(17) ^ node.family()
+        })
+    }
+
+    fn name_on(&self, board: Board) -> NameRef {
+        self.0
+            .iter()
+            .map(|node| node.name_on(board))
+            .find(|name| *name != NameRef::ROOT)
+            .unwrap_or(NameRef::ROOT)
     }
 }
 

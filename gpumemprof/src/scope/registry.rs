@@ -7,8 +7,10 @@ use gpumemprof_cpu::{Lock, untracked};
 
 use super::limits::Reached;
 use super::names::{Names, Node};
+use super::slices::Slices;
 use super::stats::Stats;
 use super::threads;
+use crate::probe::{level_log, meters};
 
 /// Which spaces may be a profiler's main one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,6 +29,7 @@ pub(crate) struct Registry {
     pub focus: Focus,
     pub is_global: bool,
     enabled: AtomicBool,
+    timeline: AtomicBool,
     /// Set once no handle is left, so nothing recorded can ever be read.
     abandoned: AtomicBool,
     pub(super) reached: Reached,
@@ -37,6 +40,7 @@ pub(super) struct Common {
     pub names: Names,
     /// The calls of ended threads, by node.
     pub ended: Vec<Stats>,
+    pub slices: Slices,
 }
 
 impl Common {
@@ -44,6 +48,7 @@ impl Common {
         Self {
             names: Names::new(profiler),
             ended: Vec::new(),
+            slices: Slices::default(),
         }
     }
 }
@@ -58,6 +63,7 @@ impl Registry {
             focus,
             is_global: false,
             enabled: AtomicBool::new(enabled),
+            timeline: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
             reached: Reached::new(),
             common: Lock::new(Common::new(id)),
@@ -91,6 +97,21 @@ impl Registry {
         if self.is_global {
             GLOBAL_ENABLED.store(enabled, Relaxed);
         }
+    }
+
+    /// Call it untracked.
+    pub fn start_timeline(&self) {
+        self.timeline.store(true, Relaxed);
+        level_log::start();
+        // Each log begins with the level as it stands.
+        meters::all()
+            .filter(|meter| meter.is_exact())
+            .for_each(|meter| meter.change().shift(0, 0, None));
+    }
+
+    #[inline]
+    pub fn has_timeline(&self) -> bool {
+        self.timeline.load(Relaxed)
     }
 
     pub(super) fn is_abandoned(&self) -> bool {

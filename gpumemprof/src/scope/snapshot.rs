@@ -7,6 +7,7 @@ use gpumemprof_cpu::Flow;
 
 use super::names::Node;
 use super::registry::Registry;
+use super::slices::{Slice, Slices};
 use super::stack::{Role, Stack, flows_with_inner};
 use super::stats::{Stats, slot};
 use super::threads;
@@ -26,6 +27,7 @@ pub(crate) struct Row {
 pub(crate) struct Snapshot {
     pub rows: Vec<Row>,
     pub limits: Vec<String>,
+    pub slices: Option<Slices>,
 }
 
 impl Snapshot {
@@ -33,10 +35,17 @@ impl Snapshot {
     pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
         let (mut finished, mut open) = (Vec::new(), Vec::new());
         let threads = threads::all();
-        threads.each(|stack| {
+        let mut on_threads = Vec::new();
+        // Taken first, or slices that a thread hands over meanwhile would be seen twice. Those are
+        // missed instead, until the next summary.
+        let mut slices = registry
+            .has_timeline()
+            .then(|| registry.common.lock().slices.clone());
+        threads.each_with_thread(|stack, thread| {
             if let Some(book) = stack.books.position(registry) {
                 stack.books.0[book].add_to(&mut finished);
                 add_open_calls(stack, book, edge, &mut open);
+                on_threads.extend(slices.is_some().then(|| (thread, slices_on(stack, book))));
             }
         });
         let common = registry.common.lock();
@@ -55,6 +64,9 @@ impl Snapshot {
             .map(|node| (node.clone(), held(node)))
             .collect();
         drop((common, threads));
+        for (thread, latest) in on_threads {
+            slices.get_or_insert_default().add(latest, || thread.name());
+        }
 
         let rows = nodes.into_iter().map(|(node, held)| {
             let mut open: Stats = std::mem::take(slot(&mut open, node.id));
@@ -69,8 +81,27 @@ impl Snapshot {
         Self {
             rows: rows.collect(),
             limits: registry.reached.describe(),
+            slices,
         }
     }
+}
+
+/// The slices that a thread has not handed over, and those of its open calls.
+fn slices_on(stack: &Stack, book: usize) -> Vec<Slice> {
+    let (open, now) = (
+        stack
+            .open_frames()
+            .iter()
+            .rev()
+            .filter(|frame| frame.place.book == book),
+        crate::probe::clock::now(),
+    );
+    let book = &stack.books.0[book];
+    book.slices
+        .iter()
+        .cloned()
+        .chain(open.filter_map(|frame| frame.slice(book, stack.number, now, true)))
+        .collect()
 }
 
 fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<Stats>) {

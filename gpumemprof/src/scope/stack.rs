@@ -30,6 +30,8 @@ pub(super) struct Frame {
     pub id: u64,
     pub role: Role,
     pub place: Place,
+    /// The clock's ticks when it was put on the stack.
+    pub pushed: u64,
     pub call: Call,
 }
 
@@ -48,6 +50,9 @@ pub(super) struct Stack {
     /// The thread's heap tally, for a summary to see what it has done since its last edge.
     pub tally: Option<&'static Tally>,
     pub latest_id: u64,
+    /// The thread's number on timelines.
+    pub number: u32,
+    pub board_slot: Option<usize>,
     /// The owner of the frame with this id, where it took a search to find.
     pub latest_owner: Option<(u64, Arc<dyn Owner>)>,
     /// All that the thread has done in exact spaces other than the heap, by meter.
@@ -181,11 +186,12 @@ impl Stack {
     }
 
     #[inline]
-    fn push(&mut self, role: Role, place: Place) -> &mut Frame {
+    fn push(&mut self, role: Role, place: Place, edge: &Edge) -> &mut Frame {
         self.latest_id += 1;
         self.depth += 1;
         let frame = slot(&mut self.frames, self.depth - 1);
         (frame.id, frame.role, frame.place) = (self.latest_id, role, place);
+        frame.pushed = edge.ticks;
         frame
     }
 
@@ -204,12 +210,13 @@ impl Stack {
             _ => self.unusual_row(parent, name)?,
         };
         let drift = self.cut();
-        let frame = self.push(Role::Call, Place { row, ..parent });
+        let frame = self.push(Role::Call, Place { row, ..parent }, edge);
         frame.call.start(edge, drift, row == parent.row);
         if is_renamed {
             frame.call.label.real_name.push_str(name);
         }
-        Some(frame)
+        self.top_changed();
+        self.top()
     }
 
     /// The row for a recursive call or a new name, and whether it goes by another name.
@@ -236,20 +243,21 @@ impl Stack {
     pub fn take(&mut self, id: u64, edge: &Edge) -> Option<usize> {
         let drift = self.cut();
         match self.top() {
-            Some(top) if top.id == id && top.call.shared.is_none() => self.pop(),
+            Some(top) if top.id == id && top.call.shared.is_none() => self.pop(edge),
             _ => self.take_unusual(id, edge, drift)?,
         }
         Some(self.depth)
     }
 
     #[inline]
-    fn pop(&mut self) {
+    fn pop(&mut self, edge: &Edge) {
         if let [.., outer, top] = &mut self.frames[..self.depth]
             && top.role != Role::Attachment
         {
             top.call.pass_to(&mut outer.call);
         }
         self.depth -= 1;
+        self.popped(edge.ticks);
     }
 
     #[inline(never)]
@@ -257,10 +265,10 @@ impl Stack {
         self.flush();
         if let Some(at) = self.open_frames().iter().rposition(|frame| frame.id == id) {
             while self.depth > at + 1 {
-                self.pop();
+                self.pop(edge);
                 self.make_stray(edge, drift);
             }
-            self.pop();
+            self.pop(edge);
         } else {
             let stray = self
                 .strays
@@ -309,9 +317,10 @@ impl Stack {
             self.sharing = true;
         }
         call.resume(edge);
-        let frame = self.push(Role::Resumed, place);
+        let frame = self.push(Role::Resumed, place, edge);
         std::mem::swap(&mut frame.call, call);
-        frame.id
+        self.top_changed();
+        self.latest_id
     }
 
     /// Makes the thread work for `shared` until the returned frame is closed.
@@ -324,10 +333,11 @@ impl Stack {
         self.flush();
         self.sharing = true;
         let place = self.books.place_of(&shared.registry, &shared.node);
-        let frame = self.push(Role::Attachment, place);
+        let frame = self.push(Role::Attachment, place, edge);
         frame.call.start(edge, 0, false);
         frame.call.shared = Some(shared.clone());
-        Some(frame.id)
+        self.top_changed();
+        Some(self.latest_id)
     }
 
     /// Lets other threads attach to the innermost open scope, and so to those around it.

@@ -134,7 +134,7 @@ fn tag_where(key: &'static str, value: &dyn ToTag, find: impl FnOnce(&mut Stack)
                 None if tags.len() < MAX_TAGS => tags.push((key, value)),
                 None => stack.books.registry(*place).reached.note(Limit::Tags),
             }
-            Some(())
+            crate::probe::board::get().map(|board| stack.show_on(board, true))
         });
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use gpumemprof_cpu::{ByThreadName, ExitHook, Flow, Lock, LockGuard, OsThread, untracked};
 
@@ -59,6 +60,8 @@ fn register() -> Option<NonNull<Thread>> {
     crate::fork::guard();
     let mut stack = Stack::default();
     stack.latest_id = LOCAL.with(|local| local.latest_id.get());
+    static NUMBERS: AtomicU32 = AtomicU32::new(1);
+    stack.number = NUMBERS.fetch_add(1, Relaxed);
     let thread = Arc::new(Thread(Lock::new(stack), OsThread::current()));
     let pointer = NonNull::from(&*thread);
     THREADS.lock().push(thread);
@@ -92,7 +95,11 @@ fn retire() {
         stack.close(id, &edge);
     }
     add_by_name(&mut ENDED.lock(), thread.1, &stack.totals, true);
-    for book in &stack.books.0 {
+    if let Some((board, slot)) = crate::probe::board::get().zip(stack.board_slot) {
+        board.release_thread_slot(slot);
+    }
+    for book in &mut stack.books.0 {
+        book.flush_slices();
         book.add_to(&mut book.registry.common.lock().ended);
     }
     LOCAL.with(|local| {
@@ -110,8 +117,14 @@ pub(super) fn all() -> AllThreads {
 }
 
 impl AllThreads {
+    pub fn each_with_thread(&self, mut visit: impl FnMut(&mut Stack, OsThread)) {
+        self.0
+            .iter()
+            .for_each(|thread| visit(&mut thread.0.lock(), thread.1));
+    }
+
     pub fn each(&self, mut visit: impl FnMut(&mut Stack)) {
-        self.0.iter().for_each(|thread| visit(&mut thread.0.lock()));
+        self.each_with_thread(|stack, _| visit(stack));
     }
 }
 

@@ -19,6 +19,7 @@ mod report;
 mod runtime;
 mod tags;
 mod threads;
+mod timeline;
 
 use gpumemprof::{Memory, Profiler, Space, Summary};
 

@@ -192,8 +192,9 @@ fn time_is_wall_time() {
 fn the_report_leads_with_a_c_librarys_memory() {
     isolated(|| {
         let _ours = profile_context!("ours", { vec![1u8; 5 << 20] });
-        // SAFETY: the block is as large as what is written.
         profile_context!("theirs", {
+            // SAFETY: the block is as large as what is written.
+
             unsafe { black_box(libc::malloc(500 << 20)).write_bytes(1, 500 << 20) }
         });
         let summary = gpumemprof::get_summary();

@@ -248,7 +248,7 @@ impl Device {
         }
         if let Some(hooked) = self.hooked_meter().filter(|meter| meter.is_active()) {
             let reserved = Reading::of(pool.reserved.now + self.outside_pool_bytes());
-            hooked.update().shift(0, 0, Some(reserved));
+            hooked.change().shift(0, 0, Some(reserved));
         }
         Ok(pool)
     }

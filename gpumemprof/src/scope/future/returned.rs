@@ -25,7 +25,7 @@ pub fn scoped_from<F>(
 /// Turns the result of [`scoped_from`] back into the function's return type.
 ///
 /// A macro cannot see through an alias, so method resolution decides: boxed futures have a
-/// `finish` here, and every other type reaches that of [`Unboxed`] through `Deref`.
+/// `finish` here, and every other type reaches that of `Unboxed` through `Deref`.
 pub struct MaybeBoxed<F>(Unboxed<F>);
 
 /// A return value that cannot carry its scope along.

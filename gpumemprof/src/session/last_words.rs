@@ -59,16 +59,7 @@ fn arm() {
             // SAFETY: the default action is back, and takes the signal when this handler returns.
             unsafe { libc::raise(signal) };
         }
-        // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(libc::SIGABRT, std::ptr::null(), &raw mut action);
-            if action.sa_sigaction == libc::SIG_DFL {
-                (action.sa_sigaction, action.sa_flags) =
-                    (on_abort as *const () as usize, libc::SA_RESETHAND);
-                libc::sigaction(libc::SIGABRT, &raw const action, std::ptr::null_mut());
-            }
-        }
+        super::signals::handle_if_default(libc::SIGABRT, on_abort, libc::SA_RESETHAND);
     }
     // A panic and an error from `main` both end in a status other than 0.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -81,7 +72,7 @@ fn arm() {
         }
         extern "C" fn at_exit(status: libc::c_int, _: usize) {
             // `process::exit` runs this before the report, which may say it all.
-            crate::exit::write_report();
+            crate::session::write_report();
             if status != 0 {
                 say();
             }

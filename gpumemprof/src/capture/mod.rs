@@ -1,0 +1,60 @@
+//! The crash-safe capture: a board that is always current, and a summary that is rewritten often.
+//!
+//! Two descriptors in the header each name a summary. A new one is written where it overlaps
+//! neither the board nor the newest, and then replaces the older descriptor, so the file has a whole
+//! summary at every moment.
+
+mod overlay;
+mod read;
+mod write;
+
+pub(crate) use read::{is_capture, read};
+pub(crate) use write::Capture;
+
+const MAGIC: [u8; 8] = *b"\x89GMP\r\n\x1a\n";
+const VERSION: u64 = 1;
+/// Where the descriptors are, in words.
+const DESCRIPTORS: [usize; 2] = [8, 16];
+
+#[derive(Clone, Copy, Default)]
+struct Descriptor {
+    /// Counts from 1; 0 for none.
+    sequence: u64,
+    offset: u64,
+    length: u64,
+    checksum: u64,
+    unix_ns: u64,
+    is_final: bool,
+}
+
+impl Descriptor {
+    const WORDS: usize = 6;
+
+    fn to_words(self) -> [u64; Self::WORDS] {
+        [
+            self.sequence,
+            self.offset,
+            self.length,
+            self.checksum,
+            self.unix_ns,
+            self.is_final.into(),
+        ]
+    }
+
+    fn from_words(
+        [sequence, offset, length, checksum, unix_ns, is_final]: [u64; Self::WORDS],
+    ) -> Self {
+        Self {
+            sequence,
+            offset,
+            length,
+            checksum,
+            unix_ns,
+            is_final: is_final != 0,
+        }
+    }
+}
+
+fn checksum(bytes: &[u8]) -> u64 {
+    crc32fast::hash(bytes).into()
+}

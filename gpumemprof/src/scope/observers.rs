@@ -1,0 +1,137 @@
+//! Telling the timeline and the capture of each change to a stack. Both are off by default.
+
+use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumemprof_cpu::OsThread;
+
+use super::book::Book;
+use super::failures::{Detail, details};
+use super::names::Node;
+use super::slices::{BATCH, Slice};
+use super::stack::{Frame, Role, Stack};
+use super::tags::Inline;
+use crate::fixed_text::FixedText;
+use crate::probe::board::{self, Board, LABEL_BYTES, NameRef};
+use crate::probe::level_log;
+
+impl Node {
+    /// Where the board has this node's name, which is written at first use.
+    pub(super) fn on_board(&self, board: Board) -> NameRef {
+        let Some(parent) = &self.parent else {
+            return NameRef::ROOT;
+        };
+        let known = self.board_name.load(Relaxed);
+        if known != 0 {
+            return NameRef(known);
+        }
+        let name = board.add_name(parent.on_board(board), &self.name);
+        self.board_name.store(name.0, Relaxed);
+        name
+    }
+}
+
+impl Frame {
+    pub(super) fn slice(&self, book: &Book, thread: u32, end: u64, is_open: bool) -> Option<Slice> {
+        (self.role != Role::Attachment && book.registry.has_timeline()).then(|| Slice {
+            node: book.rows[self.place.row].node.id as u32,
+            thread,
+            start: self.pushed,
+            end: end.max(self.pushed),
+            real_name: Some(&*self.call.label.real_name)
+                .filter(|name| !name.is_empty())
+                .map(Into::into),
+            is_open,
+        })
+    }
+}
+
+impl Book {
+    /// Hands the thread's slices to the registry.
+    pub(super) fn flush_slices(&mut self) {
+        if !self.slices.is_empty() {
+            let mut common = self.registry.common.lock();
+            // Those from just before a reset have the ids of another tree.
+            let is_current = std::sync::Arc::ptr_eq(common.names.root(), &self.rows[0].node);
+            common
+                .slices
+                .add(self.slices.drain(..).filter(|_| is_current), || {
+                    OsThread::current().name()
+                });
+            common.slices.thin();
+            self.shortest_slice = common.slices.shortest;
+        }
+    }
+}
+
+impl Stack {
+    /// The top frame has just been put on the stack, or given a tag.
+    #[inline]
+    pub fn top_changed(&mut self) {
+        if let Some(board) = board::get() {
+            let has_label = self
+                .top()
+                .is_some_and(|top| !top.call.label.is_empty() || top.role != Role::Call);
+            self.show_on(board, has_label);
+        }
+    }
+
+    /// The frame just above the open ones has been taken off the stack.
+    #[inline]
+    pub fn popped(&mut self, ticks: u64) {
+        if level_log::is_wanted() {
+            self.observe_pop(ticks);
+        }
+    }
+
+    #[inline(never)]
+    fn observe_pop(&mut self, ticks: u64) {
+        let frame = &self.frames[self.depth];
+        let book = &mut self.books.0[frame.place.book];
+        if ticks.saturating_sub(frame.pushed) >= book.shortest_slice
+            || level_log::latest_peak() >= frame.pushed
+        {
+            let slice = frame.slice(book, self.number, ticks, false);
+            book.slices.extend(slice);
+            if book.slices.len() >= BATCH {
+                book.flush_slices();
+            }
+        }
+        // A capture always has a timeline, so one test on the fast path serves both.
+        if let Some(board) = board::get() {
+            let had_label = !frame.call.label.is_empty() || frame.role != Role::Call;
+            self.show_on(board, had_label);
+        }
+    }
+
+    #[inline(never)]
+    pub fn show_on(&mut self, board: Board, labels_changed: bool) {
+        if self.board_slot.is_none() {
+            self.board_slot = board.take_thread_slot();
+        }
+        let Some(slot) = self.board_slot else { return };
+        let node = self
+            .open_frames()
+            .last()
+            .map(|top| self.books.node(top.place));
+        board.set_scope(
+            slot,
+            node.map_or(NameRef::ROOT, |node| node.on_board(board)),
+        );
+        if labels_changed {
+            let mut text = FixedText::<LABEL_BYTES>::new();
+            for (depth, detail) in details(self) {
+                let _ = match detail {
+                    Detail::RealName(name) => write!(text, "{depth}\0\0\0{}\0", name.as_str()),
+                    Detail::Tag((key, Inline::Number(number))) => {
+                        write!(text, "{depth}\0n\0{key}\0{number}\0")
+                    }
+                    Detail::Tag((key, Inline::Text(value))) => {
+                        write!(text, "{depth}\0t\0{key}\0{}\0", value.as_str())
+                    }
+                };
+            }
+            board.set_labels(slot, text.as_str());
+        }
+    }
+}
