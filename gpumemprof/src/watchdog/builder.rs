@@ -29,6 +29,7 @@ impl WatchdogBuilder {
                 interval: Duration::from_millis(100),
                 on_warning: print(),
                 on_critical: print(),
+                cleans_up: false,
             },
         }
     }
@@ -56,6 +57,13 @@ impl WatchdogBuilder {
     /// What to do at the critical threshold, instead of writing a line to stderr.
     pub fn on_critical(mut self, callback: impl FnMut(&Alert) + Send + 'static) -> Self {
         self.patrol.on_critical = Box::new(callback);
+        self
+    }
+
+    /// Whether [`ultra_memory_cleanup`](crate::ultra_memory_cleanup) follows each critical
+    /// callback; false by default. It synchronises and trims, so the watchdog is then not passive.
+    pub fn cleanup(mut self, cleanup: bool) -> Self {
+        self.patrol.cleans_up = cleanup;
         self
     }
 
@@ -116,6 +124,7 @@ impl fmt::Debug for WatchdogBuilder {
             .field("target", &self.target)
             .field("thresholds", &self.patrol.thresholds)
             .field("interval", &self.patrol.interval)
+            .field("cleanup", &self.patrol.cleans_up)
             .finish_non_exhaustive()
     }
 }

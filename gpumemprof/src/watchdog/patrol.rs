@@ -23,6 +23,7 @@ pub(super) struct Patrol {
     pub interval: Duration,
     pub on_warning: Callback,
     pub on_critical: Callback,
+    pub cleans_up: bool,
 }
 
 impl Patrol {
@@ -67,6 +68,10 @@ impl Patrol {
         }
         if critical.fires(seen) {
             survive(|| (self.on_critical)(&alert(AlertLevel::Critical)));
+            // After the callback, so that what it has freed is handed back too.
+            if self.cleans_up {
+                survive(|| drop(crate::ultra_memory_cleanup()));
+            }
         }
     }
 }

@@ -161,3 +161,29 @@ fn a_device_that_cannot_be_watched_is_an_error_or_one_line() {
         );
     }
 }
+
+#[test]
+fn cleanup_follows_the_critical_callback_only_when_asked_for() {
+    for cleanup in [false, true] {
+        Sim::new().capacity(TOTAL).run(|| {
+            let stream = stream(0);
+            let builder = Watchdog::on_devices().interval(NEVER).cleanup(cleanup);
+            let context = stream.context().clone();
+            let mut cache = Some(tensor(&stream, 9600 * MB));
+            sim::clear_log();
+            let watchdog = builder.on_warning(|_| ()).on_critical(move |_| {
+                context.bind_to_thread().unwrap();
+                drop(cache.take());
+            });
+            let watchdog = watchdog.start().unwrap();
+            watchdog.check();
+            let ledger = sim::ledger(0);
+            let reserved = if cleanup { 0 } else { 9600 * MB };
+            assert_eq!(
+                (ledger.live_bytes, ledger.pool_reserved_bytes),
+                (0, reserved)
+            );
+            assert_eq!(sim::forbidden_calls().is_empty(), !cleanup);
+        });
+    }
+}
