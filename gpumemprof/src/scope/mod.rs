@@ -44,4 +44,6 @@ pub(crate) use snapshot::{Row, Snapshot};
 pub(crate) use stats::Label;
 pub(crate) use tags::Inline;
 pub use tags::{ToTag, tag, tag_scope};
-pub(crate) use threads::{Frozen, flows_by_thread_name, freeze};
+pub(crate) use threads::flows_by_thread_name;
+#[cfg(unix)]
+pub(crate) use threads::{Frozen, freeze};

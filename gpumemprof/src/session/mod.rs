@@ -62,6 +62,7 @@ fn arrange() -> bool {
     {
         return false;
     }
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let Some(mut settings) = Settings::from_environment() else {
         crate::global().stop();
         return false;
