@@ -69,7 +69,7 @@ fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
             "A library allocates it through the CUDA runtime, past the hooks. Feed its allocator's figures to a `Space::custom`.".into()
         }),
         bytes,
-..Finding::default()
+        ..Finding::default()
     })
 }
 
@@ -85,9 +85,14 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
             )
     });
     let tracked = others.filter_map(highest).fold(heap, u64::saturating_add);
-    let bytes = rss
-        .checked_sub(tracked)
-        .filter(|&bytes| bytes > tracked.max(USUAL_HOST_OVERHEAD))?;
+    // Weights that are mapped and then copied into tensors have been counted once already.
+    let terms = profile.space(Space::RSS)?.reconciliation.as_ref();
+    let mapped = terms
+        .and_then(|terms| terms.bytes("mapped"))
+        .map_or(0, i64::unsigned_abs);
+    let bytes = rss.checked_sub(tracked).filter(|&bytes| {
+        bytes.saturating_sub(mapped.min(tracked)) > tracked.max(USUAL_HOST_OVERHEAD)
+    })?;
     Some(Finding {
         kind: "untracked".into(),
         space: Space::RSS.to_string(),
@@ -102,7 +107,7 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
                  `Space::custom` with `record_alloc` counts it exactly."
             .into(),
         bytes,
-..Finding::default()
+        ..Finding::default()
     })
 }
 
@@ -110,13 +115,13 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
 fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
     profile.spaces.iter().filter(|space| space.precision == Precision::Exact).filter_map(|space| {
         let rows = || profile.scopes.iter().filter_map(|row| Some((row, row.memory_so_far(&space.name)?)));
-        let in_scopes: u64 = rows().filter(|(row, _)| row.path.len() == 1).filter_map(|(_, memory)| memory.allocated_bytes).sum();
+        let in_scopes: u64 = rows().filter(|(row, _)| row.path.len() == 1).filter_map(|(_, memory)| memory.allocated_bytes).fold(0, u64::saturating_add);
         // A rise that other threads' own scopes account for is no news.
         let outside_scopes = space.allocated_bytes?.saturating_sub(in_scopes);
         let gaps = rows().map(|(row, memory)| (row, memory, memory.process_rise_bytes.saturating_sub(memory.peak_bytes)));
         let notable = gaps.filter(|(_, memory, gap)| *gap >= NOTABLE_RISE.max(memory.peak_bytes) && *gap <= outside_scopes);
         // To the nearest MB, so that of a scope and those around it the innermost is named.
-        let (row, memory, bytes) = notable.max_by_key(|(row, _, gap)| ((gap + MB / 2) / MB, row.path.len()))?;
+        let (row, memory, bytes) = notable.max_by_key(|(row, _, gap)| (gap.saturating_add(MB / 2) / MB, row.path.len()))?;
         Some(Finding {
             kind: "unattached".into(),
             space: space.name.clone(),
@@ -130,7 +135,7 @@ fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
             ),
             remedy: "If they work for it, take `gpumemprof::current()` in the scope and `attach()` it on each of them.".into(),
             bytes,
-..Finding::default()
+        ..Finding::default()
         })
     })
 }
@@ -143,7 +148,9 @@ fn unscoped(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
             .iter()
             .filter(|holder| holder.space == space.name)
     };
-    let peak: u64 = holders().map(|holder| holder.bytes).sum();
+    let peak: u64 = holders()
+        .map(|holder| holder.bytes)
+        .fold(0, u64::saturating_add);
     let bytes = holders()
         .find(|holder| holder.path.as_ref().is_some_and(Vec::is_empty))?
         .bytes;

@@ -13,6 +13,7 @@ const TOLERATED_ERROR: f64 = 0.05;
 /// A formula this close needs no further term.
 const NEGLIGIBLE_ERROR: f64 = 0.0005;
 const MOST_TERMS: u32 = 4;
+const FEWEST_AFTER_WARM_UP: usize = 4;
 
 /// The powers of the first and second tag.
 type Powers = [i32; 2];
@@ -87,8 +88,20 @@ impl Fit {
                 tags[0].0, tags[1].0
             ));
         }
+        // The first call also pays for whatever is set up lazily, such as a library's workspace.
+        let after_warm_up = || {
+            let (first, later) = points
+                .split_first()
+                .filter(|(_, later)| later.len() >= FEWEST_AFTER_WARM_UP)?;
+            let is_determined = varying_tags(&peaks.0[1..])
+                .is_ok_and(|still| still.len() == tags.len())
+                && !(tags.len() == 2 && move_together(later));
+            best_terms(later, tags.len())
+                .filter(|terms| is_determined && evaluate(terms, first.0) < first.1)
+        };
         Ok(Self {
             terms: best_terms(&points, tags.len())
+                .or_else(after_warm_up)
                 .ok_or("no constant, linear or quadratic formula comes within 5% of its peaks")?,
             tags,
             base_bytes: memory
@@ -96,6 +109,25 @@ impl Fit {
                 .saturating_sub(memory.process_rise_bytes),
             limit_bytes: headroom::highest_possible_level(profile, space),
         })
+    }
+
+    /// The tag, with its largest value seen, whose square makes at least half of the peak there.
+    pub(super) fn squared_tag(&self) -> Option<(&str, f64)> {
+        let largest = self.largest_values();
+        let is_squared = |at: usize| {
+            let squares = self.terms.iter().filter(|(powers, _)| powers[at] == 2);
+            let bytes: f64 = squares
+                .map(|(powers, weight)| weight * term(largest, *powers))
+                .sum();
+            bytes > 0.0 && bytes >= evaluate(&self.terms, largest) / 2.0
+        };
+        self.tags()
+            .enumerate()
+            .find_map(|(at, tag)| is_squared(at).then_some(tag))
+    }
+
+    fn largest_values(&self) -> [f64; 2] {
+        [0, 1].map(|at| self.tags.get(at).map_or(1.0, |(_, largest)| *largest))
     }
 
     /// The tags that the formula is in, each with the largest value seen.
@@ -110,7 +142,7 @@ impl Fit {
     /// `None` if a tag is not one of the formula's.
     #[must_use]
     pub fn predict(&self, values: &[(&str, f64)]) -> Option<u64> {
-        let mut at = [0, 1].map(|at| self.tags.get(at).map_or(1.0, |(_, largest)| *largest));
+        let mut at = self.largest_values();
         for (tag, value) in values {
             at[self.tags.iter().position(|(known, _)| known == tag)?] = *value;
         }

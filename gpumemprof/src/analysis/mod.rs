@@ -6,23 +6,25 @@ mod fit;
 mod growth;
 mod headroom;
 mod least_squares;
-mod rise;
+mod scaling;
 mod waste;
 
 use std::cmp::Reverse;
 
 pub(crate) use evidence::{Evidence, FamilyCourse, Point, TermCourse};
 pub use fit::Fit;
+pub(crate) use scaling::tagged_rows;
 
 use crate::record::{Finding, Profile};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
 /// the rest can be trusted.
-const RANKING: [&str; 7] = [
+const RANKING: [&str; 8] = [
     "untracked",
     "growth",
     "slack",
     "spike",
+    "quadratic",
     "unattached",
     "unscoped",
     "churn",
@@ -54,6 +56,7 @@ pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
             .filter(|finding| !is_growth(finding)),
     );
     all.extend(growth);
+    all.extend(scaling::findings(profile));
     // A finding that names a scope is worth more than a larger one that does not.
     all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
     let of_kind = |kind| {

@@ -1,6 +1,6 @@
 //! Memory that a program could do without: spikes, churn and slack.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::evidence::Evidence;
 use super::{are_related, quote};
@@ -9,6 +9,8 @@ use crate::record::{Finding, Memory, Precision, Profile, ScopeSummary, SpaceSumm
 use crate::units::{MB, format_bytes, format_count};
 
 const NOTABLE_SPIKE: u64 = 16 * MB;
+/// Each is compared with every row.
+const MOST_SPIKES_EXAMINED: usize = 32;
 const NOTABLE_CHURN: u64 = 256 * MB;
 /// How many times its peak one call must allocate.
 const CHURN_RATIO: u64 = 100;
@@ -61,19 +63,22 @@ fn peak_makers<'a>(
     space: &'a SpaceSummary,
     rows: &'a [Row<'a>],
 ) -> impl DoubleEndedIterator<Item = &'a Row<'a>> {
-    rows.iter().filter(|(row, memory)| {
-        space
-            .open_at_peak
-            .iter()
-            .any(|open| open.starts_with(&row.path))
-            && memory.peak_bytes >= memory.process_rise_bytes / 2
+    let open: FxHashSet<&[String]> = space
+        .open_at_peak
+        .iter()
+        .flat_map(|path| (1..=path.len()).map(|depth| &path[..depth]))
+        .collect();
+    rows.iter().filter(move |(row, memory)| {
+        open.contains(&row.path[..]) && memory.peak_bytes >= memory.process_rise_bytes / 2
     })
 }
 
 /// One call that set the peak far above what it kept and above all that the rest of the run needed.
 fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
     let spiking = |(row, memory): &Row<'_>| {
-        let kept = (memory.process_peak_bytes - memory.process_rise_bytes)
+        let kept = memory
+            .process_peak_bytes
+            .saturating_sub(memory.process_rise_bytes)
             .saturating_add_signed(memory.net_bytes);
         let elsewhere = rows.iter().filter(|(other, _)| {
             !other.path.starts_with(&row.path) && !row.path.starts_with(&other.path)
@@ -82,7 +87,7 @@ fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
             .map(|(_, other)| other.process_peak_bytes)
             .fold(kept, u64::max);
         let bytes = memory.process_peak_bytes.saturating_sub(needed);
-        (row.calls == 1 && bytes >= NOTABLE_SPIKE.max(needed / 2) && !recurs_inside(row, memory, bytes, rows)).then(|| {
+        (bytes >= NOTABLE_SPIKE.max(needed / 2) && !recurs_inside(row, memory, bytes, rows)).then(|| {
             let message = format!(
                 "{} took {} to {} for a moment and left it at {}; nothing else needed more than {}.",
                 quote(&row.path),
@@ -91,8 +96,8 @@ fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
                 format_bytes(kept),
                 format_bytes(needed)
             );
-            let remedy = "That one call sets how much memory the program needs. If it holds two copies of something, as in reading a whole \
-                          weights file and then converting it, map the file or work piece by piece.";
+            let remedy = "That one call sets how much memory the program needs. Work piece by piece: map a weights file \
+                          instead of reading it whole, or split a long input.";
             finding("spike", space, Some(&row.path), bytes, message, remedy)
         })
     };
@@ -100,6 +105,8 @@ fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
     peak_makers(space, rows)
         .rev()
         .filter(|_| space.precision != Precision::Sampled)
+        .filter(|(row, memory)| row.calls == 1 && memory.process_rise_bytes >= NOTABLE_SPIKE)
+        .take(MOST_SPIKES_EXAMINED)
         .find_map(spiking)
 }
 
@@ -119,9 +126,10 @@ fn recurs_inside(outer: &ScopeSummary, memory: &Memory, bytes: u64, rows: &[Row<
 fn churn(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
     let mut in_children: FxHashMap<&[String], u64> = FxHashMap::default();
     for (row, memory) in rows {
-        *in_children
-            .entry(&row.path[..row.path.len() - 1])
-            .or_default() += memory.allocated_bytes.unwrap_or(0);
+        let sum = in_children
+            .entry(&row.path[..row.path.len().saturating_sub(1)])
+            .or_default();
+        *sum = sum.saturating_add(memory.allocated_bytes.unwrap_or(0));
     }
     let own = rows.iter().filter_map(|(row, memory)| {
         let bytes = memory

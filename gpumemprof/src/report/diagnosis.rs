@@ -6,14 +6,13 @@ use std::fmt;
 
 use super::page::{Page, Style, printable};
 use super::table::{self, Line};
-use crate::analysis::Fit;
-use crate::record::{Backtrace, Branch, Failure, Holder, Profile, SpaceSummary};
+use crate::analysis::{Fit, tagged_rows};
+use crate::record::{Backtrace, Failure, Holder, Profile, SpaceSummary};
 use crate::units::{MB, format_bytes, format_change, format_count};
 use crate::{Space, family};
 
 const MOST_HOLDERS: usize = 8;
 const MOST_THREADS: usize = 8;
-const MOST_FITS: usize = 6;
 
 pub(super) fn failures(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
     let orders: &[&str] = if profile.failures.len() > 1 {
@@ -231,20 +230,11 @@ pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
 }
 
 pub(super) fn fits(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {
-    if profile.scopes.iter().all(|row| row.tagged_peaks.is_empty()) {
-        return Ok(());
-    }
-    let mut rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 1));
-    rows.retain(|row| {
-        row.tagged_peaks
-            .get(&space.name)
-            .is_some_and(|peaks| peaks.0.len() > 1)
-    });
-    rows.sort_by_key(|row| Reverse(row.memory.get(&space.name).map(|memory| memory.peak_bytes)));
+    let rows = tagged_rows(profile, space);
     if !rows.is_empty() {
         page.heading(&format!("How peaks scale in {}", space.name))?;
     }
-    for row in rows.iter().take(MOST_FITS) {
+    for row in &rows {
         let name = row.path.join(" > ");
         let fit = match Fit::of(profile, row, space) {
             Ok(fit) => fit,
@@ -292,7 +282,7 @@ pub(super) fn threads(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
     if rows.len() < 2
         && rows
             .iter()
-            .all(|row| row.name == "main" || row.running + row.ended == 1)
+            .all(|row| row.name == "main" || row.running.saturating_add(row.ended) == 1)
     {
         return Ok(());
     }

@@ -159,6 +159,7 @@ fn spaces_with_trees(profile: &Profile) -> Vec<&SpaceSummary> {
 
 fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
     if profile.scopes.is_empty() {
+        main_space(profile).map_or(Ok(()), |space| diagnosis::threads(page, profile, space))?;
         page.gap()?;
         return page.line(
             Style::Plain,

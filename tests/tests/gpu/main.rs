@@ -3,6 +3,7 @@
 
 mod audit;
 mod custom;
+mod diagnosis;
 mod exact;
 mod kinds;
 mod lifetime;

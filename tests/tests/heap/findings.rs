@@ -90,3 +90,22 @@ fn a_pool_that_keeps_what_one_scope_needed_is_laid_at_that_scope() {
     assert_named("slack", &["prefill"], || run(1000 * MB));
     assert_named("slack", &[], || run(32 * MB));
 }
+
+#[test]
+fn a_quadratic_peak_is_pointed_out_where_it_would_set_the_peak() {
+    let run = |weights, bytes: fn(u64) -> u64| {
+        let weights = profile_context!("load", { block(weights) });
+        for n in [200, 400, 600, 800, 1000] {
+            profile_context!("forward", seq_len = n, {
+                profile_context!("attention", seq_len = n, { drop(block(bytes(n))) })
+            });
+        }
+        weights
+    };
+    assert_named("quadratic", &["forward/attention"], || {
+        run(MB, |n| 4 * n * n)
+    });
+    assert_named("quadratic", &[], || run(MB, |n| 4000 * n));
+    assert_named("quadratic", &[], || run(MB, |n| 4000 * n + n * n));
+    assert_named("quadratic", &[], || run(500 * MB, |n| 4 * n * n));
+}

@@ -235,3 +235,75 @@ fn memory_that_is_freed_later_elsewhere_is_not_growth() {
         });
     }
 }
+
+#[test]
+fn a_buffer_that_scopes_take_turns_to_replace_is_counted_once() {
+    let program = |kept: &mut Kept| {
+        let mut lengths = [0; 2];
+        kept.extend([Vec::new(), Vec::new()]);
+        for _ in 0..40 {
+            let _request = gpumemprof::profile_context("request");
+            // Each ends up with one of the buffers, and for a while has both.
+            for (name, buffers) in [("prefill", 0..2), ("decode", 0..2), ("finish", 0..1)] {
+                let _scope = gpumemprof::profile_context(name);
+                for at in buffers {
+                    lengths[at] += 20 * KB;
+                    kept[at] = block(lengths[at]);
+                }
+            }
+        }
+    };
+    assert_growth(&["request"], program, |summary| {
+        assert_eq!(growth(summary).bytes_per_call, Some(100 * KB))
+    });
+}
+
+#[test]
+fn a_hint_inside_another_word_is_no_hint() {
+    for (name, expected) in [
+        ("send_payload", &["send_payload"][..]),
+        ("ModelLoader::next", &[]),
+    ] {
+        let program = |kept: &mut Kept| {
+            (0..32).for_each(|_| kept.push_back(profile_context!(name, { block(MB) })))
+        };
+        assert_growth(expected, program, |_| {});
+    }
+}
+
+#[test]
+fn loading_small_blocks_does_not_hide_a_later_leak_of_them() {
+    let program = |kept: &mut Kept| {
+        (0..500).for_each(|_| kept.push_back(profile_context!("load_word", { block(2000) })));
+        (0..20_000).for_each(|_| kept.push_back(profile_context!("request", { block(100) })));
+    };
+    assert_growth(&["request"], program, |_| {});
+}
+
+#[test]
+fn of_thousands_of_leaking_scopes_the_worst_is_named_first() {
+    isolated(|| {
+        // Letters, since names that differ only in digits are one family.
+        let name = |n: u32| {
+            n.to_string()
+                .bytes()
+                .map(|digit| char::from(digit - b'0' + b'a'))
+                .collect::<String>()
+        };
+        let mut kept = Vec::with_capacity(50_000);
+        for _ in 0..8 {
+            for outer in 0..100 {
+                let _outer = gpumemprof::profile_context(name(outer));
+                for inner in 0..50 {
+                    let bytes = if (outer, inner) == (77, 12) {
+                        8 * MB
+                    } else {
+                        4 * KB
+                    };
+                    kept.push(profile_context!(name(inner), { block(bytes) }));
+                }
+            }
+        }
+        assert_eq!(named(&gpumemprof::get_summary(), "growth")[0], "hh/bc");
+    });
+}

@@ -191,3 +191,21 @@ fn the_largest_value_that_fits_allows_for_what_is_held_besides() {
         );
     });
 }
+
+#[test]
+fn a_workspace_made_in_the_first_call_is_left_out_of_the_fit() {
+    let fit = |heavy_call| {
+        let summary = profile(|profiler| {
+            for n in [100, 200, 300, 400, 500] {
+                let _scope = profiler.profile_context("attention").tag("n", n);
+                drop(block(4 * n * n + if n == heavy_call { 2 << 20 } else { 0 }));
+            }
+        });
+        summary.fit(&["attention"], Space::HEAP)
+    };
+    assert_eq!(
+        fit(100).unwrap().predict(&[("n", 2000.0)]),
+        Some(16_000_000)
+    );
+    assert!(fit(300).is_err());
+}

@@ -1,0 +1,83 @@
+//! Growth in a term of a reconciliation, which needs no scope.
+
+use super::{rise, size};
+use crate::analysis::evidence::TermCourse;
+use crate::record::{Finding, Profile};
+use crate::units::{MB, format_ns};
+
+/// What a term must rise by, and over how many readings.
+const NOTABLE_TERM_BYTES: f64 = (32 * MB) as f64;
+const FEWEST_TERM_POINTS: usize = 16;
+
+pub(super) fn finding(profile: &Profile, term: &TermCourse) -> Option<Finding> {
+    let points: Vec<_> = term
+        .points
+        .iter()
+        .map(|&(ns, bytes)| (ns as f64 / 1e9, bytes as f64))
+        .collect();
+    let seconds = points.last()?.0 - points.first()?.0;
+    let rise = rise::steady(&points).filter(|rise| {
+        points.len() >= FEWEST_TERM_POINTS && rise.slope * seconds >= NOTABLE_TERM_BYTES
+    })?;
+    // Pages that were allocated earlier and are only now being touched.
+    if term.key == "rest" && points.last()?.1 < NOTABLE_TERM_BYTES {
+        return None;
+    }
+    let space = profile
+        .spaces
+        .iter()
+        .find(|space| space.name == term.space)?;
+    let free = space
+        .reconciliation
+        .as_ref()
+        .and_then(|terms| terms.bytes("free"))
+        .map(|free| free.max(0) as f64);
+    let room = free.or_else(|| {
+        Some(
+            space
+                .capacity_bytes?
+                .saturating_sub(space.reserved_bytes.max(space.live_bytes)?) as f64,
+        )
+    });
+    let seconds_left = room.map(|room| room / rise.slope);
+    let outlook = seconds_left.map(|left| {
+        format!(
+            " At this pace the limit is reached in {}.",
+            format_ns((left * 1e9) as u64)
+        )
+    });
+    let remedy = match &*term.key {
+        "live" | "outside_pool" => {
+            "No repeated scope accounts for it. Put a scope around the body of the program's main loop."
+        }
+        "pool_slack" => {
+            "The pool keeps what is freed. Vary sizes less, lower its release threshold, or call `clear_cuda_cache()` now and then."
+        }
+        "allocator_slack" => {
+            "The allocator keeps what is freed. Try MALLOC_ARENA_MAX=2, `ultra_memory_cleanup()` now and then, or another allocator."
+        }
+        "mapped" => {
+            "Look for files that are mapped and never unmapped. Pages that are merely read can be dropped by the kernel."
+        }
+        _ => {
+            "It is not in any counted allocation. Look at the C libraries in use, and at handles, streams or threads that are never closed."
+        }
+    };
+    Some(Finding {
+        kind: "growth".into(),
+        space: term.space.clone(),
+        path: None,
+        message: format!(
+            "In {}, \"{}\" keeps rising: by {} in {}.{}",
+            term.space,
+            term.label,
+            size(rise.bytes),
+            format_ns((seconds * 1e9) as u64),
+            outlook.unwrap_or_default()
+        ),
+        remedy: remedy.into(),
+        bytes: rise.bytes as u64,
+        bytes_per_call: None,
+        seconds_left,
+    })
+}
