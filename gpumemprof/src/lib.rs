@@ -50,6 +50,7 @@ mod family;
 mod feed;
 mod files;
 mod fixed_text;
+mod footprints;
 mod fork;
 mod install;
 mod macros;

@@ -27,8 +27,9 @@ fn main() -> Result<()> {
     let device = Device::cuda_if_available(0)?;
     // `load`, `tokenise` and `pool` carry `#[profile_function]`; the network is `Profiled`.
     let encoder = SentenceEncoder::load(&folder, &device)?;
-    // Printed whole, the footprint is a table of every field.
     let footprint = encoder.bert.footprint();
+    // The report then says what each field weighs.
+    gpumemprof::global().add_footprint(&footprint);
     let (parameters, size) = (
         footprint.parameters(),
         format_bytes(footprint.measured_bytes()),

@@ -75,6 +75,9 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
         .as_ref()
         .map(|slices| timeline::gather(slices, &snapshot.rows, &paths, &sources, registry));
     (profile.at_peak, profile.alive) = holders::at_peak_and_alive(&profile, &sources, registry);
+    let footprints = registry.with_footprints(|known| known.clone());
+    profile.limits.extend(footprints.limit());
+    profile.footprints = footprints.trees;
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
     let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);

@@ -117,6 +117,25 @@ impl FootprintTree {
         serde_json::to_string_pretty(self).expect("strings and integers always serialise")
     }
 
+    /// A copy that lists fields only `levels` deep. No byte and no note is lost.
+    pub(crate) fn down_to(&self, levels: usize) -> Self {
+        let (notes, children) = match levels.checked_sub(1) {
+            None => (self.notes().into_iter().cloned().collect(), Vec::new()),
+            Some(below) => {
+                let children = self.children.iter().map(|child| child.down_to(below));
+                (self.notes.clone(), children.collect())
+            }
+        };
+        Self {
+            name: self.name.clone(),
+            path: self.path.clone(),
+            parts: self.parts.clone(),
+            notes,
+            children,
+            ..*self
+        }
+    }
+
     pub(super) fn new(name: String, path: String) -> Self {
         Self {
             name,

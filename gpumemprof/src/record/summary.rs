@@ -6,7 +6,7 @@ use gpumemprof_cpu::untracked;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Finding, Holder, ScopeSummary, SpaceSummary, ThreadSummary};
-use crate::{Space, family, units};
+use crate::{FootprintTree, Space, family, units};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     pub findings: Vec<Finding>,
     #[serde(default)]
     pub limits: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub footprints: Vec<FootprintTree>,
     #[serde(default)]
     pub process: Option<super::Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -162,6 +164,12 @@ impl Summary {
     #[must_use]
     pub fn limits(&self) -> &[String] {
         &self.0.limits
+    }
+
+    /// The models given to [`Profiler::add_footprint`](crate::Profiler::add_footprint).
+    #[must_use]
+    pub fn footprints(&self) -> &[FootprintTree] {
+        &self.0.footprints
     }
 
     /// The process that this is of.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::page::{Page, Style, printable};
+use super::predictions;
 use super::table::{self, Line};
-use crate::analysis::{Fit, tagged_rows};
 use crate::record::{Backtrace, Failure, Holder, Profile, SpaceSummary};
 use crate::units::{MB, format_bytes, format_change, format_count};
 use crate::{Space, family};
@@ -230,42 +230,15 @@ pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
 }
 
 pub(super) fn fits(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {
-    let rows = tagged_rows(profile, space);
-    if !rows.is_empty() {
+    let predictions = predictions::of(profile, space);
+    if !predictions.is_empty() {
         page.heading(&format!("How peaks scale in {}", space.name))?;
     }
-    for row in &rows {
-        let name = row.path.join(" > ");
-        let fit = match Fit::of(profile, row, space) {
-            Ok(fit) => fit,
-            Err(reason) => {
-                page.paragraph(
-                    Style::Plain,
-                    "",
-                    &format!("{name}: the data allow no prediction: {reason}"),
-                )?;
-                continue;
-            }
-        };
-        page.paragraph(Style::Plain, "", &format!("{name}: peak ≈ {fit}"))?;
-        for (tag, seen) in fit.tags() {
-            let Some((limit, largest)) = fit
-                .limit_bytes()
-                .and_then(|limit| Some((limit, fit.largest_within(tag, limit)?)))
-            else {
-                continue;
-            };
-            let other: String = fit
-                .tags()
-                .filter(|(other, _)| *other != tag)
-                .map(|(other, value)| format!(" at {other} = {value}"))
-                .collect();
-            let text = format!(
-                "{} fits {tag} up to about {}{other}; the largest seen is {seen}",
-                format_bytes(limit),
-                format_count(largest)
-            );
-            page.paragraph(Style::Faint, "   ", &text)?;
+    for prediction in predictions {
+        let text = format!("{}: {}", prediction.path.join(" > "), prediction.verdict);
+        page.paragraph(Style::Plain, "", &text)?;
+        for sentence in &prediction.headroom {
+            page.paragraph(Style::Faint, "   ", sentence)?;
         }
     }
     Ok(())

@@ -5,6 +5,7 @@ use crate::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
+    Html,
     Json,
     Text,
     ChromeTrace,
@@ -18,6 +19,7 @@ pub(crate) enum Format {
 const BY_ENDING: &[(&str, Format)] = &[
     (".trace.json", Format::ChromeTrace),
     (".json", Format::Json),
+    (".html", Format::Html),
     (".txt", Format::Text),
     (".pprof", Format::Pprof),
     (".folded", Format::Folded),
@@ -54,7 +56,7 @@ impl Format {
     pub fn shows_timeline(self) -> bool {
         match self {
             Self::Json | Self::Text | Self::Pprof | Self::Folded | Self::Csv => false,
-            Self::ChromeTrace | Self::MemoryViz => true,
+            Self::Html | Self::ChromeTrace | Self::MemoryViz => true,
         }
     }
 
@@ -69,6 +71,7 @@ impl Format {
 
     pub fn render(self, summary: &Summary) -> Vec<u8> {
         match self {
+            Self::Html => super::html::render(summary.profile()).into(),
             Self::Json => (summary.to_json() + "\n").into(),
             Self::Text => summary.to_string().into(),
             Self::ChromeTrace => export::chrome_trace::render(summary.profile()),

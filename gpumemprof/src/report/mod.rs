@@ -3,7 +3,10 @@
 mod diagnosis;
 pub(crate) mod export;
 pub(crate) mod format;
+mod html;
+mod inverse;
 pub(crate) mod page;
+mod predictions;
 mod scope_table;
 pub(crate) mod table;
 mod text;

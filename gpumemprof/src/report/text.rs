@@ -24,6 +24,7 @@ impl fmt::Display for Summary {
         diagnosis::failures(page, profile)?;
         findings(page, profile)?;
         trees(page, profile)?;
+        footprints(page, profile)?;
         for space in profile
             .spaces
             .iter()
@@ -198,9 +199,20 @@ fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
         }
         // Beside a GPU, the heap's details are seldom the question.
         if at == 0 || space.peak_bytes >= Some(16 << 20) {
+            super::inverse::write(page, profile, &roots, space)?;
             diagnosis::holders(page, profile, space)?;
             diagnosis::fits(page, profile, space)?;
             diagnosis::threads(page, profile, space)?;
+        }
+    }
+    Ok(())
+}
+
+fn footprints(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+    for footprint in &profile.footprints {
+        page.heading(&format!("Footprint of {}", footprint.name))?;
+        for line in footprint.down_to(2).to_string().lines() {
+            page.line(Style::Plain, line)?;
         }
     }
     Ok(())

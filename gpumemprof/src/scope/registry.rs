@@ -10,6 +10,7 @@ use super::names::{Names, Node};
 use super::slices::Slices;
 use super::stats::Stats;
 use super::threads;
+use crate::footprints::Footprints;
 use crate::probe::{level_log, meters};
 
 /// Which spaces may be a profiler's main one.
@@ -41,6 +42,7 @@ pub(super) struct Common {
     /// The calls of ended threads, by node.
     pub ended: Vec<Stats>,
     pub slices: Slices,
+    footprints: Footprints,
 }
 
 impl Common {
@@ -49,6 +51,7 @@ impl Common {
             names: Names::new(profiler),
             ended: Vec::new(),
             slices: Slices::default(),
+            footprints: Footprints::default(),
         }
     }
 }
@@ -126,11 +129,21 @@ impl Registry {
         self.common.lock().names.adopt(node, &self.reached)
     }
 
+    /// Call it untracked.
+    pub fn with_footprints<T>(&self, work: impl FnOnce(&mut Footprints) -> T) -> T {
+        work(&mut self.common.lock().footprints)
+    }
+
     /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
     pub fn reset(self: &Arc<Self>) {
         let _own = untracked();
         let threads = threads::all();
-        *self.common.lock() = Common::new(self.id);
+        let mut common = self.common.lock();
+        *common = Common {
+            footprints: std::mem::take(&mut common.footprints),
+            ..Common::new(self.id)
+        };
+        drop(common);
         self.reached.clear();
         threads.each(|stack| stack.start_book_again(self));
     }

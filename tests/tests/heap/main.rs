@@ -9,6 +9,7 @@ mod growth;
 mod holders;
 #[cfg(target_os = "linux")]
 mod host;
+mod html;
 mod json;
 mod limits;
 mod models;

@@ -1,0 +1,42 @@
+// The types of what data.rs writes. This file has no code, and is not part of the page.
+
+/**
+ * @typedef {number | null | undefined} Figure A number, unless it was not measured.
+ * @typedef {"exact" | "watermark" | "sampled" | "unavailable"} Precision
+ * @typedef {{name: string, tags?: Record<string, string | number>}} OpenScope
+ * @typedef {{space: string, path: string[] | null, bytes: number, blocks?: number,
+ *   backtraces?: {bytes: number, frames: string[]}[]}} Holder
+ * @typedef {{space: string, requested_bytes: number, live_bytes: number, open_scopes: OpenScope[],
+ *   holders: Holder[]}} Failure
+ * @typedef {{kind: string, space: string, message: string, remedy: string}} Finding
+ * @typedef {{program: string, pid: number, rank: Figure, elapsed_ns: number,
+ *   unfinished_at_unix_ns?: number, open_scopes?: OpenScope[][]}} Process
+ * @typedef {{label: string, bytes: Figure, is_sum?: boolean, reason?: string}} Term
+ * @typedef {{name: string, rows: number, calls: number, at_peak_bytes: Figure, net_bytes: Figure,
+ *   allocated_bytes: Figure}} Named
+ * @typedef {{name: string, precision: Precision, method?: string, reason?: string, remedy?: string,
+ *   live_bytes: Figure, peak_bytes: Figure, allocated_bytes?: number, allocations?: number,
+ *   reserved_peak_bytes?: number, capacity_bytes?: number, within?: string, device_name?: string,
+ *   open_at_peak?: string[][], reconciliation?: {moment: string, terms: Term[]}, by_name: Named[],
+ *   predictions: {path: string[], verdict: string, headroom: string[]}[]}} Space
+ * @typedef {{precision: Precision, peak_bytes: number, net_bytes: number, allocated_bytes: Figure,
+ *   allocations: Figure, process_rise_bytes: number, reserved_peak_bytes?: number}} Memory
+ * @typedef {{name: string, calls: number, open_calls: number, total_ns: number,
+ *   memory: Partial<Record<number, Memory>>, worst: Partial<Record<number, string>>,
+ *   children: Scope[]}} Scope
+ * @typedef {{space: string, name: string, running: number, ended: number, peak_bytes: number,
+ *   net_bytes: number, allocated_bytes: number}} Thread
+ * @typedef {{path: string, kind: string, message: string}} Note
+ * @typedef {{name: string, measured_bytes: number, parameters: number, notes: Note[],
+ *   parts: {device: string, dtype: string, bytes: number}[], children: Footprint[]}} Footprint
+ * @typedef {{path: number, start_ns: number, end_ns: number, name?: string, is_open?: boolean}} Slice
+ * @typedef {{ns: number, bytes: number, held?: [number, number][]}} Point
+ * @typedef {{end_ns: number, is_thinned: boolean, paths: string[][],
+ *   threads: {id: number, name: string, slices: Slice[]}[],
+ *   levels: {space: string, points: Point[]}[]}} Timeline
+ * @typedef {{version: string, peak_space: string | null, profiler_bytes: Figure,
+ *   process: Process | null, failures: Failure[], findings: Finding[], limits: string[],
+ *   spaces: Space[], scopes: Scope[], at_peak: Holder[], alive: Holder[], threads: Thread[],
+ *   footprints: Footprint[], timeline: Timeline | null}} Report
+ */
+export {};

@@ -1,0 +1,118 @@
+// The flame graph of who holds memory.
+import { card, choices, element, fill, note } from "./dom.js";
+import { count, pathName, percent, size } from "./format.js";
+import { colourAt } from "./owners.js";
+/** @import { Holder, Report, Space } from "./data.js" */
+/** @import { Owners } from "./owners.js" */
+
+const FRAME_HEIGHT = 24;
+const NARROWEST_SHARE = 0.002;
+
+/** @typedef {{name: string, bytes: number, parent?: Frame, holder?: Holder, children: Map<string, Frame>}} Frame */
+
+/** @param {string} name @param {Holder[]} holders */
+function framesOf(name, holders) {
+  /** @type {Frame} */
+  const root = { name, bytes: 0, children: new Map() };
+  for (const holder of holders) {
+    let frame = root;
+    root.bytes += holder.bytes;
+    for (const step of holder.path?.length ? holder.path : [pathName(holder.path)]) {
+      const child = frame.children.get(step) ?? { name: step, bytes: 0, parent: frame, children: new Map() };
+      frame.children.set(step, child);
+      child.bytes += holder.bytes;
+      frame = child;
+    }
+    frame.holder = holder;
+  }
+  return root;
+}
+
+/** From the root down to `frame`. @param {Frame} frame @returns {Frame[]} */
+const lineage = (frame) => (frame.parent ? [...lineage(frame.parent), frame] : [frame]);
+
+/** @param {Frame} frame */
+function describeFrame(frame) {
+  const [root, ...path] = lineage(frame);
+  const { holder } = frame;
+  const own = holder?.blocks == null ? "" : `; itself ${size(holder.bytes)} in ${count(holder.blocks)} block${holder.blocks === 1 ? "" : "s"}`;
+  const name = path.length ? pathName(path.map((step) => step.name)) : root.name;
+  return `${name}: ${size(frame.bytes)}, ${percent(frame.bytes, root.bytes)}${own}`;
+}
+
+/** @param {Frame} root @param {Owners} owners */
+function flameGraph(root, owners) {
+  const graph = element("div", { class: "flame" });
+  const detail = element("div", {}, note("Width is bytes held. Click to zoom in, and on the top row or Escape to zoom out."));
+
+  /** @param {Frame} frame */
+  function explain(frame) {
+    const traces = (frame.holder?.backtraces ?? []).map(({ bytes, frames }) =>
+      element("details", { class: "note" }, element("summary", {}, `Backtrace of ${size(bytes)}`), ...frames.map((line) => element("div", {}, line))),
+    );
+    fill(detail, [note(describeFrame(frame)), ...traces]);
+  }
+
+  /** @param {Frame} chosen */
+  function draw(chosen) {
+    /** @type {HTMLButtonElement[]} */
+    const boxes = [];
+    let rows = 0;
+    /** @param {Frame} frame @param {number} row @param {number} left @param {number} width */
+    const place = (frame, row, left, width) => {
+      // A scope whose children hold nearly all of it is only the way to them.
+      const holder = frame.holder && frame.holder.bytes >= frame.bytes / 10 ? frame.holder : undefined;
+      const colour = holder ? `background: ${colourAt(owners.indexOf(holder.path))}` : "";
+      const style = `top: ${row * FRAME_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%; ${colour}`;
+      const about = describeFrame(frame);
+      const attributes = { style, class: holder ? undefined : "passage", title: about, "aria-label": about, tabindex: frame === chosen ? 0 : -1 };
+      const box = element("button", attributes, width > 0.025 && `${frame.name} · ${size(frame.bytes)}`);
+      box.onclick = () => draw(frame)?.focus();
+      box.onfocus = () => explain(frame);
+      rows = Math.max(rows, row + 1);
+      boxes.push(box);
+    };
+    /** @param {Frame} parent @param {number} row @param {number} start */
+    const placeChildren = (parent, row, start) => {
+      let left = start;
+      for (const child of [...parent.children.values()].sort((a, b) => b.bytes - a.bytes)) {
+        const width = child.bytes / Math.max(chosen.bytes, 1);
+        if (width < NARROWEST_SHARE) break;
+        place(child, row, left, width);
+        placeChildren(child, row + 1, left);
+        left += width;
+      }
+    };
+    const above = lineage(chosen);
+    above.forEach((frame, row) => place(frame, row, 0, 1));
+    placeChildren(chosen, above.length, 0);
+    fill(graph, boxes);
+    graph.style.height = `${rows * FRAME_HEIGHT}px`;
+    return boxes.at(above.length - 1);
+  }
+
+  graph.onkeydown = (event) => {
+    const { activeElement: box } = document;
+    const next = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+    if (event.key === "Escape") draw(root)?.focus();
+    if (!next || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const neighbour = next > 0 ? box?.nextElementSibling : box?.previousElementSibling;
+    if (neighbour instanceof HTMLElement) neighbour.focus();
+  };
+  draw(root);
+  return [graph, detail];
+}
+
+/** @param {Report} report @param {Space} space @param {Owners} owners */
+export function flameCard(report, space, owners) {
+  const body = element("div", {});
+  /** @param {number} when */
+  const show = (when) => {
+    const holders = [report.at_peak, report.alive][when].filter((holder) => holder.space === space.name);
+    const why = space.precision === "exact" ? "No holder was recorded." : `Holders are known only in exact spaces, and ${space.name} is not one.`;
+    fill(body, holders.length ? flameGraph(framesOf(space.name, holders), owners) : [element("p", { class: "faint" }, why)]);
+  };
+  show(0);
+  return card("flame", "Who holds the memory", [space.precision === "exact" && choices("Moment", ["At the peak", "At the end"], 0, show)], body);
+}

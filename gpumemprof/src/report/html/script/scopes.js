@@ -1,0 +1,78 @@
+// The tree of scopes, and its inverse.
+import { card, choices, element, fill, note } from "./dom.js";
+import { change, count, duration, peak, size } from "./format.js";
+import { table } from "./table.js";
+/** @import { Report, Scope, Space } from "./data.js" */
+/** @import { Column } from "./table.js" */
+
+/** @param {Scope[]} scopes @param {number} space */
+function scopeTree(scopes, space) {
+  /** @param {Scope[]} rows @param {Column<Scope>} column @returns {boolean} */
+  const isKnown = (rows, column) => rows.some((row) => column.value(row) != null || isKnown(row.children, column));
+  /** @type {Column<Scope>[]} */
+  const always = [
+    { title: "Calls", help: "Finished calls", value: (row) => row.calls, show: count },
+    { title: "Time", help: "Wall time of the finished calls", value: (row) => (row.calls ? row.total_ns : null), show: duration },
+    {
+      title: "Peak",
+      help: "The most that one call held above its entry level",
+      value: (row) => row.memory[space]?.peak_bytes,
+      show: (bytes, row) => peak(bytes, row.memory[space]?.precision),
+      hasBar: true,
+    },
+    {
+      title: "Net",
+      help: "Allocated minus freed, over all calls",
+      value: (row) => row.memory[space]?.net_bytes,
+      show: (bytes, row) => (row.memory[space]?.precision === "sampled" ? "~" : "") + change(bytes),
+    },
+  ];
+  /** @type {Column<Scope>[]} */
+  const whereKnown = [
+    { title: "Churn", help: "Allocated over all calls", value: (row) => row.memory[space]?.allocated_bytes, show: size },
+    { title: "Blocks", help: "Blocks allocated over all calls", value: (row) => row.memory[space]?.allocations, show: count },
+    { title: "Reserved", help: "The most that the allocator had reserved", value: (row) => row.memory[space]?.reserved_peak_bytes, show: size },
+    {
+      title: "All threads",
+      help: "The most that the whole process rose during a call",
+      value: (row) => row.memory[space]?.process_rise_bytes,
+      show: (bytes, row) => peak(bytes, row.memory[space]?.precision),
+    },
+  ];
+  const remark = (/** @type {Scope} */ row) =>
+    [row.open_calls > 0 && `${count(row.open_calls)} open`, row.worst[space] && `worst: ${row.worst[space]}`].filter(Boolean).join("; ");
+  return table("Scope", scopes, [...always, ...whereKnown.filter((column) => isKnown(scopes, column))], remark);
+}
+
+/** @param {Space} space */
+const inverseTable = (space) =>
+  table("Name", space.by_name, [
+    { title: "Rows", help: "Rows of the tree with this name", value: (row) => row.rows, show: count },
+    { title: "Calls", value: (row) => row.calls, show: count },
+    { title: "At the peak", help: "Held at the space's peak", value: (row) => row.at_peak_bytes, show: size },
+    { title: "Net", help: "Allocated minus freed", value: (row) => row.net_bytes, show: change },
+    { title: "Churn", help: "Allocated", value: (row) => row.allocated_bytes, show: size, hasBar: true },
+  ]);
+
+/** @param {Report} report @param {Space} space */
+export function scopesCard(report, space) {
+  if (!report.scopes.length) {
+    const advice = "No scope was recorded. Name parts with #[profile_function] or profile_context!.";
+    return card("scopes", "Scopes", [], element("p", { class: "faint" }, advice));
+  }
+  const views = [
+    { ...scopeTree(report.scopes, report.spaces.indexOf(space)), legend: "Figures include children. Peak: the most that one call held." },
+    { ...inverseTable(space), legend: "What scopes did themselves, without their children, summed by name." },
+  ];
+  const query = element("input", { type: "search", placeholder: "Search  /", "aria-label": "Search scopes" });
+  const body = element("div", {});
+  /** @param {number} which */
+  const show = (which) => {
+    const { view, search, legend } = views[which];
+    query.oninput = () => search(query.value);
+    search(query.value);
+    fill(body, [view, note(`${legend} Net: allocated minus freed. Churn: allocated. A dash: not measured.`)]);
+  };
+  show(0);
+  return card("scopes", "Scopes", [query, space.by_name.length > 0 && choices("View", ["Tree", "By name"], 0, show)], body);
+}

@@ -1,0 +1,52 @@
+//! How peaks scale with tags, in words.
+
+use serde::Serialize;
+
+use crate::analysis::{Fit, tagged_rows};
+use crate::record::{Profile, SpaceSummary};
+use crate::units::{format_bytes, format_count};
+
+#[derive(Serialize)]
+pub(super) struct Prediction {
+    pub path: Vec<String>,
+    /// The formula, or why there is none.
+    pub verdict: String,
+    /// How far each tag can go within the space's limit.
+    pub headroom: Vec<String>,
+}
+
+pub(super) fn of(profile: &Profile, space: &SpaceSummary) -> Vec<Prediction> {
+    let predictions = tagged_rows(profile, space).into_iter().map(|row| {
+        let (verdict, headroom) = match Fit::of(profile, &row, space) {
+            Ok(fit) => (format!("peak ≈ {fit}"), headroom(&fit)),
+            Err(reason) => (
+                format!("the data allow no prediction: {reason}"),
+                Vec::new(),
+            ),
+        };
+        Prediction {
+            path: row.path,
+            verdict,
+            headroom,
+        }
+    });
+    predictions.collect()
+}
+
+fn headroom(fit: &Fit) -> Vec<String> {
+    let sentences = fit.tags().filter_map(|(tag, seen)| {
+        let limit = fit.limit_bytes()?;
+        let largest = fit.largest_within(tag, limit)?;
+        let other: String = fit
+            .tags()
+            .filter(|(other, _)| *other != tag)
+            .map(|(other, value)| format!(" at {other} = {value}"))
+            .collect();
+        Some(format!(
+            "{} fits {tag} up to about {}{other}; the largest seen is {seen}",
+            format_bytes(limit),
+            format_count(largest)
+        ))
+    });
+    sentences.collect()
+}
