@@ -1,5 +1,7 @@
 //! The JSON format.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Profile, Summary};
@@ -9,6 +11,10 @@ const FORMAT: &str = "gpumemprof";
 const VERSION: u64 = 1;
 /// Far beyond what a profiler writes; it keeps a crafted file from exhausting the stack.
 const MAX_PATH_LENGTH: usize = 512;
+/// Likewise: a report's work is that of its rows times its spaces.
+const MAX_SPACES: usize = 256;
+/// Reports fill in the parents that a filtered file lacks, each with a path of its own.
+const MAX_FILLED_IN_NAMES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<P> {
@@ -37,6 +43,41 @@ fn check_header(format: Option<&str>, version: Option<u64>) -> Result<(), String
     }
 }
 
+fn check_limits(profile: &Profile) -> Result<(), String> {
+    if profile.spaces.len() > MAX_SPACES {
+        return Err(format!(
+            "the summary has over {MAX_SPACES} spaces, the most that gpumemprof reads"
+        ));
+    }
+    let holders = profile.at_peak.iter().chain(&profile.alive);
+    let timeline = profile.timeline.iter().flat_map(|timeline| &timeline.paths);
+    let lengths = holders
+        .filter_map(|holder| holder.path.as_ref())
+        .chain(timeline)
+        .map(Vec::len);
+    if let Some(length) = lengths.max().filter(|&length| length > MAX_PATH_LENGTH) {
+        return Err(format!(
+            "the summary is damaged: a path has {length} names, over {MAX_PATH_LENGTH}"
+        ));
+    }
+    let mut known: HashSet<&[String]> = profile.scopes.iter().map(|row| &row.path[..]).collect();
+    let mut filled_in = 0;
+    for row in &profile.scopes {
+        let parents = (1..row.path.len()).rev().map(|length| &row.path[..length]);
+        filled_in += parents
+            .take_while(|parent| known.insert(parent))
+            .map(<[String]>::len)
+            .sum::<usize>();
+        if filled_in > MAX_FILLED_IN_NAMES {
+            return Err(
+                "the summary is damaged: its scopes have too many parents that it does not list"
+                    .into(),
+            );
+        }
+    }
+    Ok(())
+}
+
 fn check_paths(profile: &Profile) -> Result<(), String> {
     if profile
         .timeline
@@ -56,7 +97,7 @@ fn check_paths(profile: &Profile) -> Result<(), String> {
             "the summary is damaged: a scope's path has {} names, not 1 to {MAX_PATH_LENGTH}",
             row.path.len()
         )),
-        None => Ok(()),
+        None => check_limits(profile),
     }
 }
 
