@@ -8,7 +8,7 @@ use crate::report::format::Format;
 use crate::{Error, Result, Summary, capture};
 
 /// More than any profiler writes within its limits.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 256 << 20;
 
 impl Summary {
     /// Reads a JSON summary or a `.gmp` capture, whatever the file is called.

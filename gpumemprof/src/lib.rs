@@ -45,6 +45,10 @@ mod aggregate;
 mod analysis;
 mod budget;
 mod capture;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod compare;
 mod error;
 mod family;
 mod feed;
@@ -52,6 +56,8 @@ mod files;
 mod fixed_text;
 mod footprints;
 mod fork;
+#[cfg(all(feature = "hardware-check", target_os = "linux"))]
+mod hardware_check;
 mod install;
 mod macros;
 mod model;

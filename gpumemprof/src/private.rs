@@ -3,8 +3,12 @@
 use std::fmt;
 
 pub use crate::budget::{MemoryTest, block_on};
+#[cfg(feature = "cli")]
+pub use crate::cli::run_command;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::feed::cuda;
+#[cfg(all(feature = "hardware-check", target_os = "linux"))]
+pub use crate::hardware_check::run as check_hardware;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
 pub use crate::scope::tag_scope;

@@ -1,8 +1,8 @@
 //! What `#[gpumemprof::main]` sets going: the report at the end, and what is written before then.
 
 pub(crate) mod last_words;
-mod outputs;
-mod settings;
+pub(crate) mod outputs;
+pub(crate) mod settings;
 #[cfg(unix)]
 mod signals;
 

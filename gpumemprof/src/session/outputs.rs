@@ -107,7 +107,7 @@ impl Outputs {
         self.write_capture(summary, is_final);
         self.write_files(summary);
         if self.settings.text {
-            let text = if wants_colour() {
+            let text = if wants_colour(&io::stderr()) {
                 format!("\n{summary:#}")
             } else {
                 format!("\n{summary}")
@@ -118,8 +118,8 @@ impl Outputs {
     }
 }
 
-fn wants_colour() -> bool {
-    io::stderr().is_terminal()
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
         && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
 }

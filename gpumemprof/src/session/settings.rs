@@ -11,7 +11,7 @@ const INTERVAL: &str = "GPUMEMPROF_INTERVAL";
 const SIGNAL: &str = "GPUMEMPROF_SIGNAL";
 
 #[derive(Clone, Copy, Default)]
-pub(super) enum Signals {
+pub(crate) enum Signals {
     /// Ctrl-C and SIGTERM.
     #[default]
     Endings,
@@ -21,7 +21,7 @@ pub(super) enum Signals {
 }
 
 #[derive(Default)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub text: bool,
     pub files: Vec<(PathBuf, Format)>,
     pub capture: Option<PathBuf>,

@@ -8,7 +8,7 @@ gpumemprof::install!();
 #[cfg(target_os = "linux")]
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    gpumemprof_hardware_check::run(&[], &arguments).into()
+    gpumemprof::__private::check_hardware(&[], &arguments).into()
 }
 
 #[cfg(not(target_os = "linux"))]

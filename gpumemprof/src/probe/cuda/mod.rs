@@ -9,7 +9,7 @@ pub(crate) mod driver;
 mod fill;
 pub(crate) mod habits;
 pub(crate) mod loader;
-mod nvml;
+pub(crate) mod nvml;
 pub(crate) mod options;
 mod pool;
 mod reconcile;

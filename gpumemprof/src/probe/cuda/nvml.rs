@@ -7,7 +7,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 /// A figure, or why there is none.
-pub(super) type Figure<T = u64> = Result<T, String>;
+pub(crate) type Figure<T = u64> = Result<T, String>;
 
 #[derive(Clone)]
 pub(super) struct NvmlReading {
@@ -30,7 +30,7 @@ fn explain(error: &NvmlError, what: &str) -> String {
 }
 
 /// Loads NVML at the first call, which can take a while.
-pub(super) fn library() -> Figure<&'static Nvml> {
+pub(crate) fn library() -> Figure<&'static Nvml> {
     static NVML: OnceLock<Figure<Nvml>> = OnceLock::new();
     NVML.get_or_init(|| Nvml::init().map_err(|error| explain(&error, "anything")))
         .as_ref()

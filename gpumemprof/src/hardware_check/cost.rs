@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
+use crate::{Precision, get_summary, profile_context};
 use cudarc::driver::sys::CUstream;
-use gpumemprof::{Precision, get_summary, profile_context};
 
-use crate::gpu::{Calls, Gpu, MB, Result};
-use crate::report::Report;
+use super::gpu::{Calls, Gpu, MB, Result};
+use super::report::Report;
 
 const BATCH: usize = 64;
 const ROUNDS: usize = 201;
@@ -67,7 +67,7 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     ] {
         let time = |calls| {
             let times = batch(calls, stream)?;
-            crate::gpu::driver!(cuCtxSynchronize()).map(|()| times)
+            super::gpu::driver!(cuCtxSynchronize()).map(|()| times)
         };
         profile_context!("steady", { compare(report, name, time) })?;
         let at_new_peaks = |calls| profile_context!("rising", { time(calls) });

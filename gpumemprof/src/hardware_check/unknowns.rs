@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH as USED_HIGH;
 use cudarc::driver::sys::CUstreamCaptureMode as Mode;
 
-use crate::gpu::{Gpu, MB, Result, driver};
-use crate::report::Report;
+use super::gpu::{Gpu, MB, Result, driver};
+use super::report::Report;
 
 pub fn find(gpu: &Gpu, report: &mut Report) -> Result {
     report.note("device", gpu.description()?);

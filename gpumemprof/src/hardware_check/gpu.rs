@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use crate::Space;
 use cudarc::driver::sys::{self, CUmemPool_attribute, CUmemoryPool, CUresult, CUstream};
 use cudarc::driver::{CudaContext, CudaStream};
-use gpumemprof::Space;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 
@@ -19,10 +19,10 @@ pub const MB: u64 = 1 << 20;
 /// Calls the driver, and names the function if it fails.
 macro_rules! driver {
     ($function:ident($($argument:expr),*)) => {{
-        // SAFETY: the driver is loaded, and this crate passes only handles and addresses that it
+        // SAFETY: the driver is loaded, and this module passes only handles and addresses that it
         // gave out, and pointers to live locals of the layout that `cuda.h` gives.
         let status = unsafe { cudarc::driver::sys::$function($($argument),*) };
-        $crate::gpu::checked(stringify!($function), status)
+        $crate::hardware_check::gpu::checked(stringify!($function), status)
     }};
 }
 pub(crate) use driver;

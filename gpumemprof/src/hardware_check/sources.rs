@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
+use crate::{Memory, Precision, Space, SpaceSummary, get_summary, profile_context};
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
-use gpumemprof::{Memory, Precision, Space, SpaceSummary, get_summary, profile_context};
 
-use crate::gpu::{Calls, Gpu, MB, Result, driver};
-use crate::report::Report;
+use super::gpu::{Calls, Gpu, MB, Result, driver};
+use super::report::Report;
 
 /// The most that the profiler allows for the rounding of one block.
 const ROUNDING: u64 = 2 * MB;

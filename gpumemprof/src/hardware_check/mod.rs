@@ -1,6 +1,5 @@
 //! Runs known allocation patterns through each of gpumemprof's GPU sources, and compares the figures
 //! with the driver and NVML. The program that calls [`run`] must have `gpumemprof::install!()`.
-#![cfg(target_os = "linux")]
 
 mod cost;
 mod gpu;

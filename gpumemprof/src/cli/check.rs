@@ -1,0 +1,132 @@
+//! `gpumemprof check`.
+
+use serde::Serialize;
+
+use super::sheet::{self, Row, Sheet, UNMEASURED, counted};
+use super::{FAILED, Outcome, PASSED, args, console};
+use crate::Precision;
+use crate::compare::budgets::{self, Figure};
+use crate::compare::check::{Status, Verdict, check};
+use crate::compare::path_name;
+use crate::files::read_bounded;
+use crate::units::format_bytes;
+
+#[derive(Serialize)]
+struct Checked<'a> {
+    passed: bool,
+    budgets: &'a [Verdict],
+}
+
+pub(super) fn run(arguments: &args::Check) -> Outcome {
+    let budgets = read_bounded(&arguments.budgets)
+        .map_err(|error| error.to_string())
+        .and_then(|bytes| budgets::parse(&bytes))
+        .map_err(|cause| format!("{}: {cause}", arguments.budgets.display()))?;
+    let verdicts = check(console::load(&arguments.file)?.profile(), &budgets);
+    let passed = verdicts
+        .iter()
+        .all(|verdict| verdict.status == Status::Kept);
+    console::show(
+        &arguments.layout,
+        "check",
+        &Checked {
+            passed,
+            budgets: &verdicts,
+        },
+        &sheet(&verdicts),
+    )?;
+    Ok(if passed { PASSED } else { FAILED })
+}
+
+pub(super) fn sheet(verdicts: &[Verdict]) -> Sheet {
+    let failed: Vec<_> = verdicts
+        .iter()
+        .filter(|verdict| verdict.status != Status::Kept)
+        .collect();
+    let all = counted(verdicts.len(), "budget", "budgets");
+    let mut sheet = Sheet::default();
+    sheet.heading(match failed.len() {
+        0 => format!("gpumemprof check: {all} kept"),
+        count => format!("gpumemprof check: {count} of {all} failed"),
+    });
+    sheet.warnings(failed.into_iter().map(complaint), usize::MAX);
+    sheet.table(
+        &["scope", "figure", "found", "budget", ""],
+        verdicts.iter().map(row),
+        usize::MAX,
+    );
+    sheet
+}
+
+fn figure(verdict: &Verdict) -> &'static str {
+    match verdict.figure {
+        Figure::Peak => "peak",
+        Figure::Net => "net",
+        Figure::NetPerCall => "net per call",
+    }
+}
+
+fn subject(verdict: &Verdict) -> String {
+    verdict.scope.clone().unwrap_or_else(|| path_name(&[]))
+}
+
+fn magnitude(bytes: i128) -> u64 {
+    u64::try_from(bytes.unsigned_abs()).unwrap_or(u64::MAX)
+}
+
+fn complaint(verdict: &Verdict) -> String {
+    let line = verdict.line;
+    if let Some(reason) = &verdict.reason {
+        return format!("line {line}, {}: {reason}", subject(verdict));
+    }
+    let bytes = verdict.bytes.map_or(0, magnitude);
+    format!(
+        "line {line}, {}: {} in {} is {}, over the budget of {} by {}",
+        verdict
+            .worst_path
+            .as_deref()
+            .map_or_else(|| subject(verdict), path_name),
+        figure(verdict),
+        verdict.space,
+        format_bytes(bytes),
+        format_bytes(verdict.limit_bytes),
+        format_bytes(bytes.saturating_sub(verdict.limit_bytes)),
+    )
+}
+
+fn row(verdict: &Verdict) -> Row {
+    let found = match verdict.bytes.zip(verdict.precision) {
+        None => UNMEASURED.into(),
+        Some((bytes, precision)) if verdict.figure == Figure::Peak => {
+            sheet::peak(magnitude(bytes), precision)
+        }
+        Some((bytes, precision)) => {
+            let about = if precision == Precision::Sampled {
+                "~"
+            } else {
+                ""
+            };
+            format!(
+                "{about}{}{}",
+                if bytes < 0 { "-" } else { "" },
+                format_bytes(magnitude(bytes))
+            )
+        }
+    };
+    let status = match verdict.status {
+        Status::Kept => "ok",
+        Status::Exceeded => "OVER",
+        Status::Unmatched => "NO MATCH",
+        Status::Unchecked => "UNCHECKED",
+    };
+    Row {
+        name: subject(verdict),
+        cells: vec![
+            format!("{} {}", verdict.space, figure(verdict)),
+            found,
+            format_bytes(verdict.limit_bytes),
+            status.into(),
+        ],
+        is_alarming: verdict.status != Status::Kept,
+    }
+}

@@ -1,0 +1,103 @@
+//! `gpumemprof diff`.
+
+use super::sheet::{self, Row, Sheet, UNMEASURED, counted};
+use super::{FAILED, Outcome, PASSED, TROUBLE, args, console};
+use crate::compare::diff::{Change, Diff, Options, Status};
+use crate::compare::path_name;
+use crate::units::format_bytes;
+
+pub(super) fn run(arguments: args::Diff) -> Outcome {
+    let (old, new) = (
+        console::load(&arguments.old)?,
+        console::load(&arguments.new)?,
+    );
+    let options = Options {
+        fail_above: arguments.fail_above,
+        floor_bytes: arguments.floor,
+        spaces: arguments.space,
+        process_only: arguments.process_only,
+    };
+    let diff = Diff::between(old.profile(), new.profile(), &options);
+    console::show(&arguments.layout, "diff", &diff, &sheet(&diff, &options))?;
+    Ok(if !diff.incomparable.is_empty() {
+        TROUBLE
+    } else if diff.regressions() > 0 {
+        FAILED
+    } else {
+        PASSED
+    })
+}
+
+pub(super) fn sheet(diff: &Diff, options: &Options) -> Sheet {
+    let moved = diff
+        .changes
+        .iter()
+        .filter(|change| change.status != Status::Same)
+        .count();
+    let verdict = match (options.fail_above, diff.regressions()) {
+        _ if !diff.incomparable.is_empty() => "the runs cannot be compared in full".into(),
+        (Some(allowance), 0) => format!("no regression above {allowance}"),
+        (Some(allowance), count) => format!(
+            "{} above {allowance}",
+            counted(count, "regression", "regressions")
+        ),
+        (None, _) => counted(moved, "change", "changes"),
+    };
+    let mut sheet = Sheet::default();
+    sheet.heading(format!("gpumemprof diff: {verdict}"));
+    sheet.warnings(diff.incomparable.iter().cloned(), 10);
+    sheet.table(
+        &["scope", "figure", "old", "new", "change", "%", ""],
+        diff.changes.iter().map(row),
+        50,
+    );
+    sheet.paragraph(format!(
+        "{} compared. Changes below {} are ignored.",
+        counted(diff.compared, "figure", "figures"),
+        format_bytes(options.floor_bytes())
+    ));
+    if !diff.incomparable.is_empty() && diff.compared > 0 {
+        sheet.paragraph(
+            "To compare only what both runs measured alike, use --space or --process-only.",
+        );
+    }
+    diff.notes.iter().for_each(|note| sheet.paragraph(note));
+    sheet
+}
+
+fn row(change: &Change) -> Row {
+    let size = |bytes: Option<u64>| match bytes {
+        Some(bytes) if change.figure == "peak" => sheet::peak(bytes, change.precision),
+        bytes => sheet::size(bytes),
+    };
+    let (amount, share) = match change.old_bytes.zip(change.new_bytes) {
+        None => (UNMEASURED.into(), String::new()),
+        Some((old, new)) if old == new => (format_bytes(0), String::new()),
+        Some((old, new)) => {
+            let (sign, moved) = (if new > old { "+" } else { "-" }, old.abs_diff(new));
+            let share = match 100.0 * moved as f64 / old as f64 {
+                percent @ ..10_000.0 => format!("{sign}{percent:.1}%"),
+                _ => String::new(),
+            };
+            (format!("{sign}{}", format_bytes(moved)), share)
+        }
+    };
+    let status = match change.status {
+        Status::Regression => "WORSE",
+        Status::Added => "added",
+        Status::Removed => "removed",
+        Status::Higher | Status::Lower | Status::Same => "",
+    };
+    Row {
+        name: path_name(&change.path),
+        cells: vec![
+            format!("{} {}", change.space, change.figure),
+            size(change.old_bytes),
+            size(change.new_bytes),
+            amount,
+            share,
+            status.into(),
+        ],
+        is_alarming: change.status == Status::Regression,
+    }
+}

@@ -1,0 +1,269 @@
+//! `gpumemprof run`.
+
+mod ending;
+mod gpus;
+mod sampler;
+#[cfg_attr(not(unix), path = "no_signals.rs")]
+mod signals;
+mod tree;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, fs, io, thread};
+
+use super::args::Run;
+use super::{Outcome, PASSED, TROUBLE, console, merge, report};
+use crate::Summary;
+use crate::compare::merge::Merger;
+use crate::report::format::Format;
+use crate::session::outputs::wants_colour;
+use ending::Ending;
+use sampler::Sampler;
+use signals::Relay;
+
+const TICK: Duration = Duration::from_millis(10);
+/// How long the programs that a dead wrapper leaves behind get to end.
+const GRACE: Duration = Duration::from_secs(10);
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub(super) fn run(arguments: &Run) -> Outcome {
+    // Before the run, which may take hours.
+    arguments
+        .output
+        .iter()
+        .try_for_each(|path| check_output(path))?;
+    let folder = Folder::new(arguments.keep.as_deref())?;
+    let program = arguments.command[0].to_string_lossy();
+    let (mut relay, ending) = (Relay::new()?, Ending::watch());
+    let mut sampler = Sampler::new();
+    let spawned = Command::new(&arguments.command[0])
+        .args(&arguments.command[1..])
+        .env("GPUMEMPROF", folder.variable()?)
+        .spawn();
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(error) => {
+            console::say(&format!("cannot run {program}: {error}"));
+            return Ok(if error.kind() == io::ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                CANNOT_EXECUTE
+            });
+        }
+    };
+    let status = supervise(&mut child, &mut relay, &mut sampler, arguments.interval)?;
+    let reported = report(
+        arguments,
+        &folder.new_captures(),
+        sampler.summary(&program, child.id()),
+    );
+    let (code, explanation) = ending.explain(status);
+    explanation.inspect(|explanation| console::say(&format!("{program} {explanation}")));
+    Ok(if code == PASSED && !reported {
+        TROUBLE
+    } else {
+        code
+    })
+}
+
+fn check_output(path: &Path) -> Result<(), String> {
+    let cause = match path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+    {
+        _ if Format::of(&path.to_string_lossy()).is_none() => {
+            format!("its name must end in one of {}", Format::endings())
+        }
+        Some(parent) if !parent.is_dir() && !parent.to_string_lossy().contains('{') => {
+            "there is no such folder".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("cannot write {}: {cause}", path.display()))
+}
+
+fn supervise(
+    child: &mut Child,
+    relay: &mut Relay,
+    sampler: &mut Sampler,
+    interval: Duration,
+) -> io::Result<ExitStatus> {
+    let (root, mut due) = (child.id(), Instant::now());
+    let status = loop {
+        let start = Instant::now();
+        if start >= due {
+            sampler.sample(root);
+            // On a machine with very many processes, sampling still takes at most a fifth of a core.
+            due = start + interval.max(start.elapsed() * 5);
+        }
+        // The tree is read first: once a wrapper is dead, its children cannot be found.
+        relay.pass_on(root, || sampler.sample(root));
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        thread::sleep(TICK);
+    };
+    if relay.pass_on_to_orphans(status, || sampler.tree.pids(root)) {
+        let end = Instant::now() + GRACE;
+        while !sampler.tree.pids(root).is_empty() && Instant::now() < end {
+            thread::sleep(TICK);
+        }
+    }
+    Ok(status)
+}
+
+/// Returns whether everything could be read and written.
+fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
+    let mut is_whole = true;
+    let mut attempt = |result: Result<(), String>| {
+        if let Err(error) = result {
+            console::say(&error);
+            is_whole = false;
+        }
+    };
+    let save = |summary: &Summary, path: &Path| {
+        summary
+            .save(filled_in(path, summary))
+            .map_err(|error| error.to_string())
+    };
+    let (each, once): (Vec<_>, Vec<_>) = arguments.output.iter().partition(|path| {
+        ["{pid}", "{rank}"]
+            .iter()
+            .any(|placeholder| path.to_string_lossy().contains(placeholder))
+    });
+    let (mut merger, mut count, mut foremost) = (Merger::default(), 0, None::<Summary>);
+    for capture in captures {
+        attempt(
+            Summary::load(capture)
+                .map_err(|error| error.to_string())
+                .and_then(|summary| {
+                    count += 1;
+                    let name = summary
+                        .process()
+                        .map(|process| format!("{} {}", process.program, process.pid));
+                    let merged = merger.add(&name.unwrap_or_default(), summary.profile());
+                    let saved = each.iter().try_for_each(|path| save(&summary, path));
+                    if foremost
+                        .as_ref()
+                        .is_none_or(|known| urgency(&summary) > urgency(known))
+                    {
+                        foremost = Some(summary);
+                    }
+                    merged.and(saved)
+                }),
+        );
+    }
+    let summary = foremost.unwrap_or_else(|| {
+        each.iter().for_each(|path| attempt(save(&sampled, path)));
+        sampled
+    });
+    once.iter().for_each(|path| attempt(save(&summary, path)));
+    let colour = wants_colour(&io::stderr());
+    if count > 1 {
+        if !arguments.quiet {
+            console::print_aside(&format!(
+                "\n{}\n",
+                merge::sheet(&merger.finish()).text(colour)
+            ));
+        }
+        let pid = summary.process().map_or(0, |process| process.pid);
+        console::say(&format!(
+            "{count} processes were captured, and the full report is of process {pid}; `-o run-{{pid}}.json` writes one for each"
+        ));
+    }
+    if !arguments.quiet {
+        console::print_aside(&format!("\n{}", report::text(&summary, colour)));
+    }
+    is_whole
+}
+
+/// Of several processes, one that came to grief matters most, and then the largest.
+fn urgency(summary: &Summary) -> (bool, bool, Option<f64>) {
+    let is_unfinished = summary
+        .process()
+        .is_some_and(|process| process.unfinished_at_unix_ns.is_some());
+    (
+        !summary.failures().is_empty(),
+        is_unfinished,
+        summary.peak_memory_mb(),
+    )
+}
+
+fn filled_in(path: &Path, summary: &Summary) -> PathBuf {
+    match path.to_str().zip(summary.process()) {
+        Some((path, process)) => path
+            .replace("{pid}", &process.pid.to_string())
+            .replace("{rank}", &process.rank.unwrap_or(0).to_string())
+            .into(),
+        None => path.into(),
+    }
+}
+
+/// Where the captures go: one for each process, since the command may be a wrapper or a launcher.
+struct Folder {
+    path: PathBuf,
+    earlier: HashMap<PathBuf, Option<SystemTime>>,
+    _temporary: Option<tempfile::TempDir>,
+}
+
+impl Folder {
+    fn new(keep: Option<&Path>) -> Result<Self, String> {
+        let made = match keep {
+            Some(path) => {
+                fs::create_dir_all(path).and_then(|()| Ok((std::path::absolute(path)?, None)))
+            }
+            None => tempfile::TempDir::with_prefix("gpumemprof-")
+                .map(|folder| (folder.path().into(), Some(folder))),
+        };
+        let (path, temporary) =
+            made.map_err(|error| format!("cannot make a folder for the captures: {error}"))?;
+        Ok(Self {
+            earlier: captures_in(&path).collect(),
+            path,
+            _temporary: temporary,
+        })
+    }
+
+    /// Files that the user's own `GPUMEMPROF` asks for are still written.
+    fn variable(&self) -> Result<OsString, String> {
+        // Ranks on different machines may have the same id.
+        let ours = self.path.join("{rank}-{pid}.gmp");
+        let ours = ours.to_str().filter(|path| !path.contains(',')).ok_or_else(|| {
+            format!("GPUMEMPROF cannot name {}, which has a comma or is not Unicode; choose a folder with --keep", self.path.display())
+        })?;
+        let theirs = env::var("GPUMEMPROF").unwrap_or_default();
+        let (captures, files): (Vec<_>, Vec<_>) = (theirs.split(',').map(str::trim))
+            .filter(|item| item.contains('.'))
+            .partition(|item| item.to_ascii_lowercase().ends_with(".gmp"));
+        if let Some(capture) = captures.first() {
+            console::say(&format!(
+                "{capture} in GPUMEMPROF is not written; --keep FOLDER keeps the captures"
+            ));
+        }
+        Ok([&[ours], &files[..]].concat().join(",").into())
+    }
+
+    fn new_captures(&self) -> Vec<PathBuf> {
+        let is_new = |(path, changed): &(PathBuf, _)| self.earlier.get(path) != Some(changed);
+        captures_in(&self.path)
+            .filter(is_new)
+            .map(|(path, _)| path)
+            .collect()
+    }
+}
+
+fn captures_in(folder: &Path) -> impl Iterator<Item = (PathBuf, Option<SystemTime>)> + use<> {
+    let files = merge::profiles_in(folder).unwrap_or_default().into_iter();
+    files
+        .filter(|file| file.extension().is_some_and(|ending| ending == "gmp"))
+        .map(|file| {
+            let changed = fs::metadata(&file)
+                .and_then(|metadata| metadata.modified())
+                .ok();
+            (file, changed)
+        })
+}

@@ -1,0 +1,270 @@
+//! Measuring a program from outside, for when it has no annotations.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use super::gpus::{self, Listing};
+use super::tree::Tree;
+use crate::Summary;
+use crate::record::timeline::{LevelPoint, Levels, Timeline};
+use crate::record::{Precision, Process, Profile, SpaceSummary};
+
+const MOST_POINTS: usize = 2048;
+const ANNOTATE: &str =
+    "for exact figures and scopes, put #[gpumemprof::main] on the program's main";
+
+/// A level over time, thinned so that its peaks stay.
+#[derive(Default)]
+struct Series(Vec<LevelPoint>);
+
+impl Series {
+    fn add(&mut self, ns: u64, bytes: u64) {
+        if self.0.last().is_none_or(|last| last.bytes != bytes) {
+            self.0.push(LevelPoint {
+                ns,
+                bytes,
+                held: Vec::new(),
+            });
+        }
+        if self.0.len() > MOST_POINTS {
+            // The closest points go first, so that the early part of a long run keeps its share.
+            let step = ns / (MOST_POINTS as u64 / 2) + 1;
+            let stretches = self.0.chunk_by(|a, b| a.ns / step == b.ns / step);
+            self.0 = stretches
+                .filter_map(|points| points.iter().max_by_key(|point| point.bytes).cloned())
+                .collect();
+        }
+    }
+
+    fn peak(&self) -> Option<u64> {
+        self.0.iter().map(|point| point.bytes).max()
+    }
+}
+
+pub(super) struct Sampler {
+    pub tree: Tree,
+    start: Instant,
+    resident: Series,
+    gpus: BTreeMap<u32, (SpaceSummary, Series)>,
+    why_no_gpu: Option<String>,
+    has_built: bool,
+    earlier_record: Option<u64>,
+}
+
+impl Sampler {
+    pub fn new() -> Self {
+        Self {
+            tree: Tree::default(),
+            start: Instant::now(),
+            resident: Series::default(),
+            gpus: BTreeMap::new(),
+            why_no_gpu: None,
+            has_built: false,
+            earlier_record: record_of_children(),
+        }
+    }
+
+    fn elapsed_ns(&self) -> u64 {
+        self.start
+            .elapsed()
+            .as_nanos()
+            .try_into()
+            .unwrap_or(u64::MAX)
+    }
+
+    pub fn sample(&mut self, root: u32) {
+        let mut members = self.tree.refresh(root);
+        self.has_built |= members.iter().any(|member| member.is_build);
+        members.retain(|member| !member.is_build);
+        // A process that is starting or ending reads as 0.
+        if let resident @ 1.. = members.iter().map(|member| member.resident_bytes).sum() {
+            self.resident.add(self.elapsed_ns(), resident);
+        }
+        match gpus::list() {
+            Ok(devices) => self.add_gpus(
+                devices,
+                &members.iter().map(|member| member.pid).collect::<Vec<_>>(),
+            ),
+            Err(why) => self.why_no_gpu = Some(why),
+        }
+    }
+
+    fn add_gpus(&mut self, devices: Vec<Listing>, pids: &[u32]) {
+        let ns = self.elapsed_ns();
+        for device in devices {
+            let ours = device
+                .processes
+                .iter()
+                .filter(|(pid, _)| pids.contains(pid));
+            match ours.map(|(_, bytes)| *bytes).sum() {
+                None => {
+                    self.why_no_gpu =
+                        Some("NVML does not give each process's memory here, as under WSL".into())
+                }
+                Some(0) if !self.gpus.contains_key(&device.index) => {}
+                Some(bytes) => {
+                    let space = SpaceSummary {
+                        device_name: device.name,
+                        capacity_bytes: device.capacity_bytes,
+                        ..sampled(
+                            format!("gpu:{}", device.index),
+                            "what nvidia-smi shows for the program's processes on the GPU of that index",
+                        )
+                    };
+                    self.gpus
+                        .entry(device.index)
+                        .or_insert((space, Series::default()))
+                        .1
+                        .add(ns, bytes);
+                }
+            }
+        }
+    }
+
+    /// The kernel's high-water mark of the largest process, which no spike escapes. It is passed
+    /// over where it may be the compiler's, an earlier child's, or ours from before the `exec`.
+    fn kernel_peak(&self) -> Option<u64> {
+        let own = gpumemprof_cpu::rss::read().map(|own| own.peak_bytes.unwrap_or(own.bytes));
+        record_of_children()
+            .filter(|&record| !self.has_built && Some(record) > own.max(self.earlier_record))
+    }
+
+    pub fn summary(self, program: &str, pid: u32) -> Summary {
+        let (end_ns, resident_peak) = (
+            self.elapsed_ns(),
+            self.resident.peak().max(self.kernel_peak()),
+        );
+        let (mut profile, mut levels) = (Profile::default(), Vec::new());
+        if self.gpus.is_empty() {
+            let why = self.why_no_gpu.as_deref().unwrap_or("NVML listed none of the program's processes, as happens in a container without --pid=host");
+            profile
+                .spaces
+                .push(SpaceSummary::unavailable("cuda", why, ANNOTATE));
+        }
+        for (space, series) in self.gpus.into_values() {
+            profile.spaces.push(SpaceSummary {
+                peak_bytes: series.peak(),
+                ..space.clone()
+            });
+            levels.push(Levels {
+                space: space.name,
+                points: series.0,
+            });
+        }
+        let peak_of = |space: &SpaceSummary| Some((space.name.clone(), space.peak_bytes?));
+        let busiest = profile
+            .spaces
+            .iter()
+            .filter_map(peak_of)
+            .max_by_key(|(_, bytes)| *bytes);
+        profile.set_main_space(busiest.or(resident_peak.map(|bytes| ("rss".into(), bytes))));
+        profile.spaces.push(SpaceSummary::unavailable(
+            "heap",
+            "the program wrote no capture",
+            ANNOTATE,
+        ));
+        profile.spaces.push(match resident_peak {
+            Some(_) => SpaceSummary {
+                peak_bytes: resident_peak,
+                ..sampled("rss".into(), "the resident sets of the program's processes added up, so pages that they share count in each")
+            },
+            None => SpaceSummary::unavailable("rss", "the program ended before it was sampled", "lower --interval"),
+        });
+        if !self.resident.0.is_empty() {
+            levels.push(Levels {
+                space: "rss".into(),
+                points: self.resident.0,
+            });
+        }
+        profile.timeline = Some(Timeline {
+            end_ns,
+            levels,
+            ..Timeline::default()
+        });
+        profile.process = Some(Process {
+            program: Path::new(program)
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+            pid,
+            rank: crate::probe::process::rank(),
+            elapsed_ns: end_ns,
+            ..Process::default()
+        });
+        Summary::copy_of(&profile)
+    }
+}
+
+fn sampled(name: String, method: &str) -> SpaceSummary {
+    SpaceSummary {
+        name,
+        precision: Precision::Sampled,
+        method: Some(method.into()),
+        ..SpaceSummary::default()
+    }
+}
+
+#[cfg(unix)]
+fn record_of_children() -> Option<u64> {
+    let unit = if cfg!(target_vendor = "apple") {
+        1
+    } else {
+        1024
+    };
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage) == 0).then_some(usage)
+    };
+    u64::try_from(usage?.ru_maxrss).ok()?.checked_mul(unit)
+}
+
+#[cfg(not(unix))]
+fn record_of_children() -> Option<u64> {
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn device(index: u32, processes: &[(u32, Option<u64>)]) -> Listing {
+        Listing {
+            index,
+            name: None,
+            capacity_bytes: None,
+            processes: processes.into(),
+        }
+    }
+
+    #[test]
+    fn only_the_trees_gpu_memory_counts() {
+        let mut sampler = Sampler::new();
+        for own in [100, 700, 200] {
+            let strangers = device(0, &[(9, Some(5000))]);
+            let shared = device(1, &[(9, Some(5000)), (1, Some(own)), (2, Some(30))]);
+            sampler.add_gpus(vec![strangers, shared, device(2, &[(1, None)])], &[1, 2]);
+        }
+        let summary = sampler.summary("train", 1);
+        let gpus = summary
+            .spaces()
+            .iter()
+            .filter(|space| space.name.starts_with("gpu"));
+        assert_eq!(
+            gpus.map(|gpu| (&*gpu.name, gpu.peak_bytes))
+                .collect::<Vec<_>>(),
+            [("gpu:1", Some(730))]
+        );
+        assert_eq!(summary.peak_space(), Some("gpu:1"));
+    }
+
+    #[test]
+    fn a_long_series_is_bounded_and_keeps_its_peak() {
+        let mut series = Series::default();
+        (0..100_000).for_each(|ns| series.add(ns, if ns == 777 { 99 } else { ns % 7 }));
+        assert!(series.0.len() <= MOST_POINTS);
+        assert_eq!(series.peak(), Some(99));
+    }
+}

@@ -1,0 +1,370 @@
+//! The screen of `top`.
+
+use std::cmp::Reverse;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Block, Borders, Paragraph, Row, Sparkline, Table, TableState};
+use rustc_hash::FxHashMap;
+
+use crate::cli::sheet::{self, UNMEASURED};
+use crate::compare::path_name;
+use crate::record::{Branch, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::report::page::{printable, shortened};
+use crate::units::{format_bytes, format_change, format_count, format_ns};
+use crate::{Summary, family};
+
+/// A capture that has not been written for this long is not of a running program.
+const STALE_NS: u64 = 5_000_000_000;
+const MOST_NOTES: usize = 5;
+const PAGE: u16 = 10;
+const KEYS: &str = "q quit   tab space   s sort   p pause   ↑ ↓ scroll";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Order {
+    #[default]
+    Tree,
+    Held,
+    Peak,
+    Net,
+}
+
+#[derive(Default)]
+pub(in crate::cli) struct View {
+    pub is_paused: bool,
+    summary: Option<Summary>,
+    /// Why the latest reading failed. The one before it stays on the screen.
+    trouble: Option<String>,
+    /// `None` follows the main space.
+    space: Option<String>,
+    order: Order,
+    table: TableState,
+}
+
+impl View {
+    pub fn update(&mut self, reading: Result<Summary, String>) {
+        self.trouble = reading.map(|summary| self.summary = Some(summary)).err();
+    }
+
+    pub fn press(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Tab | KeyCode::Right => self.space = self.neighbour(1),
+            KeyCode::BackTab | KeyCode::Left => self.space = self.neighbour(-1),
+            KeyCode::Char('p' | ' ') => self.is_paused ^= true,
+            KeyCode::Char('s') => {
+                self.order = match self.order {
+                    Order::Tree => Order::Held,
+                    Order::Held => Order::Peak,
+                    Order::Peak => Order::Net,
+                    Order::Net => Order::Tree,
+                };
+            }
+            KeyCode::Down | KeyCode::Char('j') => self.table.select_next(),
+            KeyCode::Up | KeyCode::Char('k') => self.table.select_previous(),
+            KeyCode::PageDown => self.table.scroll_down_by(PAGE),
+            KeyCode::PageUp => self.table.scroll_up_by(PAGE),
+            KeyCode::Home => self.table.select_first(),
+            KeyCode::End => self.table.select_last(),
+            _ => {}
+        }
+    }
+
+    /// The measured spaces, and which of them is shown.
+    fn spaces<'a>(&self, profile: &'a Profile) -> (Vec<&'a SpaceSummary>, usize) {
+        let spaces: Vec<_> = profile
+            .spaces
+            .iter()
+            .filter(|space| space.is_measured())
+            .collect();
+        let wanted = self.space.as_ref().or(profile.peak_space.as_ref());
+        let shown = spaces.iter().position(|space| Some(&space.name) == wanted);
+        (spaces, shown.unwrap_or(0))
+    }
+
+    fn neighbour(&self, step: isize) -> Option<String> {
+        let (spaces, shown) = self.spaces(self.summary.as_ref()?.profile());
+        let next = (shown + spaces.len())
+            .checked_add_signed(step)?
+            .checked_rem(spaces.len())?;
+        Some(spaces[next].name.clone())
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame<'_>) {
+        let [body, foot] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
+        frame.render_widget(Line::from(KEYS).dim(), foot);
+        let Some(profile) = self.summary.as_ref().map(Summary::profile) else {
+            return frame.render_widget(
+                line(&format!(
+                    "Waiting: {}",
+                    self.trouble.as_deref().unwrap_or("")
+                )),
+                body,
+            );
+        };
+        let (spaces, shown) = self.spaces(profile);
+        let mut head = vec![line(&title(profile, self.is_paused)).bold()];
+        head.extend(
+            self.trouble
+                .iter()
+                .map(|trouble| line(&format!("! {trouble}")).yellow()),
+        );
+        let first = shown.saturating_sub(5);
+        head.extend(
+            spaces
+                .iter()
+                .enumerate()
+                .skip(first)
+                .take(6)
+                .map(|(at, space)| level(space, at == shown)),
+        );
+        head.extend(notes(profile));
+        let history = spaces
+            .get(shown)
+            .map_or_else(Vec::new, |space| history(profile, &space.name, body.width));
+        let chart_height = if history.is_empty() {
+            0
+        } else {
+            (body.height / 4).min(8)
+        };
+        let heights = [
+            Constraint::Length(head.len() as u16),
+            Constraint::Length(chart_height),
+            Constraint::Fill(1),
+        ];
+        let [top, chart, rest]: [Rect; 3] = Layout::vertical(heights).areas(body);
+        frame.render_widget(Paragraph::new(head), top);
+        let Some(space) = spaces.get(shown) else {
+            return frame.render_widget(line("No space is measured."), rest);
+        };
+        let rule = |title: String| Block::new().borders(Borders::TOP).title(line(&title));
+        let highest = history.iter().copied().max().unwrap_or(0);
+        // The widget multiplies its values by its height.
+        let shares = history
+            .iter()
+            .map(|&bytes| (1000.0 * bytes as f64 / highest.max(1) as f64) as u64);
+        let title = format!(
+            "{} over the run, up to {} ",
+            space.name,
+            format_bytes(highest)
+        );
+        frame.render_widget(
+            Sparkline::default()
+                .data(shares)
+                .max(1000)
+                .cyan()
+                .block(rule(title)),
+            chart,
+        );
+        let order = match self.order {
+            Order::Tree => "as a tree",
+            Order::Held => "by held",
+            Order::Peak => "by peak",
+            Order::Net => "by net",
+        };
+        let table = scopes(profile, space, self.order)
+            .block(rule(format!("scopes in {}, {order} ", space.name)));
+        frame.render_stateful_widget(table, rest, &mut self.table);
+    }
+}
+
+fn line(text: &str) -> Line<'static> {
+    Line::from(shortened(&printable(text), 1000))
+}
+
+fn title(profile: &Profile, is_paused: bool) -> String {
+    let Some(process) = &profile.process else {
+        return "gpumemprof top".into();
+    };
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |time| time.as_nanos() as u64);
+    let state = match process
+        .unfinished_at_unix_ns
+        .map(|written| now.saturating_sub(written))
+    {
+        _ if is_paused => "paused".into(),
+        None => "finished".into(),
+        Some(..STALE_NS) => "running".into(),
+        Some(age) => format!(
+            "silent for {}, so probably killed or stopped",
+            format_ns(age)
+        ),
+    };
+    let rank = process
+        .rank
+        .map_or_else(String::new, |rank| format!(", rank {rank}"));
+    format!(
+        "{}, pid {}{rank}, {}: {state}",
+        process.program,
+        process.pid,
+        format_ns(process.elapsed_ns)
+    )
+}
+
+fn level(space: &SpaceSummary, is_shown: bool) -> Line<'static> {
+    let peak = space.peak_bytes.map_or_else(
+        || UNMEASURED.into(),
+        |bytes| sheet::peak(bytes, space.precision),
+    );
+    let capacity = space
+        .capacity_bytes
+        .map_or_else(String::new, |bytes| format!("  of {}", format_bytes(bytes)));
+    let mark = if is_shown { '>' } else { ' ' };
+    let text = line(&format!(
+        "{mark} {:<8} {:<9}  now {:>10}  peak {peak:>11}{capacity}",
+        space.name,
+        space.precision,
+        sheet::size(space.live_bytes)
+    ));
+    if is_shown { text.cyan() } else { text }
+}
+
+fn notes(profile: &Profile) -> impl Iterator<Item = Line<'static>> {
+    let failures = profile.failures.last().map(|failure| {
+        format!(
+            "! out of memory: a request for {} failed in {}",
+            format_bytes(failure.requested_bytes),
+            failure.space
+        )
+    });
+    let findings = profile
+        .findings
+        .iter()
+        .take(2)
+        .map(|finding| format!("! {}: {}", finding.kind, finding.message));
+    let threads = profile
+        .process
+        .iter()
+        .flat_map(|process| &process.open_scopes)
+        .filter(|open| !open.is_empty());
+    let open = threads.map(|open| {
+        line(&format!(
+            "in {}",
+            path_name(&open.iter().map(ToString::to_string).collect::<Vec<_>>())
+        ))
+    });
+    failures
+        .into_iter()
+        .chain(findings)
+        .map(|warning| line(&warning).yellow())
+        .chain(open)
+        .take(MOST_NOTES)
+}
+
+/// The highest level in each column's share of the run.
+fn history(profile: &Profile, space: &str, columns: u16) -> Vec<u64> {
+    let Some((timeline, levels)) = (profile.timeline.as_ref()).and_then(|timeline| {
+        Some((
+            timeline,
+            timeline
+                .levels
+                .iter()
+                .find(|levels| levels.space == space)?,
+        ))
+    }) else {
+        return Vec::new();
+    };
+    let (mut points, mut level) = (levels.points.iter().peekable(), 0);
+    let column = |column: u16| {
+        let end = u128::from(timeline.end_ns) * u128::from(column) / u128::from(columns);
+        let mut highest = level;
+        while let Some(point) = points.next_if(|point| u128::from(point.ns) <= end) {
+            (level, highest) = (point.bytes, highest.max(point.bytes));
+        }
+        highest
+    };
+    (1..=columns).map(column).collect()
+}
+
+/// What each row and the rows under it allocated, and is still alive.
+fn held_by_path<'a>(
+    profile: &Profile,
+    space: &str,
+    rows: &'a [ScopeSummary],
+) -> FxHashMap<&'a [String], u64> {
+    let mut held: FxHashMap<&[String], u64> = rows.iter().map(|row| (&row.path[..], 0)).collect();
+    for holder in profile.alive.iter().filter(|holder| holder.space == space) {
+        let mut path = Vec::new();
+        for name in holder.path.iter().flatten() {
+            path.push(name.clone());
+            if !held.contains_key(&path[..]) {
+                path.pop();
+                path.push(family::pattern(name));
+            }
+            let Some(&known) = held.get_key_value(&path[..]).map(|(known, _)| known) else {
+                break;
+            };
+            held.entry(known)
+                .and_modify(|bytes| *bytes = bytes.saturating_add(holder.bytes));
+        }
+    }
+    held
+}
+
+fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'static> {
+    let rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 4));
+    let held = held_by_path(profile, &space.name, &rows);
+    let mut rows: Vec<_> = (rows.iter())
+        .map(|row| {
+            (
+                row,
+                row.memory_so_far(&space.name),
+                (space.precision == Precision::Exact).then(|| held[&row.path[..]]),
+            )
+        })
+        .collect();
+    rows.sort_by_key(|(_, memory, held)| {
+        Reverse(match order {
+            Order::Tree => None,
+            Order::Held => held.map(i128::from),
+            Order::Peak => memory.map(|memory| memory.peak_bytes.into()),
+            Order::Net => memory.map(|memory| memory.net_bytes.into()),
+        })
+    });
+    let cells = |name: Line<'static>, figures: [String; 4]| {
+        Row::new(
+            std::iter::once(name).chain(figures.map(|figure| Line::from(figure).right_aligned())),
+        )
+    };
+    let rows = rows.into_iter().map(|(row, memory, held)| {
+        let name = match order {
+            Order::Tree => "  ".repeat(row.path.len() - 1) + row.name(),
+            _ => path_name(&row.path),
+        };
+        let (peak, net) = memory.map_or_else(
+            || (UNMEASURED.into(), UNMEASURED.into()),
+            |memory| {
+                (
+                    sheet::peak(memory.peak_bytes, memory.precision),
+                    format_change(memory.net_bytes),
+                )
+            },
+        );
+        let name = if row.open_calls > 0 {
+            line(&format!("{name} (open)")).bold()
+        } else {
+            line(&name)
+        };
+        cells(
+            name,
+            [format_count(row.calls), sheet::size(held), peak, net],
+        )
+    });
+    Table::new(
+        rows,
+        std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(11); 4]),
+    )
+    .header(
+        cells(
+            "scope".into(),
+            ["calls", "held", "peak", "net"].map(String::from),
+        )
+        .dim(),
+    )
+    .row_highlight_style(ratatui::style::Style::new().reversed())
+}
