@@ -72,6 +72,10 @@ mod toolbox;
 mod units;
 mod watchdog;
 
+#[cfg(feature = "metrics")]
+pub use adapter::metrics::{Metrics, MetricsGuard};
+#[cfg(feature = "tracing")]
+pub use adapter::tracing::TracingLayer;
 pub use analysis::Fit;
 pub use budget::{measure, memory_test};
 pub use error::{Error, Result};

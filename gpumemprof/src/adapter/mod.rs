@@ -2,3 +2,7 @@
 
 #[cfg(feature = "candle")]
 mod candle;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
+#[cfg(feature = "tracing")]
+pub(crate) mod tracing;

@@ -1,6 +1,8 @@
 //! Scopes around futures.
 
 pub(crate) mod returned;
+#[cfg(feature = "tracing")]
+pub(super) mod stepped;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -32,6 +32,8 @@ mod threads;
 pub use attach::{AttachGuard, Attached, Parent, current};
 pub(crate) use course::Course;
 pub(crate) use events::{charge, charge_alloc, heap_moved};
+#[cfg(feature = "tracing")]
+pub(crate) use future::stepped::{Running, Waiting};
 pub use future::{FutureExt, InScope};
 pub(crate) use future::{returned, scoped};
 pub use guard::{ScopeGuard, profile_context};

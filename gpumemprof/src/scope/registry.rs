@@ -33,6 +33,7 @@ pub(crate) struct Registry {
     timeline: AtomicBool,
     /// Set once no handle is left, so nothing recorded can ever be read.
     abandoned: AtomicBool,
+    resets: AtomicU64,
     pub(super) reached: Reached,
     pub(super) common: Lock<Common>,
 }
@@ -68,6 +69,7 @@ impl Registry {
             enabled: AtomicBool::new(enabled),
             timeline: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
+            resets: AtomicU64::new(0),
             reached: Reached::new(),
             common: Lock::new(Common::new(id)),
         }
@@ -117,6 +119,12 @@ impl Registry {
         self.timeline.load(Relaxed)
     }
 
+    /// How often it has been reset. A summary between two equal readings is of that generation.
+    #[cfg(feature = "metrics")]
+    pub fn resets(&self) -> u64 {
+        self.resets.load(Relaxed)
+    }
+
     pub(super) fn is_abandoned(&self) -> bool {
         self.abandoned.load(Relaxed)
     }
@@ -144,6 +152,7 @@ impl Registry {
             ..Common::new(self.id)
         };
         drop(common);
+        self.resets.fetch_add(1, Relaxed);
         self.reached.clear();
         threads.each(|stack| stack.start_book_again(self));
     }

@@ -210,3 +210,26 @@ fn pprof_counts_each_byte_once_and_each_space_apart() {
         ]
     );
 }
+
+#[test]
+fn a_profiler_exports_the_timeline_that_it_recorded() {
+    let (profiler, folder) = (
+        Profiler::builder().timeline(true).build(),
+        tempfile::tempdir().unwrap(),
+    );
+    profile_context!(profiler, "outer", {
+        profile_context!("inner", { drop(block(8 * MB)) })
+    });
+    profiler
+        .export_chrome_trace(folder.path().join("trace"))
+        .unwrap();
+    let trace = std::fs::read_to_string(folder.path().join("trace")).unwrap();
+    let paths: Value = events(&trace, "X")
+        .iter()
+        .map(|slice| slice["args"]["path"].clone())
+        .collect();
+    assert_eq!(paths, json!(["outer", "outer/inner"]));
+    let holds_the_block =
+        |point: &Value| point["name"] == "heap" && point["args"]["bytes"].as_u64() >= Some(8 * MB);
+    assert!(events(&trace, "C").iter().any(holds_the_block), "{trace}");
+}

@@ -12,6 +12,7 @@ mod host;
 mod html;
 mod json;
 mod limits;
+mod metrics;
 mod models;
 mod numbers;
 mod profilers;
@@ -21,6 +22,7 @@ mod runtime;
 mod tags;
 mod threads;
 mod timeline;
+mod tracing;
 
 use gpumemprof::{Memory, Profiler, Space, Summary};
 

@@ -1,0 +1,156 @@
+//! A profiler's figures, sent to the recorder of the `metrics` crate.
+
+mod catalogue;
+mod series;
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fmt, io};
+
+use gpumemprof_cpu::untracked;
+use metrics::Label;
+
+use self::series::{Series, Update};
+use crate::{Profiler, Summary};
+
+const DEFAULT_MAX_SCOPES: usize = 100;
+/// Each publication takes a summary, which briefly stops every thread that has scopes.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Publishes a profiler's figures through the [`metrics`] crate, to whichever exporter the program
+/// has installed.
+///
+/// ```
+/// let every = std::time::Duration::from_secs(10);
+/// let _publishing = gpumemprof::Metrics::new(gpumemprof::global()).publish_every(every)?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[must_use]
+pub struct Metrics {
+    profiler: Profiler,
+    max_scopes: usize,
+    series: Series,
+}
+
+impl Metrics {
+    /// Metrics of `profiler`. Nothing is sent before [`publish`](Self::publish).
+    pub fn new(profiler: &Profiler) -> Self {
+        Self {
+            profiler: profiler.clone(),
+            max_scopes: DEFAULT_MAX_SCOPES,
+            series: Series::default(),
+        }
+    }
+
+    /// How many scopes get a label of their own; 100 by default. The rest share `(other)`.
+    pub fn max_scopes(mut self, max_scopes: usize) -> Self {
+        self.max_scopes = max_scopes;
+        self
+    }
+
+    /// Sends the figures as they are now.
+    pub fn publish(&mut self) {
+        let (summary, resets) = self.summary_and_resets();
+        let own = untracked();
+        self.series
+            .update(summary.profile(), resets, self.max_scopes);
+        drop(own);
+        // The recorder is the program's, and so is the memory that it keeps.
+        let mut described = None;
+        for (key, update) in self.series.updates() {
+            let (name, help) = (key.metric.name, key.metric.help);
+            let is_first = described.replace(name) != Some(name);
+            let labels: Vec<_> = key
+                .labels
+                .iter()
+                .map(|(key, value)| Label::new(*key, value.clone()))
+                .collect();
+            match update {
+                Update::Add(amount) => {
+                    if is_first {
+                        metrics::describe_counter!(name, help);
+                    }
+                    metrics::counter!(name, labels).increment(amount);
+                }
+                Update::Set(value) => {
+                    if is_first {
+                        metrics::describe_gauge!(name, help);
+                    }
+                    metrics::gauge!(name, labels).set(value);
+                }
+            }
+        }
+    }
+
+    /// Publishes from a thread: now, at each interval (100 ms at least), and when the result is
+    /// dropped.
+    ///
+    /// # Errors
+    /// If the thread cannot be started.
+    pub fn publish_every(mut self, interval: Duration) -> io::Result<MetricsGuard> {
+        let (stop, stopped) = mpsc::channel::<()>();
+        let run = move || {
+            self.publish();
+            while stopped.recv_timeout(interval.max(SHORTEST_INTERVAL))
+                == Err(RecvTimeoutError::Timeout)
+            {
+                self.publish();
+            }
+            self.publish();
+        };
+        let thread = thread::Builder::new()
+            .name("gpumemprof-metrics".into())
+            .spawn(run)?;
+        Ok(MetricsGuard {
+            running: Some((stop, thread)),
+            process: std::process::id(),
+        })
+    }
+
+    fn summary_and_resets(&self) -> (Summary, u64) {
+        loop {
+            let resets = self.profiler.registry().resets();
+            let summary = self.profiler.get_summary();
+            if resets == self.profiler.registry().resets() {
+                return (summary, resets);
+            }
+        }
+    }
+}
+
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        let _own = untracked();
+        self.series = Series::default();
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics")
+            .field("max_scopes", &self.max_scopes)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Keeps [`Metrics::publish_every`] going until it is dropped.
+#[derive(Debug)]
+#[must_use = "publishing stops when the guard is dropped"]
+pub struct MetricsGuard {
+    running: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    process: u32,
+}
+
+impl Drop for MetricsGuard {
+    fn drop(&mut self) {
+        match self.running.take() {
+            Some((stop, thread)) if self.process == std::process::id() => {
+                drop(stop);
+                let _ = thread.join();
+            }
+            // A forked child does not have the thread.
+            inherited => std::mem::forget(inherited),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What the layer knows of each span that has not closed. All of it is the profiler's own memory.
+
+use gpumemprof_cpu::{Lock, untracked};
+use rustc_hash::FxHashMap;
+use tracing_core::Metadata;
+use tracing_core::span::Id;
+
+use super::fields::Numbers;
+use super::thread::Thread;
+use crate::scope::{Running, Waiting};
+
+const SHARD_BITS: u32 = 5;
+
+pub struct Span {
+    metadata: &'static Metadata<'static>,
+    /// Whether each entry is a call.
+    is_reused: bool,
+    /// Whether it is taken to be stored in a model. A span cannot close before its children, so
+    /// the one that loaded the model would otherwise be an open call for the model's whole life.
+    pub is_pinning: bool,
+    /// How many spans under this one are pinning it. While any is, its call ends at its exit.
+    pub pins: usize,
+    pub numbers: Numbers,
+    /// Its call, between two entries.
+    pub waiting: Option<Waiting>,
+    pub entries: Vec<Entry>,
+}
+
+/// An entry that has not been exited.
+pub struct Entry {
+    pub thread: Thread,
+    pub call: Option<Running>,
+    /// Whether the call goes on at the next entry.
+    pub may_wait: bool,
+}
+
+/// What an entry is to do, once the table is unlocked.
+pub struct Plan {
+    pub name: &'static str,
+    pub numbers: Numbers,
+    pub waiting: Option<Waiting>,
+    pub may_wait: bool,
+    /// Whether the span's one call is on this thread's stack already.
+    pub is_repeat: bool,
+    pub unpins: bool,
+}
+
+impl Span {
+    pub fn new(metadata: &'static Metadata<'static>, is_reused: bool) -> Self {
+        Self {
+            metadata,
+            is_reused,
+            is_pinning: is_reused,
+            pins: 0,
+            numbers: Numbers::default(),
+            waiting: None,
+            entries: Vec::new(),
+        }
+    }
+
+    pub fn enter(&mut self, thread: &Thread) -> Plan {
+        // A span that has been entered may be a future's, which must not cut its parent's call
+        // short. candle's are known not to be.
+        let unpins = self.is_pinning && !self.metadata.target().starts_with("candle");
+        self.is_pinning &= !unpins;
+        Plan {
+            name: self.metadata.name(),
+            numbers: self.numbers,
+            waiting: self.waiting.take(),
+            may_wait: !self.is_reused && self.entries.is_empty(),
+            is_repeat: !self.is_reused && self.entries.iter().any(|entry| entry.thread.is(thread)),
+            unpins,
+        }
+    }
+
+    /// The latest entry of `thread`, or else the oldest, whose guard has moved here.
+    pub fn exit(&mut self, thread: Option<&Thread>) -> Option<Entry> {
+        let own = self.entries.iter().rposition(|entry| entry.is_on(thread));
+        let at = own.or((!self.entries.is_empty()).then_some(0))?;
+        let mut entry = self.entries.remove(at);
+        entry.may_wait &= self.pins == 0;
+        Some(entry)
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        let _own = untracked();
+        self.entries = Vec::new();
+    }
+}
+
+impl Entry {
+    fn is_on(&self, thread: Option<&Thread>) -> bool {
+        thread.is_some_and(|thread| self.thread.is(thread))
+    }
+
+    /// The call, if it is on the stack of `thread`. Otherwise it is left for its own thread to end.
+    pub fn into_call_on(self, thread: Option<&Thread>) -> Option<Running> {
+        if self.is_on(thread) {
+            return self.call;
+        }
+        self.thread.add_orphan(self.call?);
+        None
+    }
+}
+
+type Shard = Lock<FxHashMap<u64, Span>>;
+
+pub struct Spans(Vec<Shard>);
+
+impl Spans {
+    pub fn new() -> Self {
+        let _own = untracked();
+        Self((0..1 << SHARD_BITS).map(|_| Shard::default()).collect())
+    }
+
+    fn in_shard<R>(
+        &self,
+        id: &Id,
+        work: impl FnOnce(&mut FxHashMap<u64, Span>) -> Option<R>,
+    ) -> Option<R> {
+        if crate::OFF {
+            return None;
+        }
+        let _own = untracked();
+        // The registry numbers each thread's spans from the same low bits, so all bits must count.
+        let shard = id.into_u64().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARD_BITS);
+        work(&mut self.0[shard as usize].lock())
+    }
+
+    pub fn insert(&self, id: &Id, span: Span) {
+        self.in_shard(id, |spans| spans.insert(id.into_u64(), span));
+    }
+
+    pub fn remove(&self, id: &Id) -> Option<Span> {
+        self.in_shard(id, |spans| spans.remove(&id.into_u64()))
+    }
+
+    /// Runs `work` untracked and under a lock.
+    pub fn with<R>(&self, id: &Id, work: impl FnOnce(&mut Span) -> R) -> Option<R> {
+        self.in_shard(id, |spans| spans.get_mut(&id.into_u64()).map(work))
+    }
+}
+
+impl Drop for Spans {
+    fn drop(&mut self) {
+        let _own = untracked();
+        self.0 = Vec::new();
+    }
+}
