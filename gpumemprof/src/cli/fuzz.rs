@@ -40,6 +40,11 @@ fn whole_summary() -> Value {
     let thread = |name| json!({"space": "heap", "name": name, "running": 1, "ended": 2, "peak_bytes": 2 << 20, "net_bytes": 1, "allocated_bytes": 1, "allocations": 1});
     summary["threads"] = json!([thread("worker")]);
     summary["alive"] = json!([{"space": "heap", "path": ["load"], "bytes": 9, "backtraces": [{"bytes": 9, "frames": ["f at a.rs:1"]}]}]);
+    let module = |children: Value| {
+        json!({"name": "layer", "path": "model.layer", "measured_bytes": 8, "parameters": 2, "handle_bytes": 1,
+        "parts": [{"device": "cpu", "dtype": "f32", "bytes": 8, "parameters": 2}], "notes": [], "children": children})
+    };
+    summary["footprints"] = json!([module(json!([module(json!([])), module(json!([]))]))]);
     summary["process"] = json!({"program": "train", "pid": 7, "rank": 1, "elapsed_ns": 900, "unfinished_at_unix_ns": 5,
         "open_scopes": [[{"name": "load", "tags": {"n": 1.5}}]]});
     summary["timeline"] = json!({"end_ns": 900, "is_thinned": false, "paths": [[], ["load"], ["finish", "step"]],
