@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
 
-use crate::{Tally, local, untracked};
+use crate::{Lane, Tally, local, untracked};
 
 /// Blocks of at least this size are reported to the [`Observer`] one by one.
 pub const LARGE_BLOCK_BYTES: usize = 4096;
@@ -21,6 +21,9 @@ pub struct Block {
 ///
 /// Every call is made [`untracked`], so it may allocate. None may panic.
 pub trait Observer {
+    /// The allocator that it hears of.
+    const LANE: Lane;
+
     /// The observer's record of a large block that is about to be freed or moved.
     type Claim;
 
@@ -75,24 +78,30 @@ pub fn is_installed() -> bool {
 
 #[cold]
 #[inline(never)]
-fn publish<O: Observer>(tally: &Tally) {
+pub(crate) fn publish<O: Observer>(tally: &Tally) {
     let _own = untracked();
     O::drifted(tally.take_drift());
 }
 
-fn claim<O: Observer>(block: *mut u8, bytes: usize) -> Option<O::Claim> {
+pub(crate) fn claim<O: Observer>(block: *mut u8, bytes: usize) -> Option<O::Claim> {
     let own = untracked();
     (bytes >= LARGE_BLOCK_BYTES && !own.is_nested()).then(|| O::claim(block.addr() as u64))
 }
 
 /// Counts one step of any kind. A size of 0 stands for no block: allocators are never asked for one.
 #[inline(never)]
-fn count<O: Observer>(old_bytes: usize, ended: Option<O::Claim>, new: *mut u8, new_bytes: usize) {
+pub(crate) fn count<O: Observer>(
+    old_bytes: usize,
+    ended: Option<O::Claim>,
+    new: *mut u8,
+    new_bytes: usize,
+) {
     let step = (new_bytes as i64).wrapping_sub(old_bytes as i64);
     if local::is_untracked() {
         return local::count_own(step);
     }
-    let (tally, keep) = local::tally().map_or_else(local::acquire::<O>, |tally| (tally, true));
+    let (tally, keep) =
+        local::tally(O::LANE).map_or_else(local::acquire::<O>, |tally| (tally, true));
     let mut due = tally.count_free(old_bytes as u64);
     if new_bytes != 0 {
         due |= tally.count_alloc(new_bytes as u64);
@@ -108,13 +117,13 @@ fn count<O: Observer>(old_bytes: usize, ended: Option<O::Claim>, new: *mut u8, n
         publish::<O>(tally);
     }
     if !keep {
-        local::release();
+        local::release(O::LANE);
     }
 }
 
 #[cold]
 #[inline(never)]
-fn failed<O: Observer>(bytes: usize) {
+pub(crate) fn failed<O: Observer>(bytes: usize) {
     let own = untracked();
     if !own.is_nested() {
         O::failed(bytes as u64);
@@ -122,8 +131,8 @@ fn failed<O: Observer>(bytes: usize) {
 }
 
 #[inline(always)]
-fn count_new<O: Observer>(block: *mut u8, bytes: usize) -> *mut u8 {
-    match local::counting() {
+pub(crate) fn count_new<O: Observer>(block: *mut u8, bytes: usize) -> *mut u8 {
+    match local::counting(O::LANE) {
         _ if block.is_null() => failed::<O>(bytes),
         Some(tally) if bytes < LARGE_BLOCK_BYTES => {
             if tally.count_alloc(bytes as u64) {
@@ -183,7 +192,7 @@ unsafe impl<A: GlobalAlloc, O: Observer> GlobalAlloc for Counting<A, O> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let tally = local::counting().filter(|_| layout.size() < LARGE_BLOCK_BYTES);
+        let tally = local::counting(O::LANE).filter(|_| layout.size() < LARGE_BLOCK_BYTES);
         // SAFETY: the caller keeps the same contract.
         unsafe {
             match tally {
@@ -198,7 +207,7 @@ unsafe impl<A: GlobalAlloc, O: Observer> GlobalAlloc for Counting<A, O> {
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, new_bytes: usize) -> *mut u8 {
         let small = layout.size().max(new_bytes) < LARGE_BLOCK_BYTES;
-        let Some(tally) = local::counting().filter(|_| small) else {
+        let Some(tally) = local::counting(O::LANE).filter(|_| small) else {
             // SAFETY: the caller keeps the same contract.
             return unsafe { self.realloc_slowly(old, layout, new_bytes) };
         };

@@ -6,40 +6,76 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use crate::{ExitHook, Observer, Tally, threads};
 
-struct Local {
-    /// The tally while allocations count, so that the fast path has one thing to test.
-    counting: Cell<Option<&'static Tally>>,
-    tally: Cell<Option<&'static Tally>>,
-    untracked: Cell<bool>,
-    saw_own_allocation: Cell<bool>,
-    publish: Cell<Option<fn(i64)>>,
+/// The allocators that are counted on each thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Rust's global allocator.
+    Heap,
+    /// C's `malloc`.
+    Native,
 }
+
+struct Local {
+    /// The heap's tally while allocations count, so that the fast path has one thing to test.
+    counting: Cell<Option<&'static Tally>>,
+    tallies: [Cell<Option<&'static Tally>>; 2],
+    untracked: Cell<bool>,
+    /// Whether `malloc` is being called for the Rust heap.
+    shielded: Cell<bool>,
+    saw_own_allocation: Cell<bool>,
+    /// Whether the exit hook has run. The C library goes on freeing after the last of them.
+    is_ending: Cell<bool>,
+    publish: [Cell<Option<Publish>>; 2],
+}
+
+type Publish = fn(i64);
 
 thread_local! {
     // Constant and without a destructor, so it is there before `main` and during thread exit.
     static LOCAL: Local = const {
         Local {
             counting: Cell::new(None),
-            tally: Cell::new(None),
+            tallies: [const { Cell::new(None) }; 2],
             untracked: Cell::new(false),
+            shielded: Cell::new(false),
             saw_own_allocation: Cell::new(false),
-            publish: Cell::new(None),
+            is_ending: Cell::new(false),
+            publish: [const { Cell::new(None) }; 2],
         }
     };
 }
 
 static OWN_BYTES: AtomicI64 = AtomicI64::new(0);
-static THREAD_EXIT: ExitHook = ExitHook::new(release);
+static THREAD_EXIT: ExitHook = ExitHook::new(end_thread);
 
+/// For the native lane, ask [`is_shielded`] first.
 #[inline(always)]
-pub(crate) fn counting() -> Option<&'static Tally> {
-    LOCAL.with(|local| local.counting.get())
+pub(crate) fn counting(lane: Lane) -> Option<&'static Tally> {
+    match lane {
+        Lane::Heap => LOCAL.with(|local| local.counting.get()),
+        Lane::Native => tally(lane),
+    }
 }
 
 /// This thread's tally, once it has allocated or freed anything.
 #[inline]
-pub fn tally() -> Option<&'static Tally> {
-    LOCAL.with(|local| local.tally.get())
+pub fn tally(lane: Lane) -> Option<&'static Tally> {
+    LOCAL.with(|local| local.tallies[lane as usize].get())
+}
+
+/// Whether a call of `malloc` now is for the Rust heap or for the profiler.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[inline(always)]
+pub(crate) fn is_shielded() -> bool {
+    LOCAL.with(|local| local.shielded.get() | local.untracked.get())
+}
+
+#[inline(always)]
+pub(crate) fn shielded<R>(call: impl FnOnce() -> R) -> R {
+    let was_shielded = LOCAL.with(|local| local.shielded.replace(true));
+    let result = call();
+    LOCAL.with(|local| local.shielded.set(was_shielded));
+    result
 }
 
 /// Gives this thread a tally. False means that the caller must [`release`] it, because the thread
@@ -47,22 +83,32 @@ pub fn tally() -> Option<&'static Tally> {
 pub(crate) fn acquire<O: Observer>() -> (&'static Tally, bool) {
     let _own = untracked();
     O::thread_started();
-    let tally = threads::lease();
-    LOCAL.with(|local| {
-        local.tally.set(Some(tally));
-        local.publish.set(Some(O::drifted));
+    let tally = threads::lease(O::LANE);
+    let is_ending = LOCAL.with(|local| {
+        local.tallies[O::LANE as usize].set(Some(tally));
+        local.publish[O::LANE as usize].set(Some(O::drifted));
+        local.is_ending.get()
     });
-    (tally, THREAD_EXIT.arm())
+    (
+        tally,
+        !(is_ending && O::LANE == Lane::Native) && THREAD_EXIT.arm(),
+    )
 }
 
-pub(crate) fn release() {
+pub(crate) fn release(lane: Lane) {
     let _own = untracked();
-    let Some(tally) = tally() else { return };
-    if let Some(publish) = LOCAL.with(|local| local.publish.get()) {
+    let Some(tally) = tally(lane) else { return };
+    if let Some(publish) = LOCAL.with(|local| local.publish[lane as usize].get()) {
         publish(tally.take_drift());
     }
-    LOCAL.with(|local| local.tally.set(None));
-    threads::retire(tally);
+    LOCAL.with(|local| local.tallies[lane as usize].set(None));
+    threads::retire(lane, tally, LOCAL.with(|local| local.is_ending.get()));
+}
+
+fn end_thread() {
+    release(Lane::Heap);
+    release(Lane::Native);
+    LOCAL.with(|local| local.is_ending.set(true));
 }
 
 /// While this lives, the thread's allocations are the profiler's own and count nowhere else.
@@ -100,7 +146,7 @@ impl Drop for Untracked {
         if !self.was_untracked {
             LOCAL.with(|local| {
                 local.untracked.set(false);
-                local.counting.set(local.tally.get());
+                local.counting.set(local.tallies[Lane::Heap as usize].get());
             });
         }
     }

@@ -87,8 +87,8 @@ pub struct NamedThreads {
 pub struct ByThreadName(pub BTreeMap<String, NamedThreads>);
 
 impl ByThreadName {
-    /// Adds one thread.
-    pub fn add(&mut self, name: String, flow: &Flow, has_ended: bool) {
+    /// Adds one thread, and returns its row.
+    pub fn add(&mut self, name: String, flow: &Flow, has_ended: bool) -> &mut NamedThreads {
         let name = if self.0.len() < MAX_NAMES || self.0.contains_key(&name) {
             name
         } else {
@@ -103,5 +103,6 @@ impl ByThreadName {
         let peak = row.flow.peak.max(flow.peak);
         row.flow.extend(flow);
         row.flow.peak = peak;
+        row
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{ByThreadName, Flow, Lock, OsThread, Tally};
+use crate::{ByThreadName, Flow, Lane, Lock, OsThread, Tally};
 
 /// Tallies are recycled and never freed, so a reference to one stays valid however its thread ends.
 struct Tallies {
@@ -11,15 +11,17 @@ struct Tallies {
     ended: ByThreadName,
 }
 
-static TALLIES: Lock<Tallies> = Lock::new(Tallies {
-    leased: Vec::new(),
-    spare: Vec::new(),
-    ended: ByThreadName(BTreeMap::new()),
-});
+static TALLIES: [Lock<Tallies>; 2] = [const {
+    Lock::new(Tallies {
+        leased: Vec::new(),
+        spare: Vec::new(),
+        ended: ByThreadName(BTreeMap::new()),
+    })
+}; _];
 
-pub(crate) fn lease() -> &'static Tally {
+pub(crate) fn lease(lane: Lane) -> &'static Tally {
     let thread = OsThread::current();
-    let mut tallies = TALLIES.lock();
+    let mut tallies = TALLIES[lane as usize].lock();
     let tally = tallies
         .spare
         .pop()
@@ -28,9 +30,10 @@ pub(crate) fn lease() -> &'static Tally {
     tally
 }
 
-pub(crate) fn retire(tally: &'static Tally) {
+/// `is_again` says that the thread has been counted as ended already.
+pub(crate) fn retire(lane: Lane, tally: &'static Tally, is_again: bool) {
     let name = OsThread::current().name();
-    let mut tallies = TALLIES.lock();
+    let mut tallies = TALLIES[lane as usize].lock();
     if let Some(at) = tallies
         .leased
         .iter()
@@ -38,14 +41,15 @@ pub(crate) fn retire(tally: &'static Tally) {
     {
         tallies.leased.swap_remove(at);
     }
-    tallies.ended.add(name, &tally.totals(), true);
+    let row = tallies.ended.add(name, &tally.totals(), true);
+    row.ended -= u64::from(is_again && row.ended > 1);
     tally.clear();
     tallies.spare.push(tally);
 }
 
-/// What all threads, ended ones too, have done to the heap. The peak is not kept, and reads 0.
-pub fn totals() -> Flow {
-    let tallies = TALLIES.lock();
+/// What all threads, ended ones too, have done. The peak is not kept, and reads 0.
+pub fn totals(lane: Lane) -> Flow {
+    let tallies = TALLIES[lane as usize].lock();
     let ended = tallies.ended.0.values().map(|threads| threads.flow);
     let mut sum = Flow::default();
     ended
@@ -55,8 +59,8 @@ pub fn totals() -> Flow {
 }
 
 /// The same by thread name. Allocates.
-pub fn by_name() -> ByThreadName {
-    let tallies = TALLIES.lock();
+pub fn by_name(lane: Lane) -> ByThreadName {
+    let tallies = TALLIES[lane as usize].lock();
     let running: Vec<_> = tallies
         .leased
         .iter()
@@ -65,13 +69,13 @@ pub fn by_name() -> ByThreadName {
     let mut sums = tallies.ended.clone();
     // Reading names takes system calls, which starting threads should not wait for.
     drop(tallies);
-    running
-        .iter()
-        .for_each(|(thread, flow)| sums.add(thread.name(), flow, false));
+    for (thread, flow) in &running {
+        sums.add(thread.name(), flow, false);
+    }
     sums
 }
 
 /// Keeps threads from starting or ending until the result is dropped, as around `fork`.
 pub fn freeze() -> impl Sized {
-    TALLIES.lock()
+    TALLIES.each_ref().map(Lock::lock)
 }

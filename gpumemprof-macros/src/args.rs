@@ -106,6 +106,7 @@ impl Parse for TimerArgs {
 pub(crate) struct MainArgs {
     pub allocator: Option<Allocator>,
     pub install: Option<LitBool>,
+    pub native: Option<Span>,
 }
 
 impl MainArgs {
@@ -136,7 +137,7 @@ impl Parse for Allocator {
 impl Parse for MainArgs {
     fn parse(input: ParseStream) -> Result<Self> {
         const EXPECTED: &str =
-            "`allocator = <unit struct>`, `allocator = false` or `install = false`";
+            "`native`, `allocator = <unit struct>`, `allocator = false` or `install = false`";
         let mut args = Self::default();
         for_each_key(input, EXPECTED, |key| match key.to_string().as_str() {
             "allocator" => {
@@ -144,6 +145,10 @@ impl Parse for MainArgs {
                 let allocator = value(input, key, kind, Allocator::parse)?;
                 set_once(&mut args.allocator, key, allocator)
             }
+            "native" if input.peek(Token![=]) => {
+                Err(Error::new(key.span(), "`native` takes no value"))
+            }
+            "native" => set_once(&mut args.native, key, key.span()),
             "install" => {
                 let install = value(input, key, "`true` or `false`", LitBool::parse)?;
                 set_once(&mut args.install, key, install)

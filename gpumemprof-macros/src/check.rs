@@ -51,6 +51,14 @@ pub(crate) fn main(function: &Function, args: &MainArgs) -> Result<()> {
         let message = "`install = false` installs nothing, so `allocator` would have no effect";
         return Err(Error::new(install.span, message));
     }
+    let declares_allocator =
+        args.installs() && !matches!(args.allocator, Some(crate::args::Allocator::ByHand(_)));
+    if let Some(native) = args.native.filter(|_| !declares_allocator) {
+        return Err(Error::new(
+            native,
+            "`native` must declare the allocator itself, to keep the Rust heap out of its count",
+        ));
+    }
     obstacle(function).map_or(Ok(()), Err)
 }
 

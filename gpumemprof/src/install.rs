@@ -7,6 +7,7 @@
 /// | `install!()` | The system's |
 /// | `install!(allocator = MiMalloc)` | Any unit struct that implements `GlobalAlloc` |
 /// | `install!(allocator = false)` | None: you declare an [`Allocator`](crate::Allocator) yourself |
+/// | `install!(native)`, `install!(native, allocator = MiMalloc)` | The same, and C's `malloc` is counted too, as [`Space::NATIVE`](crate::Space::NATIVE) |
 ///
 /// ```
 /// gpumemprof::install!();
@@ -31,9 +32,24 @@ macro_rules! install {
         };
         $crate::install!(allocator = false);
     };
+    (native $(,)?) => {
+        $crate::install!(native, allocator = ::std::alloc::System);
+    };
+    (native, allocator = false $(,)?) => {
+        ::core::compile_error!("`native` must declare the allocator itself, to keep the Rust heap out of its count");
+    };
+    (native, allocator = $inner:path $(,)?) => {
+        const _: () = {
+            #[global_allocator]
+            static GPUMEMPROF_ALLOCATOR: $crate::Allocator<$crate::__private::Shielded<$inner>> =
+                $crate::Allocator::new($crate::__private::Shielded($inner));
+        };
+        $crate::__install_hooks!();
+        $crate::__install_malloc!();
+    };
     ($($other:tt)*) => {
         ::core::compile_error!(
-            "expected `install!()`, `install!(allocator = Type)` or `install!(allocator = false)`"
+            "expected `install!()`, `install!(native)`, `install!(allocator = Type)` or `install!(allocator = false)`"
         );
     };
 }
@@ -55,7 +71,7 @@ macro_rules! __install_hooks {
     () => {
         const _: () = {
             mod gpumemprof_hooks {
-                $crate::__install_hooks!(@jump dlsym, $crate::__private::cuda::symbols::dlsym, ".hidden dlsym");
+                $crate::__define_jump!(dlsym, $crate::__private::cuda::symbols::dlsym, ".hidden dlsym");
                 $crate::__install_hooks!(@each
                     cuMemAllocAsync cuMemAllocAsync_ptsz cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz
                     cuMemAlloc_v2 cuMemAllocPitch_v2 cuMemAllocManaged cuMemAllocHost_v2 cuMemHostAlloc
@@ -68,20 +84,7 @@ macro_rules! __install_hooks {
         };
     };
     (@each $($name:ident)*) => {
-        $($crate::__install_hooks!(@jump $name, $crate::__private::cuda::hooks::$name, "");)*
-    };
-    (@jump $name:ident, $hook:path, $visibility:literal) => {
-        ::core::arch::global_asm!(
-            ::core::concat!(".pushsection .text.gpumemprof.", ::core::stringify!($name), ",\"ax\",%progbits"),
-            ".balign 4",
-            ::core::concat!(".weak ", ::core::stringify!($name)),
-            ::core::concat!(".type ", ::core::stringify!($name), ",%function"),
-            $visibility,
-            ::core::concat!(::core::stringify!($name), ":"),
-            $crate::__jump_to_hook!(),
-            ".popsection",
-            hook = sym $hook,
-        );
+        $($crate::__define_jump!($name, $crate::__private::cuda::hooks::$name, "");)*
     };
 }
 
@@ -98,6 +101,62 @@ macro_rules! __install_hooks {
 #[macro_export]
 macro_rules! __install_hooks {
     () => {};
+}
+
+/// Defines the C allocator's functions as jumps to their counting forms. C++'s `new` calls them.
+#[cfg(all(
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_malloc {
+    () => {
+        $crate::__install_malloc!(malloc calloc realloc reallocarray free memalign posix_memalign aligned_alloc valloc pvalloc);
+    };
+    ($($name:ident)+) => {
+        const _: () = {
+            mod gpumemprof_malloc {
+                $($crate::__define_jump!($name, $crate::__private::malloc::$name::<$crate::__private::Host<true>>, "");)+
+            }
+        };
+    };
+}
+
+#[cfg(not(all(
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_malloc {
+    () => {};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __define_jump {
+    ($name:ident, $hook:path, $visibility:literal) => {
+        ::core::arch::global_asm!(
+            ::core::concat!(".pushsection .text.gpumemprof.", ::core::stringify!($name), ",\"ax\",%progbits"),
+            ".balign 4",
+            ::core::concat!(".weak ", ::core::stringify!($name)),
+            ::core::concat!(".type ", ::core::stringify!($name), ",%function"),
+            $visibility,
+            ::core::concat!(::core::stringify!($name), ":"),
+            $crate::__jump_to_hook!(),
+            ".popsection",
+            hook = sym $hook,
+        );
+    };
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -52,6 +52,7 @@ pub use gpumemprof_macros::profile_function;
 /// |---|---|
 /// | `allocator = MiMalloc` | Counts around that allocator, a unit struct, instead of the system's |
 /// | `allocator = false` | Leaves `#[global_allocator]` to you |
+/// | `native` | Counts C's `malloc` too, for libraries such as libtorch and ONNX Runtime |
 /// | `install = false` | Installs nothing; only reports |
 ///
 /// The variable `GPUMEMPROF` picks what is written. `main` itself is no scope. The attribute

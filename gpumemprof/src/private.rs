@@ -9,12 +9,16 @@ pub use crate::cli::run_command;
 pub use crate::feed::cuda;
 #[cfg(all(feature = "hardware-check", target_os = "linux"))]
 pub use crate::hardware_check::run as check_hardware;
+pub use crate::feed::host::Host;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
 pub use crate::scope::tag_scope;
 pub use crate::session::{ExitReport, report_at_exit};
 pub use crate::toolbox::support::*;
 use crate::{InScope, Profiler, ScopeGuard, scope};
+pub use gpumemprof_cpu::Shielded;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use gpumemprof_cpu::malloc;
 
 #[inline]
 pub fn enter(profiler: Option<&Profiler>, name: &str) -> ScopeGuard {

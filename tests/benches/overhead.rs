@@ -1,57 +1,16 @@
 //! What the profiler costs, as ratios to the bare operation in the same run.
 //!
 //! `cargo bench -p gpumemprof-tests --bench overhead`
-//!
-//! The candidates of a row take turns, in many short rounds, and each is given its median round.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
-use std::sync::Barrier;
 use std::time::Instant;
 
 use gpumemprof::{Allocator, Profiler, profile_context};
+use gpumemprof_tests::race::{Candidate, headings, race, repeat, row};
 
 #[global_allocator]
 static COUNTING: Allocator = Allocator::system();
-
-const ROUNDS: usize = 201;
-const REPEATS: u32 = 20_000;
-
-type Candidate<'a> = &'a (dyn Fn() + Sync);
-
-/// Nanoseconds per repeat for each candidate, with `threads` threads running it at once, each
-/// `depth` scopes deep.
-fn race<const N: usize>(threads: usize, depth: usize, candidates: [Candidate<'_>; N]) -> [f64; N] {
-    let together = Barrier::new(threads);
-    let run = || {
-        let mut scopes: Vec<_> = (0..depth)
-            .map(|level| gpumemprof::profile_context(["even", "odd"][level % 2]))
-            .collect();
-        let mut times = [[0.0; ROUNDS]; N];
-        for round in 0..ROUNDS {
-            for (candidate, times) in candidates.iter().zip(&mut times) {
-                together.wait();
-                let started = Instant::now();
-                candidate();
-                times[round] = started.elapsed().as_nanos() as f64 / f64::from(REPEATS);
-            }
-        }
-        while scopes.pop().is_some() {}
-        times.map(|mut times| *times.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1)
-    };
-    std::thread::scope(|scope| {
-        let runners: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
-        runners
-            .into_iter()
-            .map(|runner| runner.join().unwrap())
-            .reduce(|a, b| std::array::from_fn(|at| a[at].max(b[at])))
-            .unwrap()
-    })
-}
-
-fn repeat(work: impl Fn(u32) + Sync) -> impl Fn() + Sync {
-    move || (0..REPEATS).for_each(&work)
-}
 
 /// Calls through functions that cannot be inlined, as Rust calls its global allocator.
 fn pairs<A: GlobalAlloc + Sync>(allocator: &'static A, bytes: usize) -> impl Fn() + Sync {
@@ -73,19 +32,8 @@ fn pairs<A: GlobalAlloc + Sync>(allocator: &'static A, bytes: usize) -> impl Fn(
     })
 }
 
-fn row(work: &str, ours: f64, bare: f64, comparison: &str) {
-    println!(
-        "{work:<44}{ours:>7.1} ns {bare:>7.1} ns {:>6.2}x {:>+7.1} ns  {comparison}",
-        ours / bare,
-        ours - bare
-    );
-}
-
 fn main() {
-    println!(
-        "{:<44}{:>10} {:>10} {:>7} {:>10}  against",
-        "", "profiled", "bare", "ratio", "extra"
-    );
+    headings();
     for (bytes, threads) in [(64, 1), (64, 2), (16_384, 1), (16_384, 2)] {
         let [ours, bare] = race(
             threads,

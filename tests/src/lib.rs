@@ -10,6 +10,7 @@ pub use isolate::{Child, Output, is_child, isolated};
 pub use sim::Sim;
 
 pub mod model;
+pub mod race;
 mod shorthand;
 
 pub use shorthand::{KB, MB, block, figures, poll_once, yield_once};

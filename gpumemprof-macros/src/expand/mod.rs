@@ -51,9 +51,14 @@ pub(crate) fn main(mut function: Function, args: &MainArgs) -> TokenStream {
         Allocator::Inner(path) => quote!(allocator = #path),
         Allocator::ByHand(flag) => quote!(allocator = #flag),
     });
+    let arguments = args
+        .native
+        .map(|_| quote!(native))
+        .into_iter()
+        .chain(allocator);
     let install = args
         .installs()
-        .then(|| quote!(#krate::install!(#allocator);));
+        .then(|| quote!(#krate::install!(#(#arguments),*);));
     // The last attribute wraps outermost, so the report follows an async runtime's shutdown
     // whichever attribute was written first.
     function

@@ -11,7 +11,7 @@ use crate::probe::ledger::Amount;
 use crate::record::{Backtrace, Holder, Precision, Profile, ScopeSummary};
 use crate::scope::failures::{self, Detail};
 use crate::scope::{Registry, node_of};
-use crate::{Space, family, record};
+use crate::{family, record};
 
 /// Resolving a backtrace is slow, and the small ones tell little.
 const MOST_BACKTRACES: usize = 3;
@@ -81,8 +81,8 @@ pub(super) fn at_peak_and_alive(
                 )
             })
             .unzip();
-        // Only the heap has blocks that are too small for its ledger.
-        let total = |level: Option<u64>| level.filter(|_| space.is(Space::HEAP)).unwrap_or(0);
+        // Only the host has blocks that are too small for a ledger.
+        let total = |level: Option<u64>| level.filter(|_| meter.lane().is_some()).unwrap_or(0);
         at_peak.extend(by_path(
             &space.name,
             then,

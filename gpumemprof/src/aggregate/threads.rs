@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use crate::probe::Source;
-use crate::probe::meters::HEAP;
 use crate::record::{Precision, ThreadSummary};
 use crate::scope;
 
@@ -13,11 +12,10 @@ pub(super) fn by_name(sources: &[Source]) -> Vec<ThreadSummary> {
         .iter()
         .filter(|source| source.summary.precision == Precision::Exact);
     let in_space = |source: &Source| {
-        let meter = source.meters.first()?.index;
-        let names = if meter == HEAP.index {
-            gpumemprof_cpu::threads::by_name()
-        } else {
-            std::mem::take(by_meter.get_mut(meter)?)
+        let meter = source.meters.first()?;
+        let names = match meter.lane() {
+            Some(lane) => gpumemprof_cpu::threads::by_name(lane),
+            None => std::mem::take(by_meter.get_mut(meter.index)?),
         };
         let rows = names
             .0

@@ -103,9 +103,11 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
             format_bytes(rss),
             format_bytes(tracked)
         ),
-        remedy: "It is memory of C libraries or mapped files. The rss table shows roughly where it came; \
-                 `Space::custom` with `record_alloc` counts it exactly."
-            .into(),
+        remedy: if profile.space(Space::NATIVE).is_some_and(SpaceSummary::is_measured) {
+            "It is mapped files, or memory that a library maps for itself. The rss table shows roughly where it came."
+        } else {
+            "It is memory of C libraries or mapped files. Turn on `#[gpumemprof::main(native)]` or `install!(native)` to count what C allocates."
+        }.into(),
         bytes,
         ..Finding::default()
     })

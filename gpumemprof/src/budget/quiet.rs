@@ -12,7 +12,7 @@ const PAUSE: Duration = Duration::from_millis(2);
 pub(super) fn wait() {
     let _own = gpumemprof_cpu::untracked();
     let heap = || {
-        let totals = gpumemprof_cpu::threads::totals();
+        let totals = gpumemprof_cpu::threads::totals(gpumemprof_cpu::Lane::Heap);
         (totals.allocated, totals.freed)
     };
     let started = Instant::now();

@@ -85,8 +85,11 @@ fn holders_of(profile: &Profile, level: &Level, all: &[Holder]) -> Vec<Holder> {
         rest.saturating_sub(holder.bytes)
     });
     holders.extend(
-        (remainder > 0 && Space::HEAP.is_named(&level.space))
-            .then(|| holder(None, remainder, None)),
+        (remainder > 0
+            && [Space::HEAP, Space::NATIVE]
+                .iter()
+                .any(|host| host.is_named(&level.space)))
+        .then(|| holder(None, remainder, None)),
     );
     holders
 }

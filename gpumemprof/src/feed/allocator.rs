@@ -3,13 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt;
 
-use gpumemprof_cpu::{Block, Counting, Observer};
+use gpumemprof_cpu::Counting;
 
-use crate::probe::backtrace;
-use crate::probe::ledger::{Entry, Origin};
-use crate::probe::meter::Update;
-use crate::probe::meters::HEAP;
-use crate::{OFF, scope};
+use super::host::Host;
+use crate::OFF;
 
 /// Counts every allocation and passes it on to another allocator.
 ///
@@ -19,7 +16,7 @@ use crate::{OFF, scope};
 /// #[global_allocator]
 /// static ALLOCATOR: gpumemprof::Allocator = gpumemprof::Allocator::system();
 /// ```
-pub struct Allocator<A = System>(Counting<A, Heap>);
+pub struct Allocator<A = System>(Counting<A, Host<false>>);
 
 impl Allocator {
     /// Wraps the system's allocator.
@@ -66,64 +63,5 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         alloc_zeroed(layout: Layout) -> *mut u8;
         dealloc(block: *mut u8, layout: Layout);
         realloc(block: *mut u8, layout: Layout, new_size: usize) -> *mut u8;
-    }
-}
-
-struct Heap;
-
-impl Observer for Heap {
-    type Claim = Option<Entry>;
-
-    fn thread_started() {
-        crate::fork::guard();
-    }
-
-    fn drifted(drift: i64) {
-        Self::stepped(drift, 0, None, None);
-    }
-
-    fn claim(address: u64) -> Option<Entry> {
-        HEAP.update().state.blocks.remove(&address)
-    }
-
-    fn unclaim(address: u64, entry: Option<Entry>) {
-        if let Some(entry) = entry {
-            keep(&mut HEAP.update(), address, entry);
-        }
-    }
-
-    fn stepped(drift: i64, step: i64, ended: Option<Option<Entry>>, started: Option<Block>) {
-        let owner = scope::heap_moved(started.is_some());
-        let origin = Origin {
-            owner,
-            site: started.and_then(|_| backtrace::capture()),
-        };
-        let mut update = HEAP.change();
-        update.note_drift(drift);
-        if let Some(entry) = ended.flatten() {
-            update.state.ledger.close(HEAP.index, entry);
-        }
-        if let Some(block) = started {
-            let entry = update.state.ledger.open(HEAP.index, block.bytes, &origin);
-            keep(&mut update, block.address, entry);
-        }
-        update.shift(drift, step, None);
-    }
-
-    fn failed(bytes: u64) {
-        super::exact::failed(&HEAP, bytes);
-    }
-}
-
-/// Files a block under its address. With no memory left to do so, it joins the small ones.
-fn keep(update: &mut Update<'_>, address: u64, entry: Entry) {
-    let blocks = &mut update.state.blocks;
-    let unfiled = if blocks.try_reserve(1).is_ok() {
-        blocks.insert(address, entry)
-    } else {
-        Some(entry)
-    };
-    if let Some(entry) = unfiled {
-        update.state.ledger.close(HEAP.index, entry);
     }
 }

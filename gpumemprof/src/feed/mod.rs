@@ -5,3 +5,4 @@ pub(crate) mod allocator;
 pub mod cuda;
 mod custom;
 mod exact;
+pub(crate) mod host;

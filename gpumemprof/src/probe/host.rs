@@ -2,10 +2,10 @@
 
 use std::sync::OnceLock;
 
-use gpumemprof_cpu::{Lock, rss};
+use gpumemprof_cpu::{Lane, Lock, rss};
 
 use super::host_terms::HostSample;
-use super::meter::Reading;
+use super::meter::{Meter, Reading};
 use super::meters::{Fresh, HEAP, RSS};
 use super::{Source, sampler};
 use crate::record::{Reconciliation, SpaceSummary};
@@ -82,8 +82,8 @@ pub(crate) fn reconciliation_at_highest() -> Option<Reconciliation> {
     })
 }
 
-pub(super) fn describe() -> [Source; 2] {
-    [describe_heap(), describe_rss()]
+pub(super) fn describe() -> [Source; 3] {
+    [describe_heap(), super::native::describe(), describe_rss()]
 }
 
 fn describe_heap() -> Source {
@@ -95,14 +95,23 @@ fn describe_heap() -> Source {
             remedy,
         ));
     }
-    let totals = gpumemprof_cpu::threads::totals();
+    describe_lane(
+        &HEAP,
+        Lane::Heap,
+        "every Rust allocation, counted on its own thread",
+    )
+}
+
+/// A meter's level lags its threads' tallies, so the figures are taken from those.
+pub(super) fn describe_lane(meter: &'static Meter, lane: Lane, method: &str) -> Source {
+    let totals = gpumemprof_cpu::threads::totals(lane);
     let summary = SpaceSummary {
         live_bytes: Some(totals.net().max(0).unsigned_abs()),
         allocated_bytes: Some(totals.allocated),
         allocations: Some(totals.allocations),
-        ..HEAP.describe("every Rust allocation, counted on its own thread")
+        ..meter.describe(method)
     };
-    Source::new(summary, &HEAP)
+    Source::new(summary, meter)
 }
 
 fn describe_rss() -> Source {

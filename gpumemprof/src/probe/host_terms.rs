@@ -30,7 +30,7 @@ impl HostSample {
             .unwrap_or_else(malloc_stats::heap_is_in_c_library);
         let _ = HEAP_IS_IN_C_LIBRARY.set(in_c_library);
         let live = || {
-            gpumemprof_cpu::threads::totals()
+            gpumemprof_cpu::threads::totals(gpumemprof_cpu::Lane::Heap)
                 .net()
                 .max(0)
                 .unsigned_abs()

@@ -125,6 +125,17 @@ impl Meter {
         self.precision == Precision::Exact
     }
 
+    /// The allocator that it follows through threads' tallies, if it does.
+    #[inline]
+    pub fn lane(&self) -> Option<gpumemprof_cpu::Lane> {
+        match self.index {
+            0 => Some(gpumemprof_cpu::Lane::Heap),
+            index => super::native::meter()
+                .filter(|native| native.index == index)
+                .map(|_| gpumemprof_cpu::Lane::Native),
+        }
+    }
+
     #[inline]
     pub fn is_active(&self) -> bool {
         self.active.load(Relaxed)

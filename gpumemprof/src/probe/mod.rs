@@ -18,6 +18,7 @@ pub(crate) mod ledger;
 pub(crate) mod level_log;
 pub(crate) mod meter;
 pub(crate) mod meters;
+pub(crate) mod native;
 pub(crate) mod poll;
 pub(crate) mod process;
 pub(crate) mod sampler;

@@ -97,7 +97,7 @@ impl Track {
         };
         let mut rise = highs.level - self.mark.level;
         // The process's heap level lags by a thread's drift, and the call's own peak does not.
-        if meter.index == HEAP.index && (rise..=rise + 2 * MAX_DRIFT_BYTES).contains(&flow.peak) {
+        if meter.lane().is_some() && (rise..=rise + 2 * MAX_DRIFT_BYTES).contains(&flow.peak) {
             rise = flow.peak;
         }
         let memory = Memory {
@@ -188,9 +188,14 @@ impl Call {
 
     #[inline(never)]
     fn start_others(&mut self, edge: &Edge) {
-        self.others.extend(
-            meters::added().map(|meter| Track::from(meter.mark(edge.fresh.contains(meter)))),
-        );
+        self.others.extend(meters::added().map(|meter| {
+            let mut mark = meter.mark(edge.fresh.contains(meter));
+            mark.level += meter
+                .lane()
+                .and_then(gpumemprof_cpu::tally)
+                .map_or(0, gpumemprof_cpu::Tally::drift);
+            Track::from(mark)
+        }));
     }
 
     /// Starts a call that was recursive again on its own, because the outer call has ended.

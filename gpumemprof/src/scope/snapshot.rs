@@ -105,13 +105,18 @@ fn slices_on(stack: &Stack, book: usize) -> Vec<Slice> {
 }
 
 fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<Stats>) {
-    let latest: Vec<Flow> = stack
-        .tally
-        .map(gpumemprof_cpu::Tally::since_cut)
-        .into_iter()
-        .collect();
+    let mut latest: Vec<Flow> = Vec::new();
     let mut unshared = stack.unshared.clone();
-    slot(&mut unshared, 0).extend(&latest.first().copied().unwrap_or_default());
+    for (meter, tally) in [
+        Some(&meters::HEAP).zip(stack.tally),
+        crate::probe::native::meter().zip(stack.native_tally),
+    ]
+    .into_iter()
+    .flatten()
+    {
+        *slot(&mut latest, meter.index) = tally.since_cut();
+        slot(&mut unshared, meter.index).extend(&latest[meter.index]);
+    }
 
     let frames = &mut stack.frames[..stack.depth];
     let inner = flows_with_inner(frames, latest.clone());

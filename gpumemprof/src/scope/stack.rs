@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Flow, Tally};
+use gpumemprof_cpu::{Flow, Lane, Tally};
 
 use super::book::{Book, Books, Place, ROOT};
 use super::call::Call;
@@ -47,8 +47,9 @@ pub(super) struct Stack {
     sharing: bool,
     /// What has not yet been added to the shared calls, by meter.
     pub unshared: Vec<Flow>,
-    /// The thread's heap tally, for a summary to see what it has done since its last edge.
+    /// The thread's tallies, for a summary to see what it has done since its last edge.
     pub tally: Option<&'static Tally>,
+    pub native_tally: Option<&'static Tally>,
     pub latest_id: u64,
     /// The thread's number on timelines.
     pub number: u32,
@@ -102,13 +103,24 @@ impl Stack {
     /// Charges the heap's flow since the last edge, and returns the thread's drift.
     #[inline]
     pub fn cut(&mut self) -> i64 {
-        self.tally = gpumemprof_cpu::tally();
+        if gpumemprof_cpu::tally(Lane::Native).is_some() {
+            self.cut_native();
+        }
+        self.tally = gpumemprof_cpu::tally(Lane::Heap);
         let Some(tally) = self.tally else { return 0 };
         let flow = tally.cut();
         if !flow.is_empty() {
             self.charge(HEAP.index, &flow);
         }
         tally.drift()
+    }
+
+    #[inline(never)]
+    fn cut_native(&mut self) {
+        self.native_tally = gpumemprof_cpu::tally(Lane::Native);
+        if let Some((meter, tally)) = crate::probe::native::meter().zip(self.native_tally) {
+            self.charge(meter.index, &tally.cut());
+        }
     }
 
     /// Adds what the thread has done to every shared call that it works for.

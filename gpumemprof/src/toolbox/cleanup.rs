@@ -178,7 +178,7 @@ fn run_callbacks() -> (usize, usize) {
 fn heap_bytes() -> Option<u64> {
     own_work(|| {
         host::heap_is_counted().then(|| {
-            gpumemprof_cpu::threads::totals()
+            gpumemprof_cpu::threads::totals(gpumemprof_cpu::Lane::Heap)
                 .net()
                 .max(0)
                 .unsigned_abs()

@@ -283,7 +283,7 @@ fn read_sources() -> Fresh {
 
 /// What this thread has not yet added to a meter's level. Call it tracked.
 fn heap_drift() -> impl Fn(&Meter) -> i64 {
-    let drift = gpumemprof_cpu::tally().map_or(0, |tally| tally.drift());
+    let drift = gpumemprof_cpu::tally(gpumemprof_cpu::Lane::Heap).map_or(0, |tally| tally.drift());
     move |meter| if meter.index == HEAP.index { drift } else { 0 }
 }
 

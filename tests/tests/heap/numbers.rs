@@ -200,6 +200,7 @@ fn the_report_leads_with_a_c_librarys_memory() {
         let summary = gpumemprof::get_summary();
         let first = &summary.findings()[0];
         assert_eq!(first.kind, "untracked");
+        assert!(first.remedy.contains("install!(native)"));
         assert_near(first.bytes, 510 * MB, 15 * MB);
         let report = summary.to_string();
         assert!(
