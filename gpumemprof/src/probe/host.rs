@@ -73,6 +73,15 @@ pub(super) fn sample_terms() {
     *terms = Some([sample, highest.unwrap_or(sample)]);
 }
 
+/// Whether RSS is a tenth above the highest reading of the terms, which a short run's peak would
+/// otherwise fall between.
+pub(super) fn has_outgrown_its_samples() -> bool {
+    let highest = TERMS
+        .lock()
+        .map_or(0, |[_, highest]| highest.resident.bytes);
+    RSS.level().unsigned_abs() > highest + highest / 10
+}
+
 /// The terms when the resident set was largest, which say more than those at the program's end.
 pub(crate) fn reconciliation_at_highest() -> Option<Reconciliation> {
     let [_, highest] = (*TERMS.lock())?;

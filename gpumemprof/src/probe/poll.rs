@@ -88,6 +88,8 @@ fn in_background() {
             started + TREND_INTERVAL.max(cost * TREND_TIME_SHARE),
             Relaxed,
         );
+    } else if host::has_outgrown_its_samples() {
+        host::sample_terms();
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::page::{Style, printable};
 use super::table::Line;
 use crate::record::{Branch, Memory, Precision, ScopeSummary, SpaceSummary};
@@ -21,6 +23,8 @@ pub(super) struct ScopeTable<'a> {
     has_reserved: bool,
     has_rise: bool,
     heaviest: u64,
+    /// The lowest peak in each family whose members have rows, by its path of patterns.
+    lightest_members: FxHashMap<Vec<String>, u64>,
     lines: Vec<Line>,
 }
 
@@ -51,8 +55,19 @@ impl<'a> ScopeTable<'a> {
                     > MB.max(memory.peak_bytes / 10)
             }),
             heaviest: figures().map(|memory| memory.peak_bytes).max().unwrap_or(0),
+            lightest_members: FxHashMap::default(),
             lines: Vec::new(),
         };
+        for (row, memory) in rows
+            .iter()
+            .filter_map(|row| Some((row, row.memory.get(&space.name)?)))
+        {
+            let patterns = patterns_of(row);
+            if patterns.last().is_some_and(|pattern| pattern != row.name()) {
+                let lightest = table.lightest_members.entry(patterns).or_insert(u64::MAX);
+                *lightest = memory.peak_bytes.min(*lightest);
+            }
+        }
         let headings = table.cells(
             [
                 "calls",
@@ -164,10 +179,15 @@ impl<'a> ScopeTable<'a> {
             share: memory.map(|memory| memory.peak_bytes as f64 / self.heaviest.max(1) as f64),
             ..Line::new(Style::Plain, printable(row.name()), cells)
         });
+        // Among members that are all alike, the worst is no news.
+        let lightest = self.lightest_members.get(&patterns_of(row));
+        let are_alike = lightest.zip(memory).is_some_and(|(lightest, memory)| {
+            memory.peak_bytes.saturating_sub(*lightest) <= lightest / 20
+        });
         if let Some(worst) = row
             .worst_call
             .get(self.space)
-            .filter(|_| is_active(row, self.space))
+            .filter(|worst| is_active(row, self.space) && !(are_alike && worst.tags.is_empty()))
         {
             let indent = format!(
                 "{stem}{}",
@@ -187,6 +207,13 @@ impl<'a> ScopeTable<'a> {
             });
         }
     }
+}
+
+fn patterns_of(row: &ScopeSummary) -> Vec<String> {
+    row.path
+        .iter()
+        .map(|name| crate::family::pattern(name))
+        .collect()
 }
 
 fn if_sampled(memory: &Memory, sign: &str) -> String {

@@ -54,7 +54,9 @@ fn hostile_names_stay_text_and_columns_stay_aligned() {
 fn long_families_collapse_and_many_siblings_go_heaviest_first() {
     let summary = profile(|profiler| {
         (0..50).for_each(|i| {
-            profile_context!(profiler, "batch_{i}", { drop(block(100 * KB + i % 40)) })
+            profile_context!(profiler, "batch_{i}", {
+                drop(block(100 * KB + i % 40 * KB))
+            })
         });
         for letter in 'a'..='z' {
             profile_context!(profiler, "part_{letter}", { drop(block(letter as u64)) });
@@ -73,6 +75,18 @@ fn long_families_collapse_and_many_siblings_go_heaviest_first() {
     );
     assert!(
         report.contains("… 8 more, none with a peak above 104 B"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_family_of_like_members_names_no_worst() {
+    let summary = profile(|profiler| {
+        (0..9).for_each(|i| profile_context!(profiler, "layer_{i}", { drop(block(100 * KB + i)) }))
+    });
+    let report = summary.to_string();
+    assert!(
+        report.contains("layer_#") && !report.contains("worst"),
         "{report}"
     );
 }

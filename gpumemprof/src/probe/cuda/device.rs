@@ -44,6 +44,7 @@ pub(crate) struct Device {
     /// Set by the hooks, which know of contexts that the driver does not list.
     has_hooked_context: AtomicBool,
     nvml_paid_until: AtomicU64,
+    sampled_high: AtomicU64,
     /// Held for a whole reading, since the marks are one for the process.
     pub(super) watch: Lock<Watch>,
     /// Held for a whole reading of NVML, and taken before `watch`.
@@ -92,6 +93,7 @@ impl Device {
             captured: AtomicU64::new(0),
             has_hooked_context: AtomicBool::new(false),
             nvml_paid_until: AtomicU64::new(0),
+            sampled_high: AtomicU64::new(0),
             watch: Lock::default(),
             samples: Lock::default(),
         })
@@ -285,6 +287,16 @@ impl Device {
         {
             samples.highest = Some(sample);
         }
+    }
+
+    /// Whether live memory is a tenth above where this last said so.
+    pub(super) fn is_new_high(&self, pool_used: u64) -> bool {
+        let live = pool_used + self.outside_pool_bytes();
+        self.sampled_high
+            .fetch_update(Relaxed, Relaxed, |high| {
+                (live > high + high / 10).then_some(live)
+            })
+            .is_ok()
     }
 
     /// Tries a few times for a sample during which the device's reserved memory stood still.

@@ -66,10 +66,13 @@ pub(super) fn in_background() {
         } else {
             Marks::Keep
         };
-        if reads_nvml {
+        // A short run may end between two regular readings, so a new high gets one of its own.
+        let is_due = reads_nvml
+            || device
+                .read_pool(&mut Fresh::default(), marks)
+                .is_some_and(|pool| pool.is_ok_and(|pool| device.is_new_high(pool.used.now)));
+        if is_due {
             device.sample(&mut Fresh::default(), marks);
-        } else {
-            device.read_pool(&mut Fresh::default(), marks);
         }
     }
 }
