@@ -204,10 +204,33 @@ fn replay_or_run(history: &Path, body: impl FnOnce()) -> Record {
     RUNNING.store(true, Ordering::Relaxed);
     print!("{START_MARKER}");
     eprint!("{START_MARKER}");
+    wait_for_the_harness();
     let outcome = catch_unwind(AssertUnwindSafe(body));
     // The closure may have closed stdout on purpose.
     let _ = std::io::stdout().flush();
     std::process::exit(if outcome.is_ok() { 0 } else { 101 })
+}
+
+/// The harness's main thread allocates a little after starting a test, which would show in figures
+/// for the whole process. It has done so once it sleeps.
+fn wait_for_the_harness() {
+    let state = format!("/proc/self/task/{}/stat", std::process::id());
+    let is_running = || {
+        fs::read_to_string(&state).is_ok_and(|stat| {
+            stat.rsplit(") ")
+                .next()
+                .is_some_and(|rest| !rest.starts_with('S'))
+        })
+    };
+    let (start, mut asleep) = (Instant::now(), 0);
+    // Twice, since it may also sleep for a moment on a lock.
+    while asleep < 2
+        && std::thread::current().name() != Some("main")
+        && start.elapsed() < Duration::from_secs(2)
+    {
+        asleep = if is_running() { 0 } else { asleep + 1 };
+        std::thread::sleep(Duration::from_micros(200));
+    }
 }
 
 /// Kills the child and returns `None` if it outlasts `timeout`.

@@ -9,8 +9,8 @@ pub(crate) mod ranges;
 pub(crate) mod scale;
 pub(crate) mod standard;
 mod text;
-mod tree;
 
+pub use crate::record::footprint::{FootprintNote, FootprintPart, FootprintTree, NoteKind};
 pub use footprint::Footprint;
 pub use forward::{Forward, ForwardMut};
 /// Implements [`Footprint`] for a struct or enum, which gives it `.footprint()` and `.profiled()`.
@@ -43,4 +43,3 @@ pub use forward::{Forward, ForwardMut};
 pub use gpumemprof_macros::Profiled;
 pub use profiled::{Profiled, ProfiledModule};
 pub use scale::Scale;
-pub use tree::{FootprintNote, FootprintPart, FootprintTree, NoteKind};

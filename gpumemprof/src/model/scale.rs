@@ -6,9 +6,9 @@ use std::mem::replace;
 use std::ptr;
 
 use super::ranges::Ranges;
-use super::tree::join;
 use super::{Footprint, FootprintTree, NoteKind};
 use crate::format_bytes;
+use crate::record::footprint::join;
 
 pub(crate) const HOST: &str = "cpu";
 /// The dtype of bytes that are no numbers: text, structs and spare capacity.

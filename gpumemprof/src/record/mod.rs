@@ -2,6 +2,7 @@
 
 mod failure;
 mod finding;
+pub(crate) mod footprint;
 mod holder;
 mod json;
 mod memory;

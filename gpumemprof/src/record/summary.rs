@@ -5,8 +5,9 @@ use std::fmt;
 use gpumemprof_cpu::untracked;
 use serde::{Deserialize, Serialize};
 
+use super::footprint::FootprintTree;
 use super::{Failure, Finding, Holder, ScopeSummary, SpaceSummary, ThreadSummary};
-use crate::{FootprintTree, Space, family, units};
+use crate::{Space, family, units};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Profile {

@@ -136,7 +136,7 @@ impl FootprintTree {
         }
     }
 
-    pub(super) fn new(name: String, path: String) -> Self {
+    pub(crate) fn new(name: String, path: String) -> Self {
         Self {
             name,
             path,
@@ -149,7 +149,7 @@ impl FootprintTree {
         }
     }
 
-    pub(super) fn add(&mut self, device: &str, dtype: &str, bytes: u64, parameters: u64) {
+    pub(crate) fn add(&mut self, device: &str, dtype: &str, bytes: u64, parameters: u64) {
         if bytes == 0 && parameters == 0 {
             return;
         }
@@ -170,7 +170,7 @@ impl FootprintTree {
         }
     }
 
-    pub(super) fn note(&mut self, kind: NoteKind, message: &str) {
+    pub(crate) fn note(&mut self, kind: NoteKind, message: &str) {
         let is_same = |note: &FootprintNote| note.kind == kind && note.message == message;
         if !self.notes.iter().any(is_same) {
             self.notes.push(FootprintNote {
@@ -182,7 +182,7 @@ impl FootprintTree {
     }
 
     /// Takes children last first; `finish` turns them round.
-    pub(super) fn adopt(&mut self, child: Self) {
+    pub(crate) fn adopt(&mut self, child: Self) {
         for part in &child.parts {
             self.add(&part.device, &part.dtype, part.bytes, part.parameters);
         }
@@ -190,14 +190,14 @@ impl FootprintTree {
         self.children.push(child);
     }
 
-    pub(super) fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) {
         self.children.reverse();
         self.parts
             .sort_by(|a, b| (&a.device, &a.dtype).cmp(&(&b.device, &b.dtype)));
     }
 }
 
-pub(super) fn join(path: &str, name: &str) -> String {
+pub(crate) fn join(path: &str, name: &str) -> String {
     if path.is_empty() {
         name.to_owned()
     } else {
