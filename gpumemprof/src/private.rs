@@ -7,9 +7,9 @@ pub use crate::budget::{MemoryTest, block_on};
 pub use crate::cli::run_command;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::feed::cuda;
+pub use crate::feed::host::Host;
 #[cfg(all(feature = "hardware-check", target_os = "linux"))]
 pub use crate::hardware_check::run as check_hardware;
-pub use crate::feed::host::Host;
 pub use crate::macros::support::*;
 pub use crate::model::dispatch::{Namer, Probe};
 pub use crate::scope::tag_scope;
