@@ -97,6 +97,10 @@ fn meter_limits() -> impl Iterator<Item = String> {
             "There were too many spaces; the latest are not measured.",
         ),
         (
+            custom::refused_block(),
+            "Blocks that would take a custom space beyond 4 PB were ignored.",
+        ),
+        (
             custom::fed_built_in(),
             "A built-in space was fed as if it were a custom one; that was ignored.",
         ),

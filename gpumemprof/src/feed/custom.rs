@@ -39,7 +39,7 @@ impl Space {
     pub fn record_alloc(self, address: u64, bytes: u64) {
         self.record_free(address);
         self.feed(|space| {
-            let entry = exact::allocated(space.counted()?, bytes, || None);
+            let entry = exact::allocated(space.with_room_for(bytes)?, bytes, || None);
             let displaced = space.blocks.lock().insert(address, entry)?;
             exact::freed(space.counted()?, displaced);
             Some(())

@@ -21,6 +21,9 @@ static SPACES: [OnceLock<Custom>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() 
 static ANY_SAMPLED: AtomicBool = AtomicBool::new(false);
 static FED_BUILT_IN: AtomicBool = AtomicBool::new(false);
 
+/// More than any memory holds, and far enough below `i64::MAX` for sums of levels to fit.
+const MOST_BYTES: u64 = 1 << 52;
+
 pub(crate) struct Custom {
     space: Space,
     counted: OnceLock<Option<&'static Meter>>,
@@ -34,6 +37,7 @@ pub(crate) struct Settings {
     pub sampler: Option<Sampler>,
     pub within: Option<Space>,
     sampler_panicked: bool,
+    has_refused_block: bool,
 }
 
 fn all() -> impl Iterator<Item = &'static Custom> {
@@ -67,6 +71,16 @@ impl Custom {
         *self.counted.get_or_init(|| {
             meters::add(self.space, Precision::Exact, true).inspect(|meter| meter.set_active(true))
         })
+    }
+
+    /// The meter, unless the size can only be a mistake, such as a subtraction that wrapped.
+    pub fn with_room_for(&self, bytes: u64) -> Option<&'static Meter> {
+        let meter = self.counted()?;
+        if bytes.saturating_add_signed(meter.level()) > MOST_BYTES {
+            self.settings.lock().has_refused_block = true;
+            return None;
+        }
+        Some(meter)
     }
 
     pub fn start_sampling(&self) {
@@ -141,6 +155,11 @@ pub(super) fn sample(fresh: &mut Fresh) {
 
 pub(super) fn describe() -> impl Iterator<Item = Source> {
     all().map(Custom::describe)
+}
+
+/// Whether a block was too large to be believed.
+pub(crate) fn refused_block() -> bool {
+    all().any(|custom| custom.settings.lock().has_refused_block)
 }
 
 /// Whether the program tried to feed a space that is not its own.

@@ -142,11 +142,25 @@ fn without_sums(memory: Memory) -> Memory {
     }
 }
 
+/// Takes from the sums what another call of the row has counted.
+fn without(memory: Memory, counted: &Flow) -> Memory {
+    let less = |sum: Option<u64>, part| sum.map(|sum| sum.saturating_sub(part));
+    Memory {
+        net_bytes: memory.net_bytes.wrapping_sub(counted.net()),
+        allocated_bytes: less(memory.allocated_bytes, counted.allocated),
+        freed_bytes: less(memory.freed_bytes, counted.freed),
+        allocations: less(memory.allocations, counted.allocations),
+        ..memory
+    }
+}
+
 /// An open call. Frames reuse theirs, so that entering a scope allocates nothing.
 pub(super) struct Call {
     started: u64,
     /// Whether its parent is a call of the same row.
     pub is_recursive: bool,
+    /// What it did while it was recursive, by meter, if it is no longer.
+    in_outer_call: Vec<Flow>,
     heap: Track,
     rss: Track,
     /// The tracks of the added meters.
@@ -161,6 +175,7 @@ impl Default for Call {
         Self {
             started: 0,
             is_recursive: false,
+            in_outer_call: Vec::new(),
             heap: Track::from(HEAP.mark_of_origin()),
             rss: Track::from(RSS.mark_of_origin()),
             others: Vec::new(),
@@ -176,6 +191,7 @@ impl Call {
     pub fn start(&mut self, edge: &Edge, drift: i64, is_recursive: bool) {
         self.started = edge.ticks;
         self.is_recursive = is_recursive;
+        self.in_outer_call.clear();
         self.heap = Track::from(HEAP.mark(true));
         self.heap.mark.level += drift;
         self.rss = Track::from(RSS.mark(edge.fresh.contains(&RSS)));
@@ -198,11 +214,11 @@ impl Call {
         }));
     }
 
-    /// Starts a call that was recursive again on its own, because the outer call has ended.
-    pub fn outlive_recursion(&mut self, edge: &Edge, drift: i64) {
-        if self.is_recursive {
-            self.start(edge, drift, false);
-        }
+    /// Makes a suspended call count its own time and sums from now on, because no outer call of
+    /// its row does any longer.
+    pub fn outlive_recursion(&mut self, edge: &Edge) {
+        self.in_outer_call = self.own_flows();
+        (self.started, self.is_recursive) = (edge.ticks, false);
     }
 
     /// Gives the call tracks for meters that are younger than it.
@@ -278,7 +294,10 @@ impl Call {
         if !self.is_recursive {
             row.stats.ticks += edge.ticks.saturating_sub(self.started);
         }
-        let is_plain = !self.is_recursive && self.shared.is_none() && self.label.is_empty();
+        let is_plain = !self.is_recursive
+            && self.in_outer_call.is_empty()
+            && self.shared.is_none()
+            && self.label.is_empty();
         let is_heap_only = !meters::any_added()
             && !RSS.has_changed_since(&self.rss.mark)
             && self.rss.polled.is_none();
@@ -344,6 +363,8 @@ impl Call {
             if let Some(mut figures) = figures {
                 if self.is_recursive {
                     figures.memory = without_sums(figures.memory);
+                } else if let Some(counted) = self.in_outer_call.get(meter.index) {
+                    figures.memory = without(figures.memory, counted);
                 }
                 take(
                     meter,

@@ -139,6 +139,8 @@ impl Registry {
 
     /// Call it untracked.
     pub fn with_footprints<T>(&self, work: impl FnOnce(&mut Footprints) -> T) -> T {
+        // `fork` waits for this lock, and knows nothing of the registry's.
+        let _threads = threads::all();
         work(&mut self.common.lock().footprints)
     }
 

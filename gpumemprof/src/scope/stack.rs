@@ -253,10 +253,13 @@ impl Stack {
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
     #[inline]
     pub fn take(&mut self, id: u64, edge: &Edge) -> Option<usize> {
-        let drift = self.cut();
+        self.cut();
         match self.top() {
             Some(top) if top.id == id && top.call.shared.is_none() => self.pop(edge),
-            _ => self.take_unusual(id, edge, drift)?,
+            _ => self.take_unusual(id, edge)?,
+        }
+        if !self.strays.is_empty() {
+            self.end_stray_recursions(edge);
         }
         Some(self.depth)
     }
@@ -273,12 +276,12 @@ impl Stack {
     }
 
     #[inline(never)]
-    fn take_unusual(&mut self, id: u64, edge: &Edge, drift: i64) -> Option<()> {
+    fn take_unusual(&mut self, id: u64, edge: &Edge) -> Option<()> {
         self.flush();
         if let Some(at) = self.open_frames().iter().rposition(|frame| frame.id == id) {
             while self.depth > at + 1 {
                 self.pop(edge);
-                self.make_stray(edge, drift);
+                self.make_stray(edge);
             }
             self.pop(edge);
         } else {
@@ -291,12 +294,31 @@ impl Stack {
         Some(())
     }
 
-    fn make_stray(&mut self, edge: &Edge, drift: i64) {
-        let mut frame = std::mem::take(&mut self.frames[self.depth]);
+    /// Whether some call here adds the thread's work to this row's sums.
+    fn is_summing(&self, place: Place) -> bool {
+        let strays = self.strays.iter().filter(|stray| !stray.call.is_recursive);
+        let mut frames = self.open_frames().iter().rev().chain(strays);
+        frames.any(|frame| frame.place == place)
+    }
+
+    /// Where the outermost call of a recursion has ended, the next takes over the sums.
+    #[inline(never)]
+    fn end_stray_recursions(&mut self, edge: &Edge) {
+        for at in (0..self.strays.len()).rev() {
+            if self.strays[at].call.is_recursive && !self.is_summing(self.strays[at].place) {
+                let call = &mut self.strays[at].call;
+                call.suspend(edge);
+                call.outlive_recursion(edge);
+                call.resume(edge);
+            }
+        }
+    }
+
+    fn make_stray(&mut self, edge: &Edge) {
+        let frame = std::mem::take(&mut self.frames[self.depth]);
         if frame.role == Role::Attachment {
             return;
         }
-        frame.call.outlive_recursion(edge, drift);
         self.strays.push(frame);
         if self.strays.len() > MAX_STRAYS {
             let mut oldest = self.strays.remove(0);
@@ -327,6 +349,9 @@ impl Stack {
         if call.shared.is_some() {
             self.flush();
             self.sharing = true;
+        }
+        if call.is_recursive && !self.is_summing(place) {
+            call.outlive_recursion(edge);
         }
         call.resume(edge);
         let frame = self.push(Role::Resumed, place, edge);

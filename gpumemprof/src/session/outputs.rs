@@ -54,8 +54,7 @@ impl Outputs {
     fn complain(&mut self, complaint: String) {
         self.settings.text = true;
         if !self.said.contains(&complaint) {
-            let _ = io::stderr()
-                .write_all(format!("gpumemprof: {}\n", printable(&complaint)).as_bytes());
+            to_stderr(&format!("gpumemprof: {}\n", printable(&complaint)));
             self.said.push(complaint);
         }
     }
@@ -112,10 +111,22 @@ impl Outputs {
             } else {
                 format!("\n{summary}")
             };
-            let _ = io::stderr().write_all(text.as_bytes());
+            to_stderr(&text);
         }
         self.settings.text
     }
+}
+
+/// Writes past the lock of [`io::stderr`], which a logging thread may keep for as long as it lives.
+pub(crate) fn to_stderr(text: &str) {
+    // SAFETY: the descriptor is the one that `io::stderr` writes to, and is never closed here.
+    #[cfg(unix)]
+    let mut stderr = std::mem::ManuallyDrop::new(unsafe {
+        <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(libc::STDERR_FILENO)
+    });
+    #[cfg(not(unix))]
+    let mut stderr = io::stderr();
+    let _ = stderr.write_all(text.as_bytes());
 }
 
 pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {

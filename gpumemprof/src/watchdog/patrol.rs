@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -83,5 +82,5 @@ fn survive(work: impl FnOnce()) {
 
 /// Writes one line in one piece, so that other threads' output does not split it.
 pub(super) fn print(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("gpumemprof: {text}\n").as_bytes());
+    crate::session::outputs::to_stderr(&format!("gpumemprof: {text}\n"));
 }

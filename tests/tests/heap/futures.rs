@@ -182,3 +182,19 @@ fn tokio_tasks_and_blocking_work_reach_their_scopes() {
         MB,
     );
 }
+
+#[test]
+fn a_task_that_leaves_the_call_of_its_namesake_keeps_its_sums() {
+    let summary = profile(|profiler| {
+        let mut task = pin!(hold(8 * MB).in_scope("crawl"));
+        profile_context!(profiler, "crawl", {
+            assert!(poll_once(task.as_mut()).is_pending())
+        });
+        while poll_once(task.as_mut()).is_pending() {}
+    });
+    let memory = heap(&summary, &["crawl"]);
+    assert_eq!(
+        (memory.peak_bytes, memory.allocated_bytes, memory.net_bytes),
+        (8 * MB, Some(8 * MB), 0)
+    );
+}

@@ -199,3 +199,98 @@ fn a_child_forked_while_other_threads_work_can_profile() {
             .for_each(|worker| worker.join().unwrap());
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_forked_while_footprints_are_read_can_profile() {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use gpumemprof::Footprint;
+
+    static STOP: AtomicBool = AtomicBool::new(false);
+    gpumemprof_tests::isolated(|| {
+        let mut footprint = vec![0u8; 10].footprint();
+        // Copying this is most of a summary's work.
+        footprint.name = "n".repeat(8 << 20);
+        gpumemprof::global().add_footprint(&footprint);
+        let reader = std::thread::spawn(|| {
+            while !STOP.load(Relaxed) {
+                drop(gpumemprof::get_summary());
+            }
+        });
+        for _ in 0..50 {
+            // SAFETY: the child only profiles and leaves by `_exit`; an alarm ends it if it hangs.
+            unsafe {
+                let child = libc::fork();
+                if child == 0 {
+                    libc::alarm(20);
+                    profile_context!("child", {});
+                    libc::_exit(0);
+                }
+                let mut status = -1;
+                libc::waitpid(child, &raw mut status, 0);
+                assert_eq!(status, 0);
+            }
+        }
+        STOP.store(true, Relaxed);
+        reader.join().unwrap();
+    });
+}
+
+#[test]
+fn the_report_does_not_wait_for_a_thread_that_keeps_stderr_locked() {
+    static STEP: std::sync::Barrier = std::sync::Barrier::new(2);
+
+    #[gpumemprof::main(install = false)]
+    fn main() {
+        std::thread::spawn(|| {
+            let _log = std::io::stderr().lock();
+            STEP.wait();
+            STEP.wait();
+        });
+        profile_context!("logging", { STEP.wait() });
+    }
+    let output = gpumemprof_tests::Child::new()
+        .env("GPUMEMPROF", "text")
+        .timeout(std::time::Duration::from_secs(20))
+        .output(|| {
+            main();
+            STEP.wait();
+        });
+    assert!(output.stderr.contains("logging"), "{output:?}");
+}
+
+#[test]
+fn recursive_guards_dropped_outermost_first_count_each_byte_once() {
+    let summary = profile(|profiler| {
+        for guard in ["root", "step", "step", "step"].map(|name| profiler.profile_context(name)) {
+            drop(block(MB));
+            drop(guard);
+        }
+    });
+    assert_eq!(
+        heap(&summary, &["root", "step"]).allocated_bytes,
+        Some(4 * MB)
+    );
+}
+
+#[test]
+fn absurd_sizes_in_a_custom_space_do_not_panic() {
+    gpumemprof_tests::isolated(|| {
+        let space = gpumemprof::Space::custom("arena");
+        let mut random = fastrand::Rng::with_seed(3);
+        let sizes = [1, 1 << 62, u64::MAX / 2, 1 << 63, u64::MAX - 7];
+        for _ in 0..300 {
+            let _scope = random.bool().then(|| gpumemprof::profile_context("step"));
+            for _ in 0..3 {
+                space.record_alloc(random.u64(..4), sizes[random.usize(..sizes.len())]);
+                space.record_free(random.u64(..8));
+            }
+            space.record_failure(u64::MAX);
+            assert!(gpumemprof::get_summary().to_string().contains("arena"));
+        }
+        let summary = gpumemprof::get_summary();
+        assert!(summary.peak_bytes(space).is_some_and(|peak| peak <= 4));
+        assert!(summary.limits()[0].contains("beyond 4 PB"));
+    });
+}
