@@ -155,7 +155,12 @@ pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     }
     check_size_limit(contents.len() as u64)?;
     let draft = draft_of(&path);
-    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, &path));
+    let written = fs::write(&draft, contents).and_then(|()| {
+        if let Ok(earlier) = fs::metadata(&path) {
+            let _ = fs::set_permissions(&draft, earlier.permissions());
+        }
+        fs::rename(&draft, &path)
+    });
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }

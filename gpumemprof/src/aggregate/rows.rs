@@ -52,7 +52,16 @@ fn scope(row: &Row, sources: &[Source], total_ns: u64) -> ScopeSummary {
             .iter()
             .filter_map(|meter| row.open.cell(meter))
         {
-            scope.add_open_memory(space, &cell.figures.memory);
+            let memory = cell.figures.memory;
+            let is_doubted = memory.precision == Precision::Exact && source.doubted_after.is_some();
+            scope.add_open_memory(
+                space,
+                &if is_doubted {
+                    memory.as_lower_bound()
+                } else {
+                    memory
+                },
+            );
         }
     }
     scope

@@ -1,5 +1,6 @@
 //! The state of the spaces that the program feeds itself.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -94,7 +95,14 @@ impl Custom {
         let meter = (*self.sampled.get()?)?;
         // The function runs with no lock held, since it is the program's.
         let sampler = self.settings.lock().sampler.clone()?;
-        let Ok(reading) = catch_unwind(AssertUnwindSafe(|| sampler())) else {
+        // A function that takes a summary would be called again for it, without end.
+        thread_local!(static IS_SAMPLING: Cell<bool> = const { Cell::new(false) });
+        if IS_SAMPLING.replace(true) {
+            return None;
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| sampler()));
+        IS_SAMPLING.set(false);
+        let Ok(reading) = outcome else {
             let mut settings = self.settings.lock();
             (settings.sampler, settings.sampler_panicked) = (None, true);
             return None;

@@ -39,7 +39,8 @@ fn run() -> ! {
     let _own = gpumemprof_cpu::untracked();
     loop {
         std::thread::sleep(INTERVAL);
-        WORK.wait()();
+        // A panic that left this thread would abort the program.
+        let _ = std::panic::catch_unwind(WORK.wait());
         MORE_WORK.get().inspect(|work| work());
     }
 }

@@ -109,3 +109,15 @@ fn a_quadratic_peak_is_pointed_out_where_it_would_set_the_peak() {
     assert_named("quadratic", &[], || run(MB, |n| 4000 * n + n * n));
     assert_named("quadratic", &[], || run(500 * MB, |n| 4 * n * n));
 }
+
+#[test]
+fn a_spaces_function_may_take_a_summary() {
+    isolated(|| {
+        let space = Space::custom("nosy")
+            .sample_with(|| Some((gpumemprof::get_summary().limits().len() as u64 + 7, 9)));
+        assert_eq!(
+            gpumemprof::get_summary().space(space).unwrap().live_bytes,
+            Some(7)
+        );
+    });
+}

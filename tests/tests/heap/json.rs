@@ -117,3 +117,20 @@ fn a_bad_file_is_told_apart() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_replaced_file_keeps_its_permissions() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.json");
+    std::fs::write(&path, "").unwrap();
+    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)).unwrap();
+    sample().save(&path).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        heap(&Summary::load(&path).unwrap(), &["data_loading"]).peak_bytes,
+        4 * MB
+    );
+}
