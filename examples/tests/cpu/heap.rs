@@ -30,9 +30,14 @@ const ZERO: Tally = Tally {
 thread_local! {
     // Per thread, as a scope's own figures are: rayon's workers and other tests stay out of both.
     static TALLY: Cell<Tally> = const { Cell::new(ZERO) };
+    static SET_ASIDE: Cell<usize> = const { Cell::new(0) };
 }
 
 fn count(allocated: usize, freed: usize) {
+    // The profiler's tables grow now and then, and pass through here too.
+    if gpumemprof_cpu::is_untracked() {
+        return SET_ASIDE.set(SET_ASIDE.get() + allocated);
+    }
     let mut tally = TALLY.get();
     tally.net += allocated as i64 - freed as i64;
     tally.peak = tally.peak.max(tally.net);
@@ -67,8 +72,8 @@ unsafe impl GlobalAlloc for Counter {
 
 /// Checks the profiler's figures for `work` against the counter's, and returns them.
 ///
-/// The counter also sees the rows that the profiler makes on each scope's first call, so
-/// `warm_up` goes through the same scopes first. It must not peak higher than `work`.
+/// `warm_up` goes through the same scopes first, so that the profiler has made its rows.
+/// It must not peak higher than `work`.
 fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
     let profiler = Profiler::new();
     let figures = || {
@@ -83,8 +88,13 @@ fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
 
     let scope = profiler.profile_context("work");
     TALLY.set(ZERO);
+    SET_ASIDE.set(0);
     let _result = work();
     let counted = TALLY.get();
+    assert!(
+        SET_ASIDE.get() < 128 << 10,
+        "too much is said to be the profiler's own"
+    );
     drop(scope);
 
     let after = figures();

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use gpumemprof_cpu::{Lane, Lock, rss};
 
 use super::host_terms::HostSample;
-use super::meter::{Meter, Reading};
+use super::meter::{Mark, Meter, Reading};
 use super::meters::{Fresh, HEAP, RSS};
 use super::{Source, sampler};
 use crate::record::{Reconciliation, SpaceSummary};
@@ -15,6 +15,9 @@ static RESIDENT: Lock<Option<rss::Resident>> = Lock::new(None);
 
 /// The latest reading of every term, and the one with the largest resident set.
 static TERMS: Lock<Option<[HostSample; 2]>> = Lock::new(None);
+
+/// The heap at the last two readings of RSS.
+static RECENT_HEAP: Lock<[Option<Mark>; 2]> = Lock::new([None; 2]);
 
 pub(crate) fn heap_is_counted() -> bool {
     static INSTALLED: OnceLock<bool> = OnceLock::new();
@@ -60,17 +63,37 @@ pub(super) fn sample() -> bool {
     );
     RSS.set_active(true);
     *latest = Some(resident);
+    let mut recent = RECENT_HEAP.lock();
+    *recent = [recent[1], Some(HEAP.mark(true))];
     true
 }
 
 pub(super) fn sample_terms() {
     let Some(resident) = rss::read() else { return };
     let sample = HostSample::take(resident, heap_is_counted());
+    let is_steady = !is_being_freed(&sample);
     let mut terms = TERMS.lock();
     let highest = terms
         .map(|[_, highest]| highest)
-        .filter(|highest| highest.resident.bytes > resident.bytes);
+        .filter(|highest| !is_steady || highest.resident.bytes > resident.bytes);
     *terms = Some([sample, highest.unwrap_or(sample)]);
+}
+
+/// A large block leaves the heap's level at once and RSS some milliseconds later. In between, it
+/// would be put down to something else.
+fn is_being_freed(sample: &HostSample) -> bool {
+    const NOISE_BYTES: u64 = 256 << 10;
+    let rss = sample.resident.bytes;
+    let [earlier, _] = *RECENT_HEAP.lock();
+    let fall = earlier.map_or(0, |mark| HEAP.highs_since(&mark).level - HEAP.level());
+    let rest = sample
+        .terms()
+        .iter()
+        .find(|term| term.key == "rest")
+        .and_then(|term| term.bytes)
+        .unwrap_or(0);
+    fall.min(rest) > (rss / 20).cast_signed()
+        || rss::read().is_some_and(|later| later.bytes + NOISE_BYTES < rss)
 }
 
 /// Whether RSS is a tenth above the highest reading of the terms, which a short run's peak would
@@ -154,5 +177,5 @@ fn describe_rss() -> Source {
 }
 
 pub(crate) fn freeze() -> impl Sized {
-    (RESIDENT.lock(), TERMS.lock())
+    (RESIDENT.lock(), TERMS.lock(), RECENT_HEAP.lock())
 }

@@ -59,6 +59,9 @@ fn main() -> Result<(), String> {
                 assert!(losses.try_reserve(1 << 50).is_err())
             });
         }
+        "spikes" => {
+            (4..24).for_each(|size| drop(std::hint::black_box(vec![1u8; size * size * 400_000])))
+        }
         "move" => std::env::set_current_dir("..").map_err(|error| error.to_string())?,
         #[cfg(target_os = "linux")]
         // SAFETY: the child only exits.
