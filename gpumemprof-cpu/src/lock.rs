@@ -55,8 +55,9 @@ impl<T> Lock<T> {
         while self.held.load(Ordering::Relaxed) || self.held.swap(true, Ordering::Acquire) {
             attempts = attempts.saturating_add(1);
             match attempts {
-                0..100 => std::hint::spin_loop(),
-                100..120 => std::thread::yield_now(),
+                // Ever longer, so that a busy holder keeps its cache lines for several turns.
+                0..12 => (0..16 << attempts.min(4)).for_each(|_| std::hint::spin_loop()),
+                12..32 => std::thread::yield_now(),
                 // Only sleeping lets a holder of lower priority run.
                 _ => std::thread::sleep(Duration::from_micros(50)),
             }

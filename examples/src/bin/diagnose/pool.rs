@@ -7,6 +7,10 @@ use gpumemprof::profile_context;
 const MB: usize = 1 << 20;
 
 pub fn run(fixed: bool) -> Result<()> {
+    // With that feature the driver is linked, and the program would not have started without it.
+    #[cfg(feature = "cuda")]
+    let has_driver = true;
+    #[cfg(not(feature = "cuda"))]
     // SAFETY: this only tries to load the driver's library.
     let has_driver = unsafe { sys::is_culib_present() };
     ensure!(has_driver, "this case needs an NVIDIA GPU and its driver");
