@@ -28,7 +28,7 @@ pub(super) fn describe() -> Source {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     let is_process_wide = gpumemprof_cpu::malloc::is_process_wide();
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    let is_process_wide = None;
+    let is_process_wide: Option<bool> = None;
     let (reason, remedy) =
         match is_process_wide.map(|is_process_wide| is_process_wide.then(start).flatten()) {
             Some(Some(meter)) => {

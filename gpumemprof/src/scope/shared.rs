@@ -9,8 +9,7 @@ use super::call::memory_of;
 use super::names::Node;
 use super::registry::Registry;
 use super::stats::{Figures, slot};
-use crate::probe::{clock, meters};
-use crate::record::Memory;
+use crate::probe::clock;
 
 /// A call to which threads can attach. Its own thread adds here too, so the peak is the joint one.
 pub(super) struct SharedCall {
@@ -84,22 +83,8 @@ impl SharedCall {
             if state.closed {
                 drop(state);
                 let place = books.place_of(&self.registry, &self.node);
-                let is_new = books
-                    .row(place)
-                    .stats
-                    .cells
-                    .get(meter)
-                    .is_none_or(Option::is_none);
-                let level = meters::all()
-                    .nth(meter)
-                    .filter(|_| is_new)
-                    .map_or(0, |meter| meter.level().max(late.peak));
                 let figures = Figures {
-                    // After a reset the row has no process figures but these.
-                    memory: Memory {
-                        process_peak_bytes: level.max(0).unsigned_abs(),
-                        ..memory_of(&late)
-                    },
+                    memory: memory_of(&late),
                     last_exit: clock::now(),
                     peak_sequence: 0,
                 };
