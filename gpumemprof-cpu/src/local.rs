@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, compiler_fence};
 
 use crate::{ExitHook, Observer, Tally, threads};
 
@@ -72,9 +73,17 @@ pub(crate) fn is_shielded() -> bool {
 
 #[inline(always)]
 pub(crate) fn shielded<R>(call: impl FnOnce() -> R) -> R {
-    let was_shielded = LOCAL.with(|local| local.shielded.replace(true));
+    // The optimiser takes it that `malloc` reads no variable of ours, and would drop plain stores.
+    let set = |shielded| {
+        compiler_fence(SeqCst);
+        // SAFETY: the cell is this thread's, and no reference into it exists.
+        LOCAL.with(|local| unsafe { local.shielded.as_ptr().write_volatile(shielded) });
+        compiler_fence(SeqCst);
+    };
+    let was_shielded = LOCAL.with(|local| local.shielded.get());
+    set(true);
     let result = call();
-    LOCAL.with(|local| local.shielded.set(was_shielded));
+    set(was_shielded);
     result
 }
 
