@@ -5,5 +5,4 @@
 
 pub mod bert;
 pub mod encoder;
-pub mod hub;
 pub mod trainer;

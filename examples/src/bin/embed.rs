@@ -5,7 +5,7 @@ use candle_core::Device;
 use gpumemprof::prelude::*;
 use gpumemprof::{format_bytes, profile_context};
 use gpumemprof_examples::encoder::{BATCHES, FILES, MODEL, SentenceEncoder, compare};
-use gpumemprof_examples::hub::Hub;
+use gpumemprof_hub::Hub;
 use std::path::PathBuf;
 
 const USAGE: &str = "usage: embed [--model DIR]";

@@ -2,7 +2,7 @@
 
 use gpumemprof::Summary;
 use gpumemprof_examples::encoder::{FILES, MODEL};
-use gpumemprof_examples::hub::Hub;
+use gpumemprof_hub::Hub;
 use serde_json::{Map, Value};
 use std::fs;
 use std::path::{Path, PathBuf};

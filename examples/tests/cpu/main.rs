@@ -4,7 +4,6 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod diagnose;
-mod download;
 mod footprint;
 mod heap;
 mod modules;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use gpumemprof_cpu::Lock;
 use serde::{Deserialize, Serialize};
 
+use super::caches::{self, CacheCleanup};
 use super::{levels, own_work};
 use crate::probe::gpu::Gpu;
 use crate::probe::host;
@@ -25,6 +26,8 @@ static CALLBACKS: Lock<Vec<(u64, Callback)>> = Lock::new(Vec::new());
 pub struct Cleanup {
     /// Each device that was to be cleared.
     pub devices: Vec<DeviceCleanup>,
+    /// Each framework's cache that an adapter knows of.
+    pub caches: Vec<CacheCleanup>,
     /// Registered cleanups that ran to their end.
     pub cleanups_run: usize,
     /// Registered cleanups that panicked.
@@ -104,16 +107,22 @@ fn trim(gpu: Gpu, reserved_before: Option<u64>) -> DeviceCleanup {
 }
 
 fn clear(gpus: impl Iterator<Item = Gpu>) -> Cleanup {
+    let before: Vec<_> = gpus.map(|gpu| (gpu, reserved_bytes(gpu))).collect();
+    let caches = caches::clear();
     Cleanup {
-        devices: gpus.map(|gpu| trim(gpu, reserved_bytes(gpu))).collect(),
+        devices: before
+            .into_iter()
+            .map(|(gpu, reserved)| trim(gpu, reserved))
+            .collect(),
+        caches,
         ..Cleanup::default()
     }
 }
 
-/// Synchronises and trims the driver's pool on each device where the program has a context.
+/// Empties the caches that the adapters know of, then synchronises and trims the driver's pool on
+/// each device where the program has a context.
 ///
-/// Without one it does nothing. It does not wait for non-blocking streams, and never invalidates a
-/// graph capture that has begun. The caches of libtorch, burn and ONNX Runtime are not in the pool.
+/// It does not wait for non-blocking streams, and never invalidates a graph capture that has begun.
 pub fn clear_cuda_cache() -> Cleanup {
     clear(Gpu::in_use())
 }
@@ -132,8 +141,10 @@ pub fn maybe_clear_cuda_cache(slack_bytes: impl Into<Option<u64>>) -> Option<Cle
         let stats = levels::read(gpu);
         stats.reserved?.checked_sub(stats.allocated?)
     };
-    let cleanup = clear(Gpu::in_use().filter(|&gpu| own_work(|| slack(gpu)) > Some(allowed)));
-    (!cleanup.devices.is_empty()).then_some(cleanup)
+    let mut slack_gpus = Gpu::in_use()
+        .filter(|&gpu| own_work(|| slack(gpu)) > Some(allowed))
+        .peekable();
+    slack_gpus.peek().is_some().then(|| clear(slack_gpus))
 }
 
 /// Runs the registered cleanups in order, does as [`clear_cuda_cache`], and trims glibc's `malloc`.
@@ -146,6 +157,7 @@ pub fn ultra_memory_cleanup() -> Cleanup {
     let (heap, rss) = (heap_bytes(), rss_bytes());
     let (cleanups_run, cleanups_panicked) = run_callbacks();
     let heap_freed_bytes = fall(heap, heap_bytes());
+    let caches = caches::clear();
     let devices = before
         .into_iter()
         .map(|(gpu, reserved)| trim(gpu, reserved))
@@ -153,6 +165,7 @@ pub fn ultra_memory_cleanup() -> Cleanup {
     trim_host_allocator();
     Cleanup {
         devices,
+        caches,
         cleanups_run,
         cleanups_panicked,
         heap_freed_bytes,

@@ -1,5 +1,6 @@
 //! The helpers that PyTorch users know, as thin layers over the scopes and the meters.
 
+pub(crate) mod caches;
 mod cleanup;
 mod context;
 mod device;
@@ -14,6 +15,7 @@ use std::io::Write;
 
 use gpumemprof_cpu::untracked;
 
+pub use caches::CacheCleanup;
 pub use cleanup::{
     Cleanup, CleanupHandle, DeviceCleanup, clear_cuda_cache, maybe_clear_cuda_cache,
     register_cleanup, ultra_memory_cleanup,

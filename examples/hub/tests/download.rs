@@ -1,6 +1,6 @@
 //! The download, against a hub on the loopback interface.
 
-use gpumemprof_examples::hub::Hub;
+use gpumemprof_hub::Hub;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
