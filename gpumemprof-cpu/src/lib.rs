@@ -5,6 +5,7 @@
 //! own. Depend on `gpumemprof`.
 
 mod allocator;
+pub mod barrier;
 pub mod cgroup;
 mod exit_hook;
 mod flow;
@@ -15,8 +16,10 @@ pub mod malloc;
 pub mod malloc_stats;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod next_malloc;
+mod owned;
 pub mod rss;
 mod shielded;
+mod sync;
 mod tally;
 mod thread_names;
 pub mod threads;
@@ -24,8 +27,9 @@ pub mod threads;
 pub use allocator::{Block, Counting, LARGE_BLOCK_BYTES, Observer, is_installed};
 pub use exit_hook::ExitHook;
 pub use flow::Flow;
-pub use local::{Lane, Untracked, is_untracked, own_bytes, tally, untracked};
+pub use local::{Lane, Untracked, cut, is_untracked, own_bytes, tally, untracked};
 pub use lock::{Lock, LockGuard};
+pub use owned::{Gate, Owned, OwnedGuard, Visit};
 pub use shielded::Shielded;
 pub use tally::{MAX_DRIFT_BYTES, Tally};
 pub use thread_names::{ByThreadName, NamedThreads, OsThread};

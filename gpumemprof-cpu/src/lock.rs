@@ -2,8 +2,9 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+
+use crate::sync::{AtomicBool, back_off};
 
 /// A mutex that never allocates or poisons, and that can be held across `fork` without a guard.
 ///
@@ -54,13 +55,7 @@ impl<T> Lock<T> {
         let mut attempts = 0u32;
         while self.held.load(Ordering::Relaxed) || self.held.swap(true, Ordering::Acquire) {
             attempts = attempts.saturating_add(1);
-            match attempts {
-                // Ever longer, so that a busy holder keeps its cache lines for several turns.
-                0..12 => (0..16 << attempts.min(4)).for_each(|_| std::hint::spin_loop()),
-                12..32 => std::thread::yield_now(),
-                // Only sleeping lets a holder of lower priority run.
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
+            back_off(attempts);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Counting the C allocator. A program defines `malloc` and its kin as jumps to these functions,
+//! Counting the C allocator. A program defines `malloc` and its kin as these functions,
 //! which forward to the next definition: glibc's, or a preloaded allocator's.
 //!
 //! Sizes are usable ones, since `free` is told none.
@@ -10,10 +10,10 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use crate::allocator::{claim, count, count_new, failed, publish};
+use crate::allocator::{claim, count, count_free, count_new_slowly, failed, publish, publish_new};
 pub use crate::next_malloc::is_process_wide;
-use crate::next_malloc::{self, Next, bootstrap};
-use crate::{LARGE_BLOCK_BYTES, Observer, local, untracked};
+use crate::next_malloc::{self, Next, bootstrap, glibc};
+use crate::{Observer, Tally, local, untracked};
 
 /// Counts a block that has just been given out for a request of `asked` bytes.
 #[inline(always)]
@@ -21,30 +21,71 @@ fn counted<O: Observer>(next: &Next, block: *mut c_void, asked: usize) -> *mut c
     if local::is_shielded() || !next.is_process_wide {
         return block;
     }
-    if block.is_null() {
-        failed::<O>(asked);
-        return block;
-    }
     // SAFETY: the block is live, and is `next`'s.
-    let bytes = unsafe { next.usable_size(block) };
-    count_new::<O>(block.cast(), bytes.max(1)).cast()
+    let bytes = if block.is_null() {
+        asked
+    } else {
+        unsafe { next.usable_size(block) }.max(1)
+    };
+    count_new_slowly::<O>(block.cast(), bytes);
+    if next.has_glibc_headers {
+        local::allow_quick_native();
+    }
+    block
 }
 
-/// Defines functions that ask for a new block.
+/// Counts a block that glibc has just given out.
+#[inline(always)]
+fn counted_quickly<O: Observer>(block: *mut c_void, asked: usize) -> *mut c_void {
+    if let Some(tally) = local::quick_native()
+        && !block.is_null()
+        // SAFETY: the block is live, and is glibc's.
+        && let Some(bytes) = unsafe { glibc::small_size(block) }
+    {
+        return if tally.count_alloc(bytes as u64) {
+            publish_new::<O>(block.cast(), tally).cast()
+        } else {
+            block
+        };
+    }
+    counted_slowly::<O>(block, asked)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn counted_slowly<O: Observer>(block: *mut c_void, asked: usize) -> *mut c_void {
+    std::hint::black_box(next_malloc::get().map_or(block, |next| counted::<O>(next, block, asked)))
+}
+
+/// Defines functions that ask for a new block. The common ones name glibc's, for a fast path.
 macro_rules! allocating {
-    ($($name:ident($($argument:ident),*), $bytes:expr, $alignment:expr;)*) => {$(
-        #[doc = concat!("Counts `", stringify!($name), "`.")]
-        pub unsafe extern "C" fn $name<O: Observer>($($argument: usize),*) -> *mut c_void {
-            let Some(next) = next_malloc::get() else { return bootstrap::allocate($bytes, $alignment) };
-            // SAFETY: the caller keeps the same contract.
-            counted::<O>(next, next.forward(|| unsafe { (next.$name)($($argument),*) }), $bytes)
-        }
+    ($($name:ident $arguments:tt, $bytes:expr, $alignment:expr $(, $glibc:path)?;)*) => {$(
+        allocating!(@one $name $arguments $arguments, $bytes, $alignment $(, $glibc)?);
     )*};
+    (@one $name:ident($($argument:ident),*) $arguments:tt, $bytes:expr, $alignment:expr $(, $glibc:path)?) => {
+        #[doc = concat!("Counts `", stringify!($name), "`.")]
+        #[inline(always)]
+        pub unsafe extern "C" fn $name<O: Observer>($($argument: usize),*) -> *mut c_void {
+            #[inline(never)]
+            unsafe extern "C" fn slowly<O: Observer>($($argument: usize),*) -> *mut c_void {
+                let Some(next) = next_malloc::get() else { return bootstrap::allocate($bytes, $alignment) };
+                // SAFETY: the caller keeps the same contract.
+                counted::<O>(next, next.forward(|| unsafe { (next.$name) $arguments }), $bytes)
+            }
+            // SAFETY: the caller keeps the same contract.
+            unsafe {
+                $(if glibc::is_in_use() {
+                    return counted_quickly::<O>($glibc $arguments, $bytes);
+                })?
+                slowly::<O> $arguments
+            }
+        }
+    };
 }
 
 allocating! {
-    malloc(bytes), bytes, 1;
-    calloc(items, each), items.saturating_mul(each), 1;
+    malloc(bytes), bytes, 1, glibc::__libc_malloc;
+    calloc(items, each), items.saturating_mul(each), 1, glibc::__libc_calloc;
     memalign(alignment, bytes), bytes, alignment;
     aligned_alloc(alignment, bytes), bytes, alignment;
     valloc(bytes), bytes, usize::MAX;
@@ -73,30 +114,47 @@ pub unsafe extern "C" fn posix_memalign<O: Observer>(
 }
 
 /// Counts `free`.
+#[inline(always)]
 pub unsafe extern "C" fn free<O: Observer>(block: *mut c_void) {
+    // SAFETY: the caller keeps the same contract, and a quick thread has found glibc. A block from
+    // before that has a header that is not a small one.
+    unsafe {
+        if let Some(tally) = local::quick_native()
+            && !block.is_null()
+            && let Some(bytes) = glibc::small_size(block)
+        {
+            if tally.count_free(bytes as u64) {
+                return publish_and_free::<O>(block, tally);
+            }
+            return glibc::__libc_free(block);
+        }
+        free_slowly::<O>(block);
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn publish_and_free<O: Observer>(block: *mut c_void, tally: &Tally) {
+    publish::<O>(tally);
+    // SAFETY: the caller keeps the contract of `free`, on a thread that has found glibc.
+    unsafe { glibc::__libc_free(block) }
+}
+
+#[inline(never)]
+unsafe extern "C" fn free_slowly<O: Observer>(block: *mut c_void) {
     let Some(next) = next_malloc::get().filter(|_| !block.is_null() && !bootstrap::owns(block))
     else {
         return;
     };
     if !local::is_shielded() && next.is_process_wide {
         // SAFETY: the block is live, and is `next`'s.
-        let bytes = unsafe { next.usable_size(block) }.max(1);
-        match local::counting(O::LANE).filter(|_| bytes < LARGE_BLOCK_BYTES) {
-            Some(tally) if !tally.count_free(bytes as u64) => {}
-            due => count_free_slowly::<O>(block, bytes, due),
+        count_free::<O>(block.cast(), unsafe { next.usable_size(block) }.max(1));
+        if next.has_glibc_headers {
+            local::allow_quick_native();
         }
     }
     // SAFETY: the caller keeps the same contract.
     next.forward(|| unsafe { (next.free)(block) });
-}
-
-#[cold]
-#[inline(never)]
-fn count_free_slowly<O: Observer>(block: *mut c_void, bytes: usize, due: Option<&crate::Tally>) {
-    match due {
-        Some(tally) => publish::<O>(tally),
-        None => count::<O>(bytes, claim::<O>(block.cast(), bytes), block.cast(), 0),
-    }
 }
 
 /// Counts `realloc`.

@@ -19,7 +19,7 @@ pub(crate) struct Next {
     pub free: unsafe extern "C" fn(*mut c_void),
     malloc_usable_size: unsafe extern "C" fn(*mut c_void) -> usize,
     /// Whether a block's size can be read from glibc's header before it, which saves a call.
-    has_glibc_headers: bool,
+    pub has_glibc_headers: bool,
     /// False when the hooks are in a shared library, and would see only its own calls.
     pub is_process_wide: bool,
 }
@@ -45,6 +45,7 @@ fn look_up() -> Option<&'static Next> {
         return None;
     }
     let next = NEXT.get_or_init(Next::find);
+    glibc::IS_IN_USE.store(next.has_glibc_headers, std::sync::atomic::Ordering::Relaxed);
     IS_LOOKING.set(false);
     Some(next)
 }
@@ -87,14 +88,24 @@ impl Next {
         };
         // Preloaded allocators define `__libc_malloc` too, but not this.
         let glibc = object_of(address_of(libc::RTLD_NEXT, c"gnu_get_libc_version"));
+        let in_use = [
+            next.malloc as *const c_void,
+            next.calloc as _,
+            next.free as _,
+        ];
+        let quick = [
+            glibc::__libc_malloc as *const c_void,
+            glibc::__libc_calloc as _,
+            glibc::__libc_free as _,
+        ];
         let is_glibc =
-            cfg!(target_arch = "x86_64") && object_of(next.malloc as *const c_void) == glibc;
+            cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;
         // SAFETY: each block is checked, comes from glibc, and is freed once.
         next.has_glibc_headers = is_glibc
             && [1, 100, 5000].into_iter().all(|bytes| unsafe {
                 let block = (next.malloc)(bytes);
                 let agrees =
-                    !block.is_null() && size_in_header(block) == (next.malloc_usable_size)(block);
+                    !block.is_null() && glibc::size(block) == (next.malloc_usable_size)(block);
                 (next.free)(block);
                 agrees
             });
@@ -117,7 +128,7 @@ impl Next {
         // SAFETY: the caller vouches for the block.
         unsafe {
             if self.has_glibc_headers {
-                size_in_header(block)
+                glibc::size(block)
             } else {
                 (self.malloc_usable_size)(block)
             }
@@ -125,14 +136,53 @@ impl Next {
     }
 }
 
-/// `block` must be a live block of glibc's. The word before it is its chunk's size with three flags,
-/// and a mapped chunk cannot borrow a word from the next.
-#[inline(always)]
-unsafe fn size_in_header(block: *mut c_void) -> usize {
+/// The word before one of glibc's blocks is its chunk's size, with three flags. Each function here
+/// takes a live block of glibc's.
+pub(crate) mod glibc {
+    use std::ffi::c_void;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    unsafe extern "C" {
+        pub fn __libc_malloc(bytes: usize) -> *mut c_void;
+        pub fn __libc_calloc(items: usize, each: usize) -> *mut c_void;
+        pub fn __libc_free(block: *mut c_void);
+    }
+
+    pub(super) static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
+    /// Whether glibc is known to be the next allocator.
+    #[inline(always)]
+    pub fn is_in_use() -> bool {
+        IS_IN_USE.load(Relaxed)
+    }
+
+    const WORD: usize = size_of::<usize>();
+    const FLAGS: usize = 7;
     const IS_MAPPED: usize = 2;
-    // SAFETY: the caller vouches for the block, and every such block has the header.
-    let header = unsafe { block.cast::<usize>().sub(1).read_volatile() };
-    (header & !7) - size_of::<usize>() * if header & IS_MAPPED == 0 { 1 } else { 2 }
+
+    #[inline(always)]
+    unsafe fn header(block: *mut c_void) -> usize {
+        // SAFETY: the caller vouches for the block, and every such block has the header.
+        unsafe { block.cast::<usize>().sub(1).read_volatile() }
+    }
+
+    /// A mapped chunk cannot borrow a word from the next.
+    #[inline(always)]
+    pub unsafe fn size(block: *mut c_void) -> usize {
+        // SAFETY: the caller vouches for the block.
+        let header = unsafe { header(block) };
+        (header & !FLAGS) - WORD * if header & IS_MAPPED == 0 { 1 } else { 2 }
+    }
+
+    /// The size, if one test shows it to be small.
+    #[inline(always)]
+    pub unsafe fn small_size(block: *mut c_void) -> Option<usize> {
+        const { assert!(crate::LARGE_BLOCK_BYTES.is_power_of_two()) };
+        // SAFETY: the caller vouches for the block.
+        let header = unsafe { header(block) };
+        (header & (!(crate::LARGE_BLOCK_BYTES - 1) | IS_MAPPED) == 0)
+            .then(|| (header & !FLAGS) - WORD)
+    }
 }
 
 /// A little zeroed memory for what `dlsym` asks for before the real allocator is known. It is never
@@ -153,12 +203,16 @@ pub(crate) mod bootstrap {
     #[cold]
     pub fn allocate(bytes: usize, alignment: usize) -> *mut c_void {
         let end = |used: usize| {
-            used.checked_add(bytes.max(1).checked_next_multiple_of(ALIGNMENT)?)
+            (used + ALIGNMENT)
+                .checked_add(bytes.max(1).checked_next_multiple_of(ALIGNMENT)?)
                 .filter(|&end| end <= BYTES && alignment <= ALIGNMENT)
         };
         USED.fetch_update(Relaxed, Relaxed, end)
             .map_or(std::ptr::null_mut(), |start| {
-                MEMORY.0[start..].as_ptr().cast_mut().cast()
+                // A header that `free` cannot take for that of a small block of glibc's.
+                let (header, block) = MEMORY.0[start..].split_at(ALIGNMENT);
+                header.iter().for_each(|byte| byte.store(u8::MAX, Relaxed));
+                block.as_ptr().cast_mut().cast()
             })
     }
 

@@ -17,11 +17,11 @@ pub struct Tally {
     allocated: AtomicU64,
     freed: AtomicU64,
     allocations: AtomicU64,
-    /// The highest level since the last cut or publication. It never exceeds the ceiling for
-    /// long, so one comparison on the fast path watches both.
+    /// The highest level since the last cut or publication.
     high: AtomicI64,
-    /// The level at the last publication, less the allowed drift.
+    /// The level at the last publication, less and plus the allowed drift.
     floor: AtomicI64,
+    ceiling: AtomicI64,
     /// The highest level between the last cut and the last publication.
     earlier_high: AtomicI64,
     /// The highest level at any publication.
@@ -31,9 +31,22 @@ pub struct Tally {
     cut_allocations: AtomicU64,
 }
 
+/// Reads a counter on its own thread. Unlike an atomic load, this folds into other instructions.
+#[inline(always)]
+fn own(counter: &AtomicU64) -> u64 {
+    // SAFETY: only this thread writes the counter, and reads do not race with reads.
+    unsafe { *counter.as_ptr() }
+}
+
+#[inline(always)]
+fn own_level(level: &AtomicI64) -> i64 {
+    // SAFETY: as in `own`.
+    unsafe { *level.as_ptr() }
+}
+
 #[inline(always)]
 fn add(counter: &AtomicU64, amount: u64) -> u64 {
-    let sum = counter.load(Relaxed).wrapping_add(amount);
+    let sum = own(counter).wrapping_add(amount);
     counter.store(sum, Relaxed);
     sum
 }
@@ -42,6 +55,7 @@ impl Tally {
     pub(crate) fn new() -> Self {
         Self {
             floor: AtomicI64::new(-MAX_DRIFT_BYTES),
+            ceiling: AtomicI64::new(MAX_DRIFT_BYTES),
             ..Self::default()
         }
     }
@@ -49,26 +63,21 @@ impl Tally {
     /// Counts an allocation. True when the drift is due to be published.
     #[inline(always)]
     pub(crate) fn count_alloc(&self, bytes: u64) -> bool {
-        add(&self.allocations, 1);
+        self.allocations
+            .store(self.allocations.load(Relaxed).wrapping_add(1), Relaxed);
         let level = add(&self.allocated, bytes)
-            .wrapping_sub(self.freed.load(Relaxed))
+            .wrapping_sub(own(&self.freed))
             .cast_signed();
-        if level <= self.high.load(Relaxed) {
-            return false;
-        }
-        self.high.store(level, Relaxed);
-        level.wrapping_sub(self.floor.load(Relaxed)) > 2 * MAX_DRIFT_BYTES
+        // Without a branch, which a real program's ups and downs would make hard to predict.
+        self.high.store(level.max(own_level(&self.high)), Relaxed);
+        level > own_level(&self.ceiling)
     }
 
     /// Counts a free. True when the drift is due to be published.
     #[inline(always)]
     pub(crate) fn count_free(&self, bytes: u64) -> bool {
         let freed = add(&self.freed, bytes);
-        self.allocated
-            .load(Relaxed)
-            .wrapping_sub(freed)
-            .cast_signed()
-            < self.floor.load(Relaxed)
+        own(&self.allocated).wrapping_sub(freed).cast_signed() < own_level(&self.floor)
     }
 
     #[inline]
@@ -88,13 +97,19 @@ impl Tally {
     }
 
     /// Returns the drift and starts it again from zero.
+    #[inline]
     pub(crate) fn take_drift(&self) -> i64 {
         let (drift, level) = (self.drift(), self.level());
         self.earlier_high.store(self.highest(), Relaxed);
-        self.highest_ever.store(self.totals().peak, Relaxed);
+        self.highest_ever.store(
+            own_level(&self.highest_ever).max(own_level(&self.earlier_high)),
+            Relaxed,
+        );
         self.high.store(level, Relaxed);
         self.floor
             .store(level.wrapping_sub(MAX_DRIFT_BYTES), Relaxed);
+        self.ceiling
+            .store(level.wrapping_add(MAX_DRIFT_BYTES), Relaxed);
         drift
     }
 
@@ -103,7 +118,7 @@ impl Tally {
         self.high.load(Relaxed).max(self.earlier_high.load(Relaxed))
     }
 
-    /// What the thread has done since the last [`cut`](Self::cut).
+    /// What the thread has done since the last [`cut`](crate::cut).
     #[inline]
     pub fn since_cut(&self) -> Flow {
         let (allocated, freed) = (
@@ -127,18 +142,22 @@ impl Tally {
     /// Returns what the thread has done since the last cut, and starts a new stretch. For the
     /// tally's own thread only.
     #[inline]
-    pub fn cut(&self) -> Flow {
+    pub(crate) fn cut(&self) -> Flow {
         let flow = self.since_cut();
-        if !flow.is_empty() {
-            self.cut_allocated
-                .store(self.allocated.load(Relaxed), Relaxed);
-            self.cut_freed.store(self.freed.load(Relaxed), Relaxed);
-            self.cut_allocations
-                .store(self.allocations.load(Relaxed), Relaxed);
-            self.high.store(self.level(), Relaxed);
-            self.earlier_high.store(self.level(), Relaxed);
-        }
+        self.cut_allocated.store(own(&self.allocated), Relaxed);
+        self.cut_freed.store(own(&self.freed), Relaxed);
+        self.cut_allocations.store(own(&self.allocations), Relaxed);
+        self.high.store(self.level(), Relaxed);
+        self.earlier_high.store(self.level(), Relaxed);
         flow
+    }
+
+    /// Whether anything has happened since the last cut. For the tally's own thread only.
+    #[inline(always)]
+    pub(crate) fn has_moved(&self) -> bool {
+        (own(&self.allocations) ^ own(&self.cut_allocations))
+            | (own(&self.freed) ^ own(&self.cut_freed))
+            != 0
     }
 
     /// Everything that the thread has done. The peak may be short by twice the drift.
@@ -163,6 +182,7 @@ impl Tally {
         self.highest_ever.store(0, Relaxed);
         self.earlier_high.store(0, Relaxed);
         self.floor.store(-MAX_DRIFT_BYTES, Relaxed);
+        self.ceiling.store(MAX_DRIFT_BYTES, Relaxed);
     }
 }
 

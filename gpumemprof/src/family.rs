@@ -28,9 +28,25 @@ pub(crate) fn pattern(name: &str) -> String {
     pattern_chars(name).collect()
 }
 
+/// Whether `pattern` is the name of this name's family.
+#[inline]
+pub(crate) fn has_pattern(name: &str, pattern: &str) -> bool {
+    let mut rest = name.as_bytes();
+    for &wanted in pattern.as_bytes() {
+        rest = match rest {
+            [b'0'..=b'9', ..] if wanted == b'#' => {
+                &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..]
+            }
+            [byte, rest @ ..] if *byte == wanted && !byte.is_ascii_digit() => rest,
+            _ => return false,
+        };
+    }
+    rest.is_empty()
+}
+
 /// Whether `wanted` is this name or the name of its family.
 pub(crate) fn matches(name: &str, wanted: &str) -> bool {
-    name == wanted || pattern_chars(name).eq(wanted.chars())
+    name == wanted || has_pattern(name, wanted)
 }
 
 /// Whether `wanted` names this path, each step by name or by family.
@@ -40,4 +56,28 @@ pub(crate) fn path_matches(path: &[String], wanted: &[impl AsRef<str>]) -> bool 
             .iter()
             .zip(wanted)
             .all(|(name, wanted)| matches(name, wanted.as_ref()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_its_own_pattern_and_no_other() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut name = || -> String {
+            (0..random.usize(..5))
+                .map(|_| ['a', '#', '1', '7', 'é'][random.usize(..5)])
+                .collect()
+        };
+        for _ in 0..20_000 {
+            let (name, other) = (name(), name());
+            assert!(has_pattern(&name, &pattern(&name)), "{name}");
+            assert_eq!(
+                has_pattern(&name, &other),
+                pattern(&name) == other,
+                "{name} {other}"
+            );
+        }
+    }
 }

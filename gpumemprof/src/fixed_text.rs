@@ -26,16 +26,8 @@ impl<const N: usize> FixedText<N> {
         fixed
     }
 
-    #[inline]
-    pub fn as_str(&self) -> &str {
-        // SAFETY: only whole characters of `str`s are ever copied in.
-        unsafe { str::from_utf8_unchecked(&self.bytes[..self.length]) }
-    }
-}
-
-impl<const N: usize> fmt::Write for FixedText<N> {
-    #[inline]
-    fn write_str(&mut self, text: &str) -> fmt::Result {
+    #[cold]
+    fn write_what_fits(&mut self, text: &str) {
         let mut taken = if self.is_cut {
             0
         } else {
@@ -46,7 +38,26 @@ impl<const N: usize> fmt::Write for FixedText<N> {
         }
         self.bytes[self.length..][..taken].copy_from_slice(&text.as_bytes()[..taken]);
         self.length += taken;
-        self.is_cut |= taken < text.len();
+        self.is_cut = true;
+    }
+
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        // SAFETY: only whole characters of `str`s are ever copied in.
+        unsafe { str::from_utf8_unchecked(&self.bytes[..self.length]) }
+    }
+}
+
+impl<const N: usize> fmt::Write for FixedText<N> {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        match self.bytes.get_mut(self.length..self.length + text.len()) {
+            Some(room) if !self.is_cut => {
+                room.copy_from_slice(text.as_bytes());
+                self.length += text.len();
+            }
+            _ => self.write_what_fits(text),
+        }
         Ok(())
     }
 }

@@ -3,13 +3,14 @@
 //! A lock that another thread holds at `fork` would stay held in the child for ever, so the
 //! forking thread takes them all first and both processes release them.
 
-/// Installs the handlers, once.
+/// Installs the handlers, once. The first call comes early, usually before there is a second thread.
 #[cfg(unix)]
 pub(crate) fn guard() {
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Relaxed) && !INSTALLED.swap(true, Relaxed) {
+        gpumemprof_cpu::barrier::prepare();
         // SAFETY: the handlers are plain functions that live as long as the program.
         unsafe {
             libc::pthread_atfork(
@@ -51,7 +52,7 @@ mod handlers {
             return;
         }
         // These wait for a first use on another thread to finish.
-        clock::now();
+        let _ = clock::to_ns();
         host::heap_is_counted();
 
         let probes = (cuda::freeze(), host::freeze(), custom::freeze());

@@ -82,7 +82,7 @@ pub(super) fn at_peak_and_alive(
             })
             .unzip();
         // Only the host has blocks that are too small for a ledger.
-        let total = |level: Option<u64>| level.filter(|_| meter.lane().is_some()).unwrap_or(0);
+        let total = |level: Option<u64>| level.filter(|_| meter.lane.is_some()).unwrap_or(0);
         at_peak.extend(by_path(
             &space.name,
             then,

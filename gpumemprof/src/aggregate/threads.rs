@@ -13,7 +13,7 @@ pub(super) fn by_name(sources: &[Source]) -> Vec<ThreadSummary> {
         .filter(|source| source.summary.precision == Precision::Exact);
     let in_space = |source: &Source| {
         let meter = source.meters.first()?;
-        let names = match meter.lane() {
+        let names = match meter.lane {
             Some(lane) => gpumemprof_cpu::threads::by_name(lane),
             None => std::mem::take(by_meter.get_mut(meter.index)?),
         };

@@ -61,6 +61,17 @@ impl<const NATIVE: bool> Observer for Host<NATIVE> {
         update.shift(drift, step, None);
     }
 
+    fn freeing(drift: i64, block: Block) {
+        let Some(meter) = Self::meter() else { return };
+        scope::heap_moved(false);
+        let mut update = meter.change();
+        update.note_drift(drift);
+        if let Some(entry) = update.state.blocks.remove(&block.address) {
+            update.state.ledger.close(meter.index, entry);
+        }
+        update.shift(drift, block.bytes.cast_signed().wrapping_neg(), None);
+    }
+
     fn failed(bytes: u64) {
         if let Some(meter) = Self::meter() {
             super::exact::failed(meter, bytes);

@@ -1,6 +1,7 @@
 //! A clock that is cheap to read. Ticks become nanoseconds only when a summary is taken.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 struct Origin {
@@ -9,12 +10,15 @@ struct Origin {
     cycles: Option<u64>,
 }
 
-#[inline]
+/// The origin's cycles once they are known and trusted, and until then 0.
+static FIRST_CYCLES: AtomicU64 = AtomicU64::new(0);
+
 fn origin() -> &'static Origin {
     static ORIGIN: OnceLock<Origin> = OnceLock::new();
     ORIGIN.get_or_init(|| {
         let trusted = cycles_are_steady();
         let (instant, cycles) = read_both();
+        FIRST_CYCLES.store(if trusted { cycles } else { 0 }, Relaxed);
         Origin {
             instant,
             cycles: trusted.then_some(cycles),
@@ -51,6 +55,14 @@ fn read_both() -> (Instant, u64) {
 /// Ticks since the first reading. A tick is about a nanosecond, or less.
 #[inline]
 pub(crate) fn now() -> u64 {
+    match FIRST_CYCLES.load(Relaxed) {
+        0 => now_by_origin(),
+        start => cycles().saturating_sub(start),
+    }
+}
+
+#[inline(never)]
+fn now_by_origin() -> u64 {
     let origin = origin();
     match origin.cycles {
         Some(start) => cycles().saturating_sub(start),

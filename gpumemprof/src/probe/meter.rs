@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use gpumemprof_cpu::{Lock, LockGuard};
+use gpumemprof_cpu::{Lane, Lock, LockGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::board::{self, Board};
@@ -61,6 +61,8 @@ pub(crate) struct Meter {
     pub space: Space,
     /// `Exact` meters are told of every allocation; the others are polled.
     pub precision: Precision,
+    /// The allocator that it follows through threads' tallies, if it does.
+    pub lane: Option<Lane>,
     /// Whether there was nothing to measure before the meter was made.
     starts_empty: bool,
     /// Whether scopes record it.
@@ -69,6 +71,7 @@ pub(crate) struct Meter {
     watched: AtomicBool,
     sequence: AtomicU64,
     level: AtomicI64,
+    unheld: AtomicI64,
     state: Lock<State>,
 }
 
@@ -98,11 +101,13 @@ impl Meter {
             index,
             space,
             precision,
+            lane: None,
             starts_empty,
             active: AtomicBool::new(false),
             watched: AtomicBool::new(true),
             sequence: AtomicU64::new(0),
             level: AtomicI64::new(0),
+            unheld: AtomicI64::new(0),
             state: Lock::new(State {
                 levels: History::new(),
                 reserves: History::new(),
@@ -120,20 +125,14 @@ impl Meter {
         }
     }
 
+    pub const fn following(mut self, lane: Option<Lane>) -> Self {
+        self.lane = lane;
+        self
+    }
+
     #[inline]
     pub fn is_exact(&self) -> bool {
         self.precision == Precision::Exact
-    }
-
-    /// The allocator that it follows through threads' tallies, if it does.
-    #[inline]
-    pub fn lane(&self) -> Option<gpumemprof_cpu::Lane> {
-        match self.index {
-            0 => Some(gpumemprof_cpu::Lane::Heap),
-            index => super::native::meter()
-                .filter(|native| native.index == index)
-                .map(|_| gpumemprof_cpu::Lane::Native),
-        }
     }
 
     #[inline]
@@ -284,9 +283,7 @@ impl Meter {
 
     /// The part of the level that is in no holder's large blocks.
     pub fn unheld_bytes(&self) -> i64 {
-        let state = self.state.lock();
-        self.level()
-            .wrapping_sub(state.ledger.held_bytes.cast_signed())
+        self.unheld.load(Relaxed)
     }
 
     pub fn reserved(&self) -> Option<u64> {
@@ -387,6 +384,10 @@ impl Update<'_> {
             );
         }
         meter.level.store(level, Relaxed);
+        meter.unheld.store(
+            level.wrapping_sub(self.state.ledger.held_bytes.cast_signed()),
+            Relaxed,
+        );
         meter.sequence.store(sequence, Release);
         if level_log::is_wanted() {
             self.tell_observers(level, high.max(level), sequence);

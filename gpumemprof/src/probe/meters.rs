@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use gpumemprof_cpu::Lock;
+use gpumemprof_cpu::{Lane, Lock};
 
 use super::meter::Meter;
 use crate::{Precision, Space};
@@ -12,7 +12,8 @@ const MAX_METERS: usize = 128;
 /// The heap and RSS.
 pub(crate) const BUILT_IN: usize = 2;
 
-pub(crate) static HEAP: Meter = Meter::new(0, Space::HEAP, Precision::Exact, true);
+pub(crate) static HEAP: Meter =
+    Meter::new(0, Space::HEAP, Precision::Exact, true).following(Some(Lane::Heap));
 pub(crate) static RSS: Meter = Meter::new(1, Space::RSS, Precision::Sampled, false);
 
 static ADDED: [OnceLock<Meter>; MAX_METERS - BUILT_IN] = [const { OnceLock::new() }; _];
@@ -30,8 +31,8 @@ pub(crate) fn added() -> impl Iterator<Item = &'static Meter> + Clone {
 }
 
 #[inline]
-pub(crate) fn any_added() -> bool {
-    ADDED_COUNT.load(Ordering::Relaxed) != 0
+pub(crate) fn added_count() -> usize {
+    ADDED_COUNT.load(Ordering::Relaxed)
 }
 
 /// All meters, in the order of their indices.
@@ -51,7 +52,10 @@ pub(crate) fn add(
         note_refused();
         return None;
     };
-    let meter = slot.get_or_init(|| Meter::new(BUILT_IN + count, space, precision, starts_empty));
+    let meter = slot.get_or_init(|| {
+        Meter::new(BUILT_IN + count, space, precision, starts_empty)
+            .following((space == Space::NATIVE).then_some(Lane::Native))
+    });
     ADDED_COUNT.store(count + 1, Ordering::Release);
     Some(meter)
 }

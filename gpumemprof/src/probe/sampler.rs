@@ -14,6 +14,7 @@ static MORE_WORK: OnceLock<fn()> = OnceLock::new();
 /// Starts the thread unless it runs. Where none can be started, sampling is left to scope edges.
 pub(super) fn start(work: fn()) {
     if !RUNNING.load(Relaxed) && !RUNNING.swap(true, Relaxed) {
+        crate::fork::guard();
         WORK.get_or_init(|| work);
         FAILED.store(!spawn(), Relaxed);
     }

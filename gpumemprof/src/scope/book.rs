@@ -18,8 +18,10 @@ pub(super) const ROOT: usize = 0;
 pub(super) struct BookRow {
     pub node: Arc<Node>,
     parent: usize,
-    /// The child that was looked up last, which in a loop is the one wanted next.
+    /// The child that was entered last.
     latest_child: usize,
+    /// The sibling that was entered after this one last time, and in a loop will be again.
+    next_sibling: usize,
     pub stats: Stats,
 }
 
@@ -52,6 +54,7 @@ impl Book {
                 node,
                 parent: usize::MAX,
                 latest_child: ROOT,
+                next_sibling: ROOT,
                 stats: Stats::default(),
             }],
             by_name: HashTable::new(),
@@ -75,20 +78,44 @@ impl Book {
             .copied()
     }
 
-    /// The row of exactly this name under `parent`, if the thread has used it before.
+    /// The row of exactly this name under `parent`, if it is the one that followed last time.
     #[inline]
-    pub fn known_child(&mut self, parent: usize, name: &str) -> Option<usize> {
-        let latest = self.rows[parent].latest_child;
-        if self.is(latest, parent, name) {
-            return Some(latest);
-        }
-        let row = self.find(parent, name)?;
-        self.rows[parent].latest_child = row;
-        Some(row)
+    pub fn expected_child(&mut self, parent: usize, name: &str) -> Option<usize> {
+        let expected = self.rows[self.rows[parent].latest_child].next_sibling;
+        self.is(expected, parent, name).then(|| {
+            self.rows[parent].latest_child = expected;
+            expected
+        })
     }
 
-    /// The row that takes a name for which [`known_child`](Self::known_child) has none.
-    pub fn new_child(&mut self, parent: usize, name: &str) -> usize {
+    /// The row that takes a name under `parent`, and whether it goes by another name.
+    #[inline]
+    pub fn child(&mut self, parent: usize, name: &str) -> (usize, bool) {
+        let latest = self.rows[parent].latest_child;
+        let expected = self.rows[latest].next_sibling;
+        let (row, is_renamed) = if self.is_family_of(expected, parent, name) {
+            (expected, true)
+        } else if let Some(row) = self.find(parent, name) {
+            (row, false)
+        } else {
+            let row = self.new_child(parent, name);
+            (row, *self.rows[row].node.name != *name)
+        };
+        self.rows[latest].next_sibling = row;
+        self.rows[parent].latest_child = row;
+        (row, is_renamed)
+    }
+
+    #[inline]
+    fn is_family_of(&self, row: usize, parent: usize, name: &str) -> bool {
+        let row = &self.rows[row];
+        row.parent == parent
+            && row.node.is_folded_family.load(Relaxed)
+            && family::has_pattern(name, &row.node.name)
+    }
+
+    #[inline(never)]
+    fn new_child(&mut self, parent: usize, name: &str) -> usize {
         family::write_pattern(name, &mut self.pattern);
         let folded = self
             .find(parent, &self.pattern)
@@ -119,6 +146,7 @@ impl Book {
             node,
             parent,
             latest_child: ROOT,
+            next_sibling: ROOT,
             stats: Stats::default(),
         });
         let hash_of = |&row: &usize| hash(self.rows[row].parent, &self.rows[row].node.name);

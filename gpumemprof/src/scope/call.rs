@@ -2,133 +2,16 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Flow, MAX_DRIFT_BYTES};
+use gpumemprof_cpu::{Flow, Lane};
 
 use super::book::BookRow;
 use super::shared::SharedCall;
 use super::stats::{Figures, Label, Stats};
-use crate::probe::meter::{Highs, Mark, Meter};
+use super::track::Track;
+use crate::probe::meter::Meter;
 use crate::probe::meters::{self, BUILT_IN, HEAP, RSS};
 use crate::probe::poll::Edge;
-use crate::record::{Memory, Precision};
-
-/// What a call has seen of one meter.
-#[derive(Clone, Copy)]
-struct Track {
-    /// What has happened since the call was last put on a stack. Exact meters only.
-    running: Flow,
-    /// Its earlier stretches. Only an async call has more than one.
-    settled: Flow,
-    /// The call's entry for an exact meter; the start of the current stretch for a polled one.
-    mark: Mark,
-    /// How a polled meter has measured the call, once it has.
-    polled: Option<(Precision, Highs)>,
-}
-
-impl Track {
-    #[inline]
-    fn from(mark: Mark) -> Self {
-        Self {
-            running: Flow::default(),
-            settled: Flow::default(),
-            mark,
-            polled: None,
-        }
-    }
-
-    #[inline]
-    fn flow(&self) -> Flow {
-        let mut flow = self.settled;
-        flow.extend(&self.running);
-        flow
-    }
-
-    /// Ends a stretch of a polled meter.
-    #[inline]
-    fn observe(&mut self, meter: &Meter, edge: &Edge) {
-        let Some(seen) = meter.observe(&self.mark, edge.fresh.contains(meter)) else {
-            return;
-        };
-        self.settled.extend(&Flow::of_levels(
-            seen.end - seen.start,
-            seen.highs.level - seen.start,
-        ));
-        let (precision, highs) = self.polled.get_or_insert((seen.precision, seen.highs));
-        *precision = seen.precision.max(*precision);
-        *highs = Highs {
-            level: highs.level.max(seen.highs.level),
-            reserved: highs.reserved.max(seen.highs.reserved),
-            peak_sequence: highs.peak_sequence.max(seen.highs.peak_sequence),
-        };
-    }
-
-    #[inline]
-    fn polled_figures(&self, edge: &Edge) -> Option<Figures> {
-        let (precision, highs) = self.polled?;
-        let peak = self.settled.peak.unsigned_abs();
-        let memory = Memory {
-            precision,
-            peak_bytes: peak,
-            net_bytes: self.settled.net(),
-            allocated_bytes: None,
-            freed_bytes: None,
-            allocations: None,
-            process_peak_bytes: highs.level.max(0).unsigned_abs(),
-            process_rise_bytes: peak,
-            reserved_peak_bytes: highs.reserved,
-        };
-        Some(Figures {
-            memory,
-            last_exit: edge.ticks,
-            peak_sequence: highs.peak_sequence,
-        })
-    }
-
-    #[inline]
-    fn exact_figures(&self, meter: &Meter, flow: &Flow, edge: &Edge) -> Figures {
-        let unchanged = Highs {
-            level: self.mark.level,
-            ..Highs::default()
-        };
-        let highs = if meter.has_changed_since(&self.mark) {
-            meter.highs_since(&self.mark)
-        } else {
-            unchanged
-        };
-        let mut rise = highs.level - self.mark.level;
-        // The process's heap level lags by a thread's drift, and the call's own peak does not.
-        if meter.lane().is_some() && (rise..=rise + 2 * MAX_DRIFT_BYTES).contains(&flow.peak) {
-            rise = flow.peak;
-        }
-        let memory = Memory {
-            process_peak_bytes: (self.mark.level + rise).max(rise).unsigned_abs(),
-            process_rise_bytes: rise.unsigned_abs(),
-            reserved_peak_bytes: highs.reserved,
-            ..memory_of(flow)
-        };
-        Figures {
-            memory,
-            last_exit: edge.ticks,
-            peak_sequence: highs.peak_sequence,
-        }
-    }
-}
-
-/// A flow's figures, without those of the process.
-#[inline]
-pub(super) fn memory_of(flow: &Flow) -> Memory {
-    Memory {
-        precision: Precision::Exact,
-        peak_bytes: flow.peak.unsigned_abs(),
-        net_bytes: flow.net(),
-        allocated_bytes: Some(flow.allocated),
-        freed_bytes: Some(flow.freed),
-        allocations: Some(flow.allocations),
-        process_peak_bytes: 0,
-        process_rise_bytes: 0,
-        reserved_peak_bytes: None,
-    }
-}
+use crate::record::Memory;
 
 /// Clears the sums, which the outer call of a recursion has already.
 fn without_sums(memory: Memory) -> Memory {
@@ -159,6 +42,8 @@ pub(super) struct Call {
     started: u64,
     /// Whether its parent is a call of the same row.
     pub is_recursive: bool,
+    /// Whether it has been suspended, so that its tracks have earlier stretches.
+    has_past: bool,
     /// What it did while it was recursive, by meter, if it is no longer.
     in_outer_call: Vec<Flow>,
     heap: Track,
@@ -175,9 +60,10 @@ impl Default for Call {
         Self {
             started: 0,
             is_recursive: false,
+            has_past: false,
             in_outer_call: Vec::new(),
-            heap: Track::from(HEAP.mark_of_origin()),
-            rss: Track::from(RSS.mark_of_origin()),
+            heap: Track::from_origin(&HEAP),
+            rss: Track::from_origin(&RSS),
             others: Vec::new(),
             shared: None,
             label: Label::default(),
@@ -186,32 +72,27 @@ impl Default for Call {
 }
 
 impl Call {
-    /// Starts the call. `drift` is what this thread has not yet added to the heap's level.
-    #[inline]
-    pub fn start(&mut self, edge: &Edge, drift: i64, is_recursive: bool) {
+    #[inline(always)]
+    pub fn start(&mut self, edge: &Edge, is_recursive: bool) {
+        if self.has_past {
+            self.forget_past();
+        }
         self.started = edge.ticks;
         self.is_recursive = is_recursive;
-        self.in_outer_call.clear();
-        self.heap = Track::from(HEAP.mark(true));
-        self.heap.mark.level += drift;
-        self.rss = Track::from(RSS.mark(edge.fresh.contains(&RSS)));
-        self.others.clear();
+        self.heap
+            .start_exact(&HEAP, gpumemprof_cpu::tally(Lane::Heap));
+        self.rss.start_polled(&RSS, edge);
         self.label.clear();
-        if meters::any_added() {
-            self.start_others(edge);
-        }
+        self.catch_up();
+        self.others.iter_mut().for_each(|track| track.start(edge));
     }
 
     #[inline(never)]
-    fn start_others(&mut self, edge: &Edge) {
-        self.others.extend(meters::added().map(|meter| {
-            let mut mark = meter.mark(edge.fresh.contains(meter));
-            mark.level += meter
-                .lane()
-                .and_then(gpumemprof_cpu::tally)
-                .map_or(0, gpumemprof_cpu::Tally::drift);
-            Track::from(mark)
-        }));
+    fn forget_past(&mut self) {
+        self.has_past = false;
+        self.in_outer_call.clear();
+        self.tracks()
+            .for_each(|track| *track = Track::from_origin(track.meter));
     }
 
     /// Makes a suspended call count its own time and sums from now on, because no outer call of
@@ -222,19 +103,24 @@ impl Call {
     }
 
     /// Gives the call tracks for meters that are younger than it.
+    #[inline(always)]
     fn catch_up(&mut self) {
-        let younger = meters::added().skip(self.others.len());
-        self.others
-            .extend(younger.map(|meter| Track::from(meter.mark_of_origin())));
+        #[cold]
+        fn add_tracks(others: &mut Vec<Track>) {
+            others.extend(meters::added().skip(others.len()).map(Track::from_origin));
+        }
+        if self.others.len() != meters::added_count() {
+            add_tracks(&mut self.others);
+        }
     }
 
-    fn tracks(&mut self) -> impl Iterator<Item = (&'static Meter, &mut Track)> {
+    /// By meter.
+    #[inline]
+    fn tracks(&mut self) -> impl Iterator<Item = &mut Track> {
         self.catch_up();
-        meters::all().zip(
-            [&mut self.heap, &mut self.rss]
-                .into_iter()
-                .chain(&mut self.others),
-        )
+        [&mut self.heap, &mut self.rss]
+            .into_iter()
+            .chain(&mut self.others)
     }
 
     /// The current stretch of an exact meter.
@@ -251,18 +137,20 @@ impl Call {
 
     /// Everything that the call's own thread or task has done, by meter.
     pub fn own_flows(&mut self) -> Vec<Flow> {
-        self.tracks().map(|(_, track)| track.flow()).collect()
+        self.tracks().map(|track| track.flow()).collect()
     }
 
     /// The current stretch, by meter.
     pub fn running_flows(&mut self) -> Vec<Flow> {
-        self.tracks().map(|(_, track)| track.running).collect()
+        self.tracks().map(|track| track.running).collect()
     }
 
     /// Adds the current stretch to the call that this one ran inside.
-    #[inline]
+    #[inline(always)]
     pub fn pass_to(&self, outer: &mut Self) {
-        outer.heap.running.extend(&self.heap.running);
+        if !self.heap.running.is_empty() {
+            outer.heap.running.extend(&self.heap.running);
+        }
         for (other, track) in self.others.iter().enumerate() {
             if !track.running.is_empty() {
                 outer.running(BUILT_IN + other).extend(&track.running);
@@ -272,44 +160,66 @@ impl Call {
 
     /// Ends a stretch of an async call.
     pub fn suspend(&mut self, edge: &Edge) {
-        for (meter, track) in self.tracks() {
-            if meter.is_exact() {
-                track.settled.extend(&std::mem::take(&mut track.running));
-            } else {
-                track.observe(meter, edge);
-            }
-        }
+        self.has_past = true;
+        self.tracks().for_each(|track| track.suspend(edge));
     }
 
     pub fn resume(&mut self, edge: &Edge) {
-        for (meter, track) in self.tracks().filter(|(meter, _)| !meter.is_exact()) {
-            track.mark = meter.mark(edge.fresh.contains(meter));
-        }
+        self.tracks()
+            .filter(|track| !track.meter.is_exact())
+            .for_each(|track| track.start(edge));
     }
 
     /// Adds the call to its row.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, edge: &Edge, row: &mut BookRow) {
         row.stats.calls += 1;
         if !self.is_recursive {
             row.stats.ticks += edge.ticks.saturating_sub(self.started);
         }
-        let is_plain = !self.is_recursive
-            && self.in_outer_call.is_empty()
-            && self.shared.is_none()
-            && self.label.is_empty();
-        let is_heap_only = !meters::any_added()
-            && !RSS.has_changed_since(&self.rss.mark)
-            && self.rss.polled.is_none();
-        if !is_plain || !is_heap_only {
-            self.finish_fully(edge, row);
-        } else if HEAP.is_active() {
-            row.stats.add_call(
-                &HEAP,
-                &self.heap.exact_figures(&HEAP, &self.heap.flow(), edge),
-                None,
-                &row.node.holding,
-            );
+        if self.is_recursive | self.has_past | self.shared.is_some() {
+            return self.finish_fully(edge, row);
+        }
+        self.finish_exact(&HEAP, &self.heap, edge, row);
+        if self.rss.has_news(&RSS) {
+            self.finish_polled(&self.rss, edge, row);
+        }
+        if meters::added_count() != 0 {
+            self.finish_others(edge, row);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_others(&mut self, edge: &Edge, row: &mut BookRow) {
+        self.catch_up();
+        for track in &self.others {
+            if track.meter.is_exact() {
+                self.finish_exact(track.meter, track, edge, row);
+            } else if track.has_news(track.meter) {
+                self.finish_polled(track, edge, row);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish_exact(&self, meter: &Meter, track: &Track, edge: &Edge, row: &mut BookRow) {
+        if meter.is_active() {
+            let call = track.exact_call(meter, track.running, edge);
+            row.stats
+                .add_exact_call(meter, &call, &self.label, &row.node);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_polled(&self, track: &Track, edge: &Edge, row: &mut BookRow) {
+        if let Some(figures) = track
+            .meter
+            .is_active()
+            .then(|| track.polled_figures(edge))
+            .flatten()
+        {
+            row.stats
+                .add_call(track.meter, &figures, self.label.if_any(), &row.node);
         }
     }
 
@@ -320,7 +230,7 @@ impl Call {
             edge,
             with_attached.as_deref(),
             |_| Flow::default(),
-            |meter, figures, label| row.stats.add_call(meter, figures, label, &row.node.holding),
+            |meter, figures, label| row.stats.add_call(meter, figures, label, &row.node),
         );
     }
 
@@ -346,18 +256,17 @@ impl Call {
         mut take: impl FnMut(&Meter, &Figures, Option<&Label>),
     ) {
         self.catch_up();
-        let tracks = meters::all().zip([&self.heap, &self.rss].into_iter().chain(&self.others));
-        for (meter, track) in tracks.filter(|(meter, _)| meter.is_active()) {
+        let tracks = [&self.heap, &self.rss].into_iter().chain(&self.others);
+        for track in tracks.filter(|track| track.meter.is_active()) {
+            let meter = track.meter;
             let figures = if meter.is_exact() {
                 let mut flow = with_attached.map_or_else(
                     || track.flow(),
                     |flows| flows.get(meter.index).copied().unwrap_or_default(),
                 );
                 flow.extend(&inner(meter.index));
-                Some(track.exact_figures(meter, &flow, edge))
+                Some(track.exact_call(meter, flow, edge).figures())
             } else {
-                let mut track = *track;
-                track.observe(meter, edge);
                 track.polled_figures(edge)
             };
             if let Some(mut figures) = figures {
@@ -366,11 +275,7 @@ impl Call {
                 } else if let Some(counted) = self.in_outer_call.get(meter.index) {
                     figures.memory = without(figures.memory, counted);
                 }
-                take(
-                    meter,
-                    &figures,
-                    Some(&self.label).filter(|label| !label.is_empty()),
-                );
+                take(meter, &figures, self.label.if_any());
             }
         }
     }

@@ -52,10 +52,11 @@ impl Course {
     }
 
     #[cold]
-    pub(super) fn checkpoint(&mut self, figures: &Figures, levels: Levels) {
+    pub(super) fn checkpoint(&mut self, figures: &Figures, levels: Levels, is_roomy: bool) {
         self.first_exit.get_or_insert(figures.last_exit);
         if self.steps.is_empty() {
-            self.steps.reserve_exact(1);
+            self.steps
+                .reserve_exact(if is_roomy { MOST_STEPS + 1 } else { 1 });
         }
         self.steps.push(self.open_step(figures, Some(levels)));
         (self.calls_in_step, self.net_at_step) = (0, figures.memory.net_bytes);

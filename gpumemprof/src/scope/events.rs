@@ -15,8 +15,11 @@ use crate::probe::meter::Meter;
 #[inline]
 pub(crate) fn heap_moved(wants_owner: bool) -> Option<Arc<dyn Owner>> {
     let tell = |stack: &mut Stack| {
-        stack.cut();
-        stack.flush();
+        if stack.is_sharing() {
+            stack.cut();
+            stack.flush();
+        }
+        stack.find_tallies();
         wants_owner.then(|| stack.owner())?
     };
     has_open_scopes().then(|| with_stack(tell))?

@@ -120,13 +120,14 @@ fn open(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
     if name.len() > MAX_NAME_BYTES {
         return open_formatted(registry, format_args!("{name}"));
     }
-    at_edge(|stack, edge| Some(stack.open(registry, name, edge)?.id))
+    at_edge(|stack, edge| stack.open(registry, name, edge))
 }
 
 /// Formats before any lock is taken, since a `Display` may be profiled too.
 #[inline(never)]
 fn open_formatted(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) -> Option<u64> {
-    let buffer = FixedText::<MAX_NAME_BYTES>::of(name);
+    let mut buffer = FixedText::<MAX_NAME_BYTES>::new();
+    let _ = fmt::write(&mut buffer, name);
     let frame = open(registry, buffer.as_str())?;
     if buffer.is_cut {
         at_edge(|stack, _| {

@@ -15,6 +15,8 @@ pub(super) const MAX_FRAMES: usize = 512;
 pub(super) const MAX_STRAYS: usize = 16;
 /// The most children of one scope, a family counting as one.
 pub(super) const MAX_KINDS_OF_CHILDREN: usize = 1024;
+/// The first rows take at their first call all the room that they will ever need. Later ones grow.
+pub(super) const ROOMY_ROWS: usize = 1024;
 /// From this many rows on, big families fold early and scopes take fewer kinds of children.
 pub(super) const CROWDED_ROWS: usize = 16 * 1024;
 pub(super) const MAX_KINDS_OF_CHILDREN_WHEN_CROWDED: usize = 64;

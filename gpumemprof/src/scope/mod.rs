@@ -28,6 +28,7 @@ mod stack;
 mod stats;
 mod tags;
 mod threads;
+mod track;
 
 pub use attach::{AttachGuard, Attached, Parent, current};
 pub(crate) use course::Course;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use gpumemprof_cpu::Lock;
 
@@ -15,18 +16,28 @@ use crate::probe::ledger::Owner;
 /// The live blocks that were allocated directly in a scope, or in any whose path differs from its
 /// only in digits, by meter.
 #[derive(Default)]
-pub(crate) struct Holding(Lock<Vec<i64>>);
+pub(crate) struct Holding {
+    /// Each changes only under its meter's lock.
+    first: [AtomicI64; 6],
+    later: Lock<Vec<i64>>,
+}
 
 impl Holding {
     pub fn bytes(&self, meter: usize) -> i64 {
-        self.0.lock().get(meter).copied().unwrap_or(0)
+        match self.first.get(meter) {
+            Some(held) => held.load(Relaxed),
+            None => self.later.lock().get(meter).copied().unwrap_or(0),
+        }
     }
 }
 
 impl Owner for Node {
     fn held(&self, meter: usize, bytes: i64) {
-        let mut held = self.holding.0.lock();
-        let held = slot(&mut held, meter);
+        if let Some(held) = self.holding.first.get(meter) {
+            return held.store(held.load(Relaxed).wrapping_add(bytes), Relaxed);
+        }
+        let mut later = self.holding.later.lock();
+        let held = slot(&mut later, meter);
         *held = held.wrapping_add(bytes);
     }
 

@@ -147,7 +147,7 @@ impl Registry {
     /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
     pub fn reset(self: &Arc<Self>) {
         let _own = untracked();
-        let threads = threads::all();
+        let mut threads = threads::all();
         let mut common = self.common.lock();
         *common = Common {
             footprints: std::mem::take(&mut common.footprints),

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use gpumemprof_cpu::{Flow, Lock};
 
 use super::book::Books;
-use super::call::memory_of;
 use super::names::Node;
 use super::registry::Registry;
-use super::stats::{Figures, slot};
+use super::stats::{ExactCall, slot};
 use crate::probe::clock;
 
 /// A call to which threads can attach. Its own thread adds here too, so the peak is the joint one.
@@ -83,12 +82,12 @@ impl SharedCall {
             if state.closed {
                 drop(state);
                 let place = books.place_of(&self.registry, &self.node);
-                let figures = Figures {
-                    memory: memory_of(&late),
-                    last_exit: clock::now(),
-                    peak_sequence: 0,
+                let late = ExactCall {
+                    flow: late,
+                    exit: clock::now(),
+                    ..ExactCall::default()
                 };
-                books.row(place).stats.add(meter, &figures, None);
+                books.row(place).stats.add(meter, &late.figures(), None);
             }
         }
     }

@@ -34,7 +34,7 @@ impl Snapshot {
     /// Call it untracked.
     pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
         let (mut finished, mut open) = (Vec::new(), Vec::new());
-        let threads = threads::all();
+        let mut threads = threads::all();
         let mut on_threads = Vec::new();
         // Taken first, or slices that a thread hands over meanwhile would be seen twice. Those are
         // missed instead, until the next summary.

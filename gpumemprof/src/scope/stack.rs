@@ -100,26 +100,28 @@ impl Stack {
         }
     }
 
-    /// Charges the heap's flow since the last edge, and returns the thread's drift.
-    #[inline]
-    pub fn cut(&mut self) -> i64 {
-        if gpumemprof_cpu::tally(Lane::Native).is_some() {
-            self.cut_native();
-        }
-        self.tally = gpumemprof_cpu::tally(Lane::Heap);
-        let Some(tally) = self.tally else { return 0 };
-        let flow = tally.cut();
-        if !flow.is_empty() {
+    /// Charges what the thread's tallies have counted since the last edge.
+    #[inline(always)]
+    pub fn cut(&mut self) {
+        self.find_tallies();
+        if let Some(flow) = gpumemprof_cpu::cut(Lane::Heap) {
             self.charge(HEAP.index, &flow);
         }
-        tally.drift()
+        if let Some(flow) = gpumemprof_cpu::cut(Lane::Native) {
+            self.charge_native(&flow);
+        }
+    }
+
+    #[inline(always)]
+    pub fn find_tallies(&mut self) {
+        self.tally = gpumemprof_cpu::tally(Lane::Heap);
+        self.native_tally = gpumemprof_cpu::tally(Lane::Native);
     }
 
     #[inline(never)]
-    fn cut_native(&mut self) {
-        self.native_tally = gpumemprof_cpu::tally(Lane::Native);
-        if let Some((meter, tally)) = crate::probe::native::meter().zip(self.native_tally) {
-            self.charge(meter.index, &tally.cut());
+    fn charge_native(&mut self, flow: &Flow) {
+        if let Some(meter) = crate::probe::native::meter() {
+            self.charge(meter.index, flow);
         }
     }
 
@@ -214,24 +216,24 @@ impl Stack {
         registry: Option<&Arc<Registry>>,
         name: &str,
         edge: &Edge,
-    ) -> Option<&mut Frame> {
+    ) -> Option<u64> {
         let parent = self.parent(registry)?;
         let book = &mut self.books.0[parent.book];
-        let (row, is_renamed) = match book.known_child(parent.row, name) {
+        let (row, is_renamed) = match book.expected_child(parent.row, name) {
             Some(row) if self.depth < MAX_FRAMES => (row, false),
             _ => self.unusual_row(parent, name)?,
         };
-        let drift = self.cut();
+        self.cut();
         let frame = self.push(Role::Call, Place { row, ..parent }, edge);
-        frame.call.start(edge, drift, row == parent.row);
+        frame.call.start(edge, row == parent.row);
         if is_renamed {
             frame.call.label.real_name.push_str(name);
         }
         self.top_changed();
-        self.top()
+        Some(self.latest_id)
     }
 
-    /// The row for a recursive call or a new name, and whether it goes by another name.
+    /// The row for a name that was not expected, and whether it goes by another name.
     #[inline(never)]
     fn unusual_row(&mut self, parent: Place, name: &str) -> Option<(usize, bool)> {
         let book = &mut self.books.0[parent.book];
@@ -246,8 +248,7 @@ impl Stack {
             book.registry.reached.note(Limit::Depth);
             return None;
         }
-        let row = book.new_child(parent.row, name);
-        Some((row, *book.rows[row].node.name != *name))
+        Some(book.child(parent.row, name))
     }
 
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
@@ -264,7 +265,7 @@ impl Stack {
         Some(self.depth)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, edge: &Edge) {
         if let [.., outer, top] = &mut self.frames[..self.depth]
             && top.role != Role::Attachment
@@ -371,7 +372,7 @@ impl Stack {
         self.sharing = true;
         let place = self.books.place_of(&shared.registry, &shared.node);
         let frame = self.push(Role::Attachment, place, edge);
-        frame.call.start(edge, 0, false);
+        frame.call.start(edge, false);
         frame.call.shared = Some(shared.clone());
         self.top_changed();
         Some(self.latest_id)

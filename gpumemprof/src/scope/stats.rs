@@ -1,10 +1,13 @@
 //! The sums of one row's finished calls.
 
+use gpumemprof_cpu::Flow;
+
 use super::course::{Course, Levels};
-use super::owner::Holding;
+use super::limits::ROOMY_ROWS;
+use super::names::Node;
 use super::tags::{Inline, Tag};
-use crate::probe::meter::Meter;
-use crate::record::{Memory, TaggedPeaks};
+use crate::probe::meter::{Highs, Meter};
+use crate::record::{Memory, Precision, TaggedPeaks};
 
 /// What tells one call from the others of its row.
 #[derive(Default)]
@@ -18,6 +21,11 @@ impl Label {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.real_name.is_empty() && self.tags.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn if_any(&self) -> Option<&Self> {
+        Some(self).filter(|label| !label.is_empty())
     }
 
     #[inline]
@@ -42,6 +50,46 @@ pub(crate) struct Figures {
     pub peak_sequence: u64,
 }
 
+/// One call's figures in an exact meter, in the form that is quickest to add.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ExactCall {
+    pub flow: Flow,
+    /// The process's.
+    pub highs: Highs,
+    pub process_rise_bytes: u64,
+    pub exit: u64,
+}
+
+impl ExactCall {
+    pub fn figures(&self) -> Figures {
+        let memory = Memory {
+            precision: Precision::Exact,
+            peak_bytes: self.flow.peak.unsigned_abs(),
+            net_bytes: self.flow.net(),
+            allocated_bytes: Some(self.flow.allocated),
+            freed_bytes: Some(self.flow.freed),
+            allocations: Some(self.flow.allocations),
+            process_peak_bytes: self.highs.level.unsigned_abs(),
+            process_rise_bytes: self.process_rise_bytes,
+            reserved_peak_bytes: self.highs.reserved,
+        };
+        Figures {
+            memory,
+            last_exit: self.exit,
+            peak_sequence: self.highs.peak_sequence,
+        }
+    }
+
+    /// Whether the call sets no record among these, so that only their sums change.
+    #[inline(always)]
+    fn is_within(&self, figures: &Figures) -> bool {
+        let memory = &figures.memory;
+        self.flow.peak.cast_unsigned() <= memory.peak_bytes
+            && self.process_rise_bytes <= memory.process_rise_bytes
+            && self.highs.reserved <= memory.reserved_peak_bytes
+    }
+}
+
 /// One row's figures in one meter.
 pub(crate) struct Cell {
     pub figures: Figures,
@@ -57,6 +105,16 @@ pub(crate) struct Labelled {
 }
 
 impl Cell {
+    #[cold]
+    fn checkpoint(&mut self, meter: &Meter, node: &Node) {
+        let levels = Levels {
+            held: node.holding.bytes(meter.index),
+            unheld: meter.unheld_bytes(),
+        };
+        self.course
+            .checkpoint(&self.figures, levels, node.id < ROOMY_ROWS);
+    }
+
     #[cold]
     fn set_worst(&mut self, label: Option<&Label>) {
         match (label, &mut self.labelled) {
@@ -95,20 +153,52 @@ impl Stats {
         meter: &Meter,
         figures: &Figures,
         label: Option<&Label>,
-        holding: &Holding,
+        node: &Node,
     ) {
         let cell = self.add(meter.index, figures, label);
         if meter.is_exact() && cell.course.count_call() {
-            cell.course.checkpoint(
-                &cell.figures,
-                Levels {
-                    held: holding.bytes(meter.index),
-                    unheld: meter.unheld_bytes(),
-                },
-            );
+            cell.checkpoint(meter, node);
         }
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
             cell.add_tagged(&label.tags, figures.memory.peak_bytes);
+        }
+    }
+
+    /// The same, quickly for a call like the earlier ones.
+    #[inline(always)]
+    pub(super) fn add_exact_call(
+        &mut self,
+        meter: &Meter,
+        call: &ExactCall,
+        label: &Label,
+        node: &Node,
+    ) {
+        #[cold]
+        #[inline(never)]
+        fn in_full(stats: &mut Stats, meter: &Meter, call: ExactCall, label: &Label, node: &Node) {
+            stats.add_call(meter, &call.figures(), label.if_any(), node);
+        }
+        let cell = match self.cells.get_mut(meter.index) {
+            Some(Some(cell)) if call.is_within(&cell.figures) && label.tags.is_empty() => cell,
+            _ => return in_full(self, meter, *call, label, node),
+        };
+        let (figures, flow) = (&mut cell.figures, &call.flow);
+        if !flow.is_empty() {
+            let memory = &mut figures.memory;
+            let add = |sum: &mut Option<u64>, more| *sum = sum.map(|sum| sum.saturating_add(more));
+            memory.net_bytes = memory.net_bytes.saturating_add(flow.net());
+            add(&mut memory.allocated_bytes, flow.allocated);
+            add(&mut memory.freed_bytes, flow.freed);
+            add(&mut memory.allocations, flow.allocations);
+        }
+        figures.memory.process_peak_bytes = figures
+            .memory
+            .process_peak_bytes
+            .max(call.highs.level.cast_unsigned());
+        figures.last_exit = figures.last_exit.max(call.exit);
+        figures.peak_sequence = figures.peak_sequence.max(call.highs.peak_sequence);
+        if cell.course.count_call() {
+            cell.checkpoint(meter, node);
         }
     }
 

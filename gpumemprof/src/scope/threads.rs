@@ -5,16 +5,20 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use gpumemprof_cpu::{ByThreadName, ExitHook, Flow, Lock, LockGuard, OsThread, untracked};
+use gpumemprof_cpu::{
+    ByThreadName, ExitHook, Flow, Gate, Lock, LockGuard, OsThread, Owned, OwnedGuard, Visit,
+    untracked,
+};
 
 use super::stack::Stack;
 use super::stats::slot;
 
-/// The lock is there for summaries and resets; otherwise only its own thread takes it. The
-/// alignment keeps two threads off one pair of cache lines.
+/// The alignment keeps two threads off one pair of cache lines.
 #[repr(align(128))]
-struct Thread(Lock<Stack>, OsThread);
+struct Thread(Owned<Stack>, OsThread);
 
+/// The gate of every stack. It is visited only under `THREADS`.
+static GATE: Gate = Gate::shut();
 static THREADS: Lock<Vec<Arc<Thread>>> = Lock::new(Vec::new());
 /// The totals of ended threads, by meter. Taken only under `THREADS`.
 static ENDED: Lock<Vec<ByThreadName>> = Lock::new(Vec::new());
@@ -45,8 +49,8 @@ pub(super) fn has_open_scopes() -> bool {
 pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
     let thread = LOCAL.with(|local| local.thread.get()).or_else(register)?;
     // SAFETY: `THREADS` holds the thread until `retire`, which clears the pointer first and cannot
-    // run during `work`.
-    let mut stack = unsafe { thread.as_ref() }.0.lock();
+    // run during `work`. The stack is this thread's, and untracked work does not nest.
+    let mut stack = unsafe { thread.as_ref().0.enter(&GATE) };
     let result = work(&mut stack);
     LOCAL.with(|local| local.is_busy.set(!stack.is_idle()));
     result
@@ -57,14 +61,17 @@ fn register() -> Option<NonNull<Thread>> {
     if !THREAD_EXIT.arm() {
         return None;
     }
-    crate::fork::guard();
     let mut stack = Stack::default();
     stack.latest_id = LOCAL.with(|local| local.latest_id.get());
     static NUMBERS: AtomicU32 = AtomicU32::new(1);
     stack.number = NUMBERS.fetch_add(1, Relaxed);
-    let thread = Arc::new(Thread(Lock::new(stack), OsThread::current()));
+    let thread = Arc::new(Thread(Owned::new(stack), OsThread::current()));
     let pointer = NonNull::from(&*thread);
-    THREADS.lock().push(thread);
+    let mut threads = all();
+    threads.0.push(thread);
+    if !GATE.is_open() {
+        drop(threads.visit());
+    }
     LOCAL.with(|local| local.thread.set(Some(pointer)));
     Some(pointer)
 }
@@ -84,7 +91,8 @@ fn retire() {
         return;
     };
     let thread = threads.swap_remove(at);
-    let mut stack = thread.0.lock();
+    // SAFETY: the stack is this thread's, which is at its end and so in no other work.
+    let mut stack = unsafe { thread.0.enter(&GATE) };
     while let Some((edge, id)) = edge.zip(
         stack
             .open_frames()
@@ -116,28 +124,47 @@ pub(super) fn all() -> AllThreads {
     AllThreads(THREADS.lock())
 }
 
-impl AllThreads {
-    pub fn each_with_thread(&self, mut visit: impl FnMut(&mut Stack, OsThread)) {
-        self.0
-            .iter()
-            .for_each(|thread| visit(&mut thread.0.lock(), thread.1));
-    }
-
-    pub fn each(&self, mut visit: impl FnMut(&mut Stack)) {
-        self.each_with_thread(|stack, _| visit(stack));
+impl Thread {
+    fn visit<'a>(&'a self, visit: &'a Visit<'static>) -> OwnedGuard<'a, Stack> {
+        // SAFETY: there is no other gate.
+        unsafe { self.0.visit(visit) }
     }
 }
 
-/// Every stack, held still across `fork`.
-pub(crate) struct Frozen(LockGuard<'static, Vec<Arc<Thread>>>);
+impl AllThreads {
+    /// Drop the result before `self`, and before the next call.
+    fn visit(&self) -> Visit<'static> {
+        // SAFETY: `THREADS` is held for as long as the visit lasts.
+        unsafe { GATE.visit() }
+    }
+
+    pub fn each_with_thread(&mut self, mut work: impl FnMut(&mut Stack, OsThread)) {
+        let visit = self.visit();
+        self.0
+            .iter()
+            .for_each(|thread| work(&mut thread.visit(&visit), thread.1));
+    }
+
+    pub fn each(&mut self, mut work: impl FnMut(&mut Stack)) {
+        self.each_with_thread(|stack, _| work(stack));
+    }
+}
+
+/// Every stack, held still across `fork`. The fields drop in order.
+pub(crate) struct Frozen {
+    visit: Visit<'static>,
+    threads: AllThreads,
+}
 
 pub(crate) fn freeze() -> Frozen {
     super::Registry::global();
-    let threads = THREADS.lock();
+    let threads = all();
+    let visit = threads.visit();
     threads
+        .0
         .iter()
-        .for_each(|thread| std::mem::forget(thread.0.lock()));
-    Frozen(threads)
+        .for_each(|thread| std::mem::forget(thread.visit(&visit)));
+    Frozen { visit, threads }
 }
 
 impl Frozen {
@@ -145,12 +172,17 @@ impl Frozen {
     pub fn forget_other_threads(&self) {
         let own = LOCAL.with(|local| local.thread.get());
         for thread in self
+            .threads
             .0
             .iter()
             .filter(|thread| Some(NonNull::from(&***thread)) != own)
         {
-            // SAFETY: `freeze` took the lock and forgot the guard, and this one is forgotten too.
-            let mut stack = std::mem::ManuallyDrop::new(unsafe { thread.0.reclaim() });
+            // SAFETY: `freeze` had the guard and forgot it, this one is forgotten too, and the
+            // owner is gone.
+            let mut stack = std::mem::ManuallyDrop::new(unsafe {
+                thread.0.forget_owner();
+                thread.0.reclaim(&self.visit)
+            });
             stack.depth = 0;
             stack.strays.clear();
         }
@@ -159,9 +191,9 @@ impl Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        for thread in self.0.iter() {
-            // SAFETY: `freeze` took the lock and forgot the guard.
-            drop(unsafe { thread.0.reclaim() });
+        for thread in self.threads.0.iter() {
+            // SAFETY: `freeze` had the guard and forgot it.
+            drop(unsafe { thread.0.reclaim(&self.visit) });
         }
     }
 }
@@ -178,12 +210,8 @@ fn add_by_name(sums: &mut Vec<ByThreadName>, thread: OsThread, totals: &[Flow], 
 
 /// What threads have done in exact spaces other than the heap, by meter.
 pub(crate) fn flows_by_thread_name() -> Vec<ByThreadName> {
-    let threads = all();
-    let running: Vec<_> = threads
-        .0
-        .iter()
-        .map(|thread| (thread.1, thread.0.lock().totals.clone()))
-        .collect();
+    let (mut threads, mut running) = (all(), Vec::new());
+    threads.each_with_thread(|stack, thread| running.push((thread, stack.totals.clone())));
     let mut sums = ENDED.lock().clone();
     drop(threads);
     running
