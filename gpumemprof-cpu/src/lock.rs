@@ -30,10 +30,17 @@ impl<T> Lock<T> {
         }
     }
 
+    #[inline]
+    fn take(&self) -> bool {
+        self.held
+            .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
+            .is_ok()
+    }
+
     /// Waits for the lock.
     #[inline]
     pub fn lock(&self) -> LockGuard<'_, T> {
-        if self.held.swap(true, Ordering::Acquire) {
+        if !self.take() {
             self.wait();
         }
         LockGuard {
@@ -44,7 +51,7 @@ impl<T> Lock<T> {
 
     /// The lock, unless it is held.
     pub fn try_lock(&self) -> Option<LockGuard<'_, T>> {
-        (!self.held.swap(true, Ordering::Acquire)).then(|| LockGuard {
+        self.take().then(|| LockGuard {
             lock: self,
             _shares_as: std::marker::PhantomData,
         })
@@ -53,7 +60,7 @@ impl<T> Lock<T> {
     #[cold]
     fn wait(&self) {
         let mut attempts = 0u32;
-        while self.held.load(Ordering::Relaxed) || self.held.swap(true, Ordering::Acquire) {
+        while self.held.load(Ordering::Relaxed) || !self.take() {
             attempts = attempts.saturating_add(1);
             back_off(attempts);
         }

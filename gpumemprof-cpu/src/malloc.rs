@@ -21,10 +21,10 @@ fn counted<O: Observer>(next: &Next, block: *mut c_void, asked: usize) -> *mut c
     if local::is_shielded() || !next.is_process_wide {
         return block;
     }
-    // SAFETY: the block is live, and is `next`'s.
     let bytes = if block.is_null() {
         asked
     } else {
+        // SAFETY: the block is live, and is `next`'s.
         unsafe { next.usable_size(block) }.max(1)
     };
     count_new_slowly::<O>(block.cast(), bytes);

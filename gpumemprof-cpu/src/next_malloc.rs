@@ -102,10 +102,11 @@ impl Next {
             cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;
         // SAFETY: each block is checked, comes from glibc, and is freed once.
         next.has_glibc_headers = is_glibc
-            && [1, 100, 5000].into_iter().all(|bytes| unsafe {
+            && [1, 100, 5001].into_iter().all(|bytes| unsafe {
                 let block = (next.malloc)(bytes);
-                let agrees =
-                    !block.is_null() && glibc::size(block) == (next.malloc_usable_size)(block);
+                let usable = (next.malloc_usable_size)(block);
+                // Valgrind takes glibc's place unseen, gives what was asked, and objects to the read.
+                let agrees = !block.is_null() && usable > bytes && glibc::size(block) == usable;
                 (next.free)(block);
                 agrees
             });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use gpumemprof_cpu::Lock;
+use rustc_hash::FxHashMap;
 
 use super::names::Node;
 use super::registry::Registry;
@@ -78,6 +79,33 @@ impl Owner for Several {
     }
 }
 
+/// What a thread remembers of owners that took a search to find.
+#[derive(Default)]
+pub(super) struct KnownOwners {
+    /// That of the frame with this id.
+    latest: Option<(u64, Arc<dyn Owner>)>,
+    /// By the addresses of their nodes. Otherwise every call would be a holder of its own.
+    several: FxHashMap<Vec<usize>, Arc<Several>>,
+}
+
+impl KnownOwners {
+    const MOST: usize = 1024;
+
+    fn of(&mut self, nodes: Vec<Arc<Node>>) -> Arc<dyn Owner> {
+        if let [only] = &nodes[..] {
+            return only.clone();
+        }
+        if self.several.len() >= Self::MOST {
+            self.several.clear();
+        }
+        let addresses = nodes.iter().map(|node| Arc::as_ptr(node).addr()).collect();
+        self.several
+            .entry(addresses)
+            .or_insert_with(|| Arc::new(Several(nodes)))
+            .clone()
+    }
+}
+
 /// The owner's scope in the profiler with this id, or without one the innermost.
 pub(crate) fn node_of(owner: &Arc<dyn Owner>, profiler: Option<u64>) -> Option<&Node> {
     let owner: &dyn Any = &**owner;
@@ -98,16 +126,18 @@ impl Stack {
             return Some(self.books.node(place).clone());
         }
         if self
-            .latest_owner
+            .owners
+            .latest
             .as_ref()
             .is_none_or(|(frame, _)| *frame != id)
         {
-            self.latest_owner = Some((id, self.owner_among_profilers()));
+            let owner = self.owners.of(self.innermost_of_each_profiler());
+            self.owners.latest = Some((id, owner));
         }
-        self.latest_owner.as_ref().map(|(_, owner)| owner.clone())
+        self.owners.latest.as_ref().map(|(_, owner)| owner.clone())
     }
 
-    fn owner_among_profilers(&self) -> Arc<dyn Owner> {
+    fn innermost_of_each_profiler(&self) -> Vec<Arc<Node>> {
         let mut nodes: Vec<Arc<Node>> = Vec::new();
         let mut add = |node: &Arc<Node>| {
             if nodes.iter().all(|inner| inner.profiler != node.profiler) {
@@ -126,9 +156,6 @@ impl Stack {
                 break;
             }
         }
-        match <[_; 1]>::try_from(nodes) {
-            Ok([only]) => only,
-            Err(nodes) => Arc::new(Several(nodes)),
-        }
+        nodes
     }
 }

@@ -7,10 +7,10 @@ use gpumemprof_cpu::{Flow, Lane, Tally};
 use super::book::{Book, Books, Place, ROOT};
 use super::call::Call;
 use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_STRAYS};
+use super::owner::KnownOwners;
 use super::registry::Registry;
 use super::shared::SharedCall;
 use super::stats::slot;
-use crate::probe::ledger::Owner;
 use crate::probe::meters::HEAP;
 use crate::probe::poll::Edge;
 
@@ -54,8 +54,7 @@ pub(super) struct Stack {
     /// The thread's number on timelines.
     pub number: u32,
     pub board_slot: Option<usize>,
-    /// The owner of the frame with this id, where it took a search to find.
-    pub latest_owner: Option<(u64, Arc<dyn Owner>)>,
+    pub owners: KnownOwners,
     /// All that the thread has done in exact spaces other than the heap, by meter.
     pub totals: Vec<Flow>,
 }
@@ -425,7 +424,7 @@ impl Stack {
         let Some(book) = self.books.position(registry) else {
             return;
         };
-        self.latest_owner = None;
+        self.owners = KnownOwners::default();
         let old = std::mem::replace(&mut self.books.0[book], Book::new(registry.clone()));
         for frame in self.frames[..self.depth]
             .iter_mut()
@@ -451,6 +450,7 @@ impl Stack {
             };
             if self.books.0[book].registry.is_abandoned() && !in_use() {
                 self.books.0.remove(book);
+                self.owners = KnownOwners::default();
                 for frame in frames
                     .iter_mut()
                     .chain(&mut self.strays)
