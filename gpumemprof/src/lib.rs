@@ -27,7 +27,7 @@
 //! | Name a part | [`profile_function`], [`profile_context!`], [`FutureExt::in_scope`] |
 //! | Install | [`main`](macro@main), [`install!`], [`Allocator`] |
 //! | Include other threads | [`current`] |
-//! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`] |
+//! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`], [`TfMemoryProfiler`] |
 //! | Set a budget in a test | [`memory_test`], [`measure`] |
 //! | Be warned before memory runs out | [`Watchdog`] |
 //! | Profile and weigh a model | [`Profiled`](struct@Profiled), [`Footprint`] |
@@ -69,6 +69,7 @@ mod scope;
 mod session;
 mod space;
 mod toolbox;
+mod tracking;
 mod units;
 mod watchdog;
 
@@ -86,11 +87,13 @@ pub use model::{
     Profiled, ProfiledModule, Scale,
 };
 pub use profiler::{
-    CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, get_summary, global,
+    CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, TfMemoryProfiler, get_summary,
+    global,
 };
 pub use record::{
     Backtrace, Failure, Finding, Holder, Memory, OpenScope, Precision, Process, Reconciliation,
-    ScopeSummary, SpaceSummary, Summary, TagValue, Term, ThreadSummary, WorstCall,
+    ScopeSummary, SpaceSummary, Summary, TagValue, Term, ThreadSummary, TrackedAllocator,
+    TrackedGraph, TrackedTensor, WorstCall,
 };
 pub use scope::{
     AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, ToTag, current, profile_context,

@@ -216,3 +216,9 @@ front! {
     /// A [`Profiler`] whose main space is never a GPU.
     CpuMemoryProfiler, Focus::Host
 }
+
+front! {
+    /// A [`Profiler`] for a TensorFlow program, whose main space is a GPU if one was used and else
+    /// the host. Its tensors are listed after [`Profiler::enable_tensor_tracking`].
+    TfMemoryProfiler, Focus::Any
+}

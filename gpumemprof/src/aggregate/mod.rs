@@ -11,6 +11,7 @@ pub(crate) use holders::RowPaths;
 pub(crate) use spaces::main as main_space;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof_cpu::untracked;
 
@@ -78,6 +79,10 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
     let footprints = registry.with_footprints(|known| known.clone());
     profile.limits.extend(footprints.limit());
     profile.footprints = footprints.trees;
+    let tracking = registry.with_tracking(|known| known.clone());
+    let is_tracking = registry.tracks_tensors.load(Relaxed);
+    profile.limits.extend(tracking.limits(is_tracking));
+    profile.graphs = tracking.graphs;
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
     let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);

@@ -3,6 +3,7 @@
 mod failure;
 mod finding;
 pub(crate) mod footprint;
+mod graph;
 mod holder;
 mod json;
 mod memory;
@@ -17,6 +18,7 @@ mod tree;
 
 pub use failure::{Failure, OpenScope};
 pub use finding::Finding;
+pub use graph::{TrackedAllocator, TrackedGraph, TrackedTensor};
 pub use holder::{Backtrace, Holder};
 pub use memory::{Memory, Precision};
 pub use process::Process;

@@ -32,6 +32,8 @@ pub(crate) struct Profile {
     pub limits: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub footprints: Vec<FootprintTree>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub graphs: Vec<super::TrackedGraph>,
     #[serde(default)]
     pub process: Option<super::Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -171,6 +173,12 @@ impl Summary {
     #[must_use]
     pub fn footprints(&self) -> &[FootprintTree] {
         &self.0.footprints
+    }
+
+    /// The models that ran under [tensor tracking](crate::Profiler::enable_tensor_tracking).
+    #[must_use]
+    pub fn graphs(&self) -> &[super::TrackedGraph] {
+        &self.0.graphs
     }
 
     /// The process that this is of.

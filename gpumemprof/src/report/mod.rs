@@ -3,6 +3,7 @@
 mod diagnosis;
 pub(crate) mod export;
 pub(crate) mod format;
+mod graphs;
 mod html;
 mod inverse;
 pub(crate) mod page;

@@ -25,6 +25,9 @@ impl fmt::Display for Summary {
         findings(page, profile)?;
         trees(page, profile)?;
         footprints(page, profile)?;
+        for graph in &profile.graphs {
+            super::graphs::write(page, graph)?;
+        }
         for space in profile
             .spaces
             .iter()

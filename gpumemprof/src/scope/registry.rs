@@ -12,6 +12,7 @@ use super::stats::Stats;
 use super::threads;
 use crate::footprints::Footprints;
 use crate::probe::{level_log, meters};
+use crate::tracking::Tracking;
 
 /// Which spaces may be a profiler's main one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,7 @@ pub(crate) struct Registry {
     pub id: u64,
     pub focus: Focus,
     pub is_global: bool,
+    pub tracks_tensors: AtomicBool,
     enabled: AtomicBool,
     timeline: AtomicBool,
     /// Set once no handle is left, so nothing recorded can ever be read.
@@ -44,6 +46,7 @@ pub(super) struct Common {
     pub ended: Vec<Stats>,
     pub slices: Slices,
     footprints: Footprints,
+    tracking: Tracking,
 }
 
 impl Common {
@@ -53,6 +56,7 @@ impl Common {
             ended: Vec::new(),
             slices: Slices::default(),
             footprints: Footprints::default(),
+            tracking: Tracking::default(),
         }
     }
 }
@@ -66,6 +70,7 @@ impl Registry {
             id,
             focus,
             is_global: false,
+            tracks_tensors: AtomicBool::new(false),
             enabled: AtomicBool::new(enabled),
             timeline: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
@@ -142,6 +147,13 @@ impl Registry {
         // `fork` waits for this lock, and knows nothing of the registry's.
         let _threads = threads::all();
         work(&mut self.common.lock().footprints)
+    }
+
+    /// Call it untracked.
+    pub fn with_tracking<T>(&self, work: impl FnOnce(&mut Tracking) -> T) -> T {
+        // As for footprints.
+        let _threads = threads::all();
+        work(&mut self.common.lock().tracking)
     }
 
     /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
