@@ -95,8 +95,12 @@ impl<M> Profiled<M> {
 
     #[inline]
     fn enter(&self) -> ScopeGuard {
-        let registry = self.profiler.as_ref().map(Profiler::registry);
-        scope::enter(registry, self.name.scope())
+        scope::enter(self.registry(), self.name.scope())
+    }
+
+    #[inline]
+    pub(crate) fn registry(&self) -> Option<&std::sync::Arc<scope::Registry>> {
+        self.profiler.as_ref().map(Profiler::registry)
     }
 }
 

@@ -214,7 +214,7 @@ impl Scale {
         self.add(HOST, UNTYPED, new as u64, 0);
     }
 
-    pub(super) fn scalars<T>(&mut self, items: &[T], dtype: &str, are_parameters: bool) {
+    pub(crate) fn scalars<T>(&mut self, items: &[T], dtype: &str, are_parameters: bool) {
         let new = self.host.insert(address(items), size_of_val(items));
         let count = new.checked_div(size_of::<T>()).filter(|_| are_parameters);
         self.add(HOST, dtype, new as u64, count.unwrap_or(0) as u64);

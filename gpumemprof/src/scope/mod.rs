@@ -20,6 +20,8 @@ mod limits;
 mod names;
 mod observers;
 mod owner;
+#[cfg(feature = "tensorflow")]
+mod recording;
 mod registry;
 mod shared;
 mod slices;
@@ -41,6 +43,8 @@ pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
 pub(crate) use names::Node;
 pub(crate) use owner::node_of;
+#[cfg(feature = "tensorflow")]
+pub(crate) use recording::recording_registry;
 pub(crate) use registry::{Focus, Registry};
 pub(crate) use slices::Slices;
 pub(crate) use snapshot::{Row, Snapshot};
