@@ -113,6 +113,7 @@ fn course(
             net: *net,
             held: levels.held,
             unheld: levels.unheld,
+            unscoped: levels.unscoped,
         })
     });
     Some(FamilyCourse {
@@ -124,6 +125,7 @@ fn course(
         last_exit_ns: to_ns(last_exit),
         held_now: members.first()?.held.get(meter.index).copied().unwrap_or(0),
         unheld_now: meter.unheld_bytes(),
+        unscoped_now: meter.unscoped_bytes(),
         points: points.collect(),
     })
 }

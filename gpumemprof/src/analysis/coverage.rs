@@ -135,7 +135,11 @@ fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
                 format_bytes(memory.process_rise_bytes),
                 format_bytes(memory.peak_bytes)
             ),
-            remedy: "If they work for it, take `gpumemprof::current()` in the scope and `attach()` it on each of them.".into(),
+            remedy: if space.is(Space::NATIVE) {
+                "A library's own threads cannot be attached: read the scope's process rise, or have the library work on the calling thread. Attach your own with `gpumemprof::current()`."
+            } else {
+                "If they work for it, take `gpumemprof::current()` in the scope and `attach()` it on each of them."
+            }.into(),
             bytes,
         ..Finding::default()
         })

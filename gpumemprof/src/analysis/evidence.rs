@@ -29,6 +29,7 @@ pub(crate) struct FamilyCourse {
     /// As in a [`Point`], when the summary was taken.
     pub held_now: i64,
     pub unheld_now: i64,
+    pub unscoped_now: i64,
     pub points: Vec<Point>,
 }
 
@@ -42,6 +43,8 @@ pub(crate) struct Point {
     pub held: i64,
     /// The process's memory in small blocks.
     pub unheld: i64,
+    /// The process's large blocks that were allocated outside any scope.
+    pub unscoped: i64,
 }
 
 /// One term of a reconciliation: its level by time in nanoseconds.

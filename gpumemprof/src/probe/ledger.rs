@@ -95,6 +95,8 @@ pub(crate) struct Ledger {
     pub failures: u64,
     /// The sum of all holders.
     pub held_bytes: u64,
+    /// The part of that which has no owner.
+    pub unscoped_bytes: i64,
     pub peak_level: i64,
     /// The meter's sequence number when it reached that level.
     pub peak_sequence: u64,
@@ -114,6 +116,7 @@ impl Ledger {
             allocations: 0,
             failures: 0,
             held_bytes: 0,
+            unscoped_bytes: 0,
             peak_level: 0,
             peak_sequence: 0,
             peaks: 0,
@@ -173,6 +176,8 @@ impl Ledger {
         self.held_bytes = self.held_bytes.wrapping_add_signed(bytes);
         if let Some(owner) = &holder.origin.owner {
             owner.held(meter, bytes);
+        } else {
+            self.unscoped_bytes = self.unscoped_bytes.wrapping_add(bytes);
         }
         if let Some(board) = board::get() {
             holder.show_on(board, meter);

@@ -286,6 +286,11 @@ impl Meter {
         self.unheld.load(Relaxed)
     }
 
+    /// The large blocks that were allocated outside any scope.
+    pub fn unscoped_bytes(&self) -> i64 {
+        self.state.lock().ledger.unscoped_bytes
+    }
+
     pub fn reserved(&self) -> Option<u64> {
         self.state.lock().reserved
     }

@@ -20,6 +20,8 @@ pub(crate) struct Levels {
     pub held: i64,
     /// The process's memory in small blocks.
     pub unheld: i64,
+    /// The process's large blocks that were allocated outside any scope.
+    pub unscoped: i64,
 }
 
 /// Steps grow longer as calls add up.

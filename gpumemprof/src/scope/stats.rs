@@ -110,6 +110,7 @@ impl Cell {
         let levels = Levels {
             held: node.holding.bytes(meter.index),
             unheld: meter.unheld_bytes(),
+            unscoped: meter.unscoped_bytes(),
         };
         self.course
             .checkpoint(&self.figures, levels, node.id < ROOMY_ROWS);

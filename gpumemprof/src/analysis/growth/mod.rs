@@ -6,6 +6,7 @@ mod rise;
 mod scopes;
 mod small;
 mod terms;
+mod unscoped;
 
 use super::are_related;
 use super::evidence::{Evidence, TermCourse};
@@ -46,6 +47,7 @@ pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
             });
         }
         findings.extend(large.into_iter().chain(small));
+        findings.extend(unscoped::finding(&space));
     }
     let is_live_memory = |term: &TermCourse| {
         matches!(&*term.key, "live" | "outside_pool") && is_accounted_for.contains(&&*term.space)
