@@ -71,7 +71,9 @@ pub(crate) struct Meter {
     watched: AtomicBool,
     sequence: AtomicU64,
     level: AtomicI64,
+    /// Copies from the ledger, so that a scope's exit can read them without the lock.
     unheld: AtomicI64,
+    unscoped: AtomicI64,
     state: Lock<State>,
 }
 
@@ -108,6 +110,7 @@ impl Meter {
             sequence: AtomicU64::new(0),
             level: AtomicI64::new(0),
             unheld: AtomicI64::new(0),
+            unscoped: AtomicI64::new(0),
             state: Lock::new(State {
                 levels: History::new(),
                 reserves: History::new(),
@@ -288,7 +291,7 @@ impl Meter {
 
     /// The large blocks that were allocated outside any scope.
     pub fn unscoped_bytes(&self) -> i64 {
-        self.state.lock().ledger.unscoped_bytes
+        self.unscoped.load(Relaxed)
     }
 
     pub fn reserved(&self) -> Option<u64> {
@@ -393,6 +396,9 @@ impl Update<'_> {
             level.wrapping_sub(self.state.ledger.held_bytes.cast_signed()),
             Relaxed,
         );
+        meter
+            .unscoped
+            .store(self.state.ledger.unscoped_bytes, Relaxed);
         meter.sequence.store(sequence, Release);
         if level_log::is_wanted() {
             self.tell_observers(level, high.max(level), sequence);
