@@ -119,7 +119,9 @@ fn save(agent: &Agent, url: &str, folder: &Path, name: &str) -> Result<()> {
     }
     let mut partial = NamedTempFile::new_in(folder)?;
     io::copy(&mut progress.wrap_read(body.into_reader()), &mut partial)?;
-    partial.persist(folder.join(name))?;
+    let path = folder.join(name);
+    fs::create_dir_all(path.parent().unwrap_or(folder))?;
+    partial.persist(path)?;
     progress.finish();
     Ok(())
 }
