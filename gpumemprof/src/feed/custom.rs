@@ -6,6 +6,7 @@ use gpumemprof_cpu::untracked;
 
 use super::exact;
 use crate::probe::custom::{self, Custom};
+use crate::probe::meter::Reading;
 use crate::probe::poll;
 use crate::{OFF, Space};
 
@@ -37,9 +38,19 @@ impl Space {
     /// assert_eq!(step.memory(arena).unwrap().peak_bytes, 4096);
     /// ```
     pub fn record_alloc(self, address: u64, bytes: u64) {
+        self.record_in_pool(address, bytes, || None);
+    }
+
+    /// As `record_alloc`, with the reserved bytes, which are asked for only at a scope's peak.
+    pub(crate) fn record_in_pool(
+        self,
+        address: u64,
+        bytes: u64,
+        reserved: impl FnOnce() -> Option<u64>,
+    ) {
         self.record_free(address);
         self.feed(|space| {
-            let entry = exact::allocated(space.with_room_for(bytes)?, bytes, || None);
+            let entry = exact::allocated(space.with_room_for(bytes)?, bytes, reserved);
             let displaced = space.blocks.lock().insert(address, entry)?;
             exact::freed(space.counted()?, displaced);
             Some(())
@@ -81,6 +92,20 @@ impl Space {
         self,
         read: impl Fn() -> Option<(u64, u64)> + Send + Sync + 'static,
     ) -> Self {
+        let reading = |bytes: u64| Reading::of(bytes.min(i64::MAX as u64));
+        self.publish_with(move |publish| {
+            if let Some((used, reserved)) = read() {
+                publish(reading(used), reading(reserved));
+            }
+        })
+    }
+
+    /// As `sample_with`, for a source that knows of highs between readings. It can publish under a
+    /// lock of its own, so that no high arrives after the scope that made it has ended.
+    pub(crate) fn publish_with(
+        self,
+        read: impl Fn(custom::Publish<'_>) + Send + Sync + 'static,
+    ) -> Self {
         // Made and dropped as the program's memory, like whatever it has captured.
         let mut read: Option<custom::Sampler> = (!OFF).then(|| Arc::new(read) as _);
         self.feed(|space| {
@@ -100,6 +125,13 @@ impl Space {
         }
         let _own = untracked();
         crate::probe::capacities::set(self, bytes);
+        self
+    }
+
+    /// Says how an adapter measures the space, for the report.
+    #[allow(dead_code, reason = "only adapters call it, and each is optional")]
+    pub(crate) fn measured_by(self, method: &'static str) -> Self {
+        self.feed(|space| space.settings.lock().method.replace(method).map(drop));
         self
     }
 

@@ -16,7 +16,9 @@ use crate::record::SpaceSummary;
 use crate::space::MAX_CUSTOM_SPACES;
 use crate::{Precision, Space};
 
-pub(crate) type Sampler = Arc<dyn Fn() -> Option<(u64, u64)> + Send + Sync>;
+/// Takes the used and the reserved bytes.
+pub(crate) type Publish<'a> = &'a mut dyn FnMut(Reading, Reading);
+pub(crate) type Sampler = Arc<dyn Fn(Publish<'_>) + Send + Sync>;
 
 static SPACES: [OnceLock<Custom>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
 static ANY_SAMPLED: AtomicBool = AtomicBool::new(false);
@@ -37,6 +39,7 @@ pub(crate) struct Custom {
 pub(crate) struct Settings {
     pub sampler: Option<Sampler>,
     pub within: Option<Space>,
+    pub method: Option<&'static str>,
     sampler_panicked: bool,
     has_refused_block: bool,
 }
@@ -100,19 +103,18 @@ impl Custom {
         if IS_SAMPLING.replace(true) {
             return None;
         }
-        let outcome = catch_unwind(AssertUnwindSafe(|| sampler()));
+        let mut publish = |used, reserved| {
+            meter.publish(used, Some(reserved));
+            meter.set_active(true);
+            fresh.insert(meter);
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| sampler(&mut publish)));
         IS_SAMPLING.set(false);
-        let Ok(reading) = outcome else {
+        if outcome.is_err() {
             let mut settings = self.settings.lock();
             (settings.sampler, settings.sampler_panicked) = (None, true);
-            return None;
-        };
-        let [used, reserved] =
-            <[u64; 2]>::from(reading?).map(|bytes| Reading::of(bytes.min(i64::MAX as u64)));
-        meter.publish(used, Some(reserved));
-        meter.set_active(true);
-        fresh.insert(meter);
-        Some(())
+        }
+        outcome.ok()
     }
 
     fn describe(&self) -> Source {
@@ -139,6 +141,9 @@ impl Custom {
         let settings = self.settings.lock();
         source.summary.reserved_bytes = sampled.and_then(Meter::reserved);
         source.summary.within = settings.within.map(|outer| outer.to_string());
+        if let Some((method, words)) = source.summary.method.as_mut().zip(settings.method) {
+            *method = words.into();
+        }
         if settings.sampler_panicked && settings.sampler.is_none() {
             source.summary.reason = Some("its function panicked, and is no longer called".into());
             source.summary.reserved_bytes = None;
