@@ -74,6 +74,8 @@ mod watchdog;
 
 #[cfg(feature = "metrics")]
 pub use adapter::metrics::{Metrics, MetricsGuard};
+#[cfg(feature = "ort")]
+pub use adapter::ort::share_ort_arena;
 #[cfg(feature = "tracing")]
 pub use adapter::tracing::TracingLayer;
 pub use analysis::Fit;

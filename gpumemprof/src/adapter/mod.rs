@@ -4,5 +4,7 @@
 mod candle;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
+#[cfg(feature = "ort")]
+pub(crate) mod ort;
 #[cfg(feature = "tracing")]
 pub(crate) mod tracing;

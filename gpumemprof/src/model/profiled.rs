@@ -33,6 +33,9 @@ use crate::{Profiler, ScopeGuard, scope};
 /// [`call`](Self::call) for that, and [`inner`](Self::inner) for the rest.
 #[derive(Clone)]
 pub struct Profiled<M> {
+    /// Before the model, so that a session is forgotten before it is freed.
+    #[cfg(feature = "ort")]
+    pub(crate) watch: crate::adapter::ort::Watch,
     model: M,
     name: Name,
     profiler: Option<Profiler>,
@@ -44,9 +47,15 @@ pub type ProfiledModule<M> = Profiled<M>;
 impl<M> Profiled<M> {
     /// Records each forward pass of `model` as `{name}_forward`.
     pub fn new(model: M, name: impl AsRef<str>) -> Self {
+        Self::named(model, Name::of_model(name.as_ref()))
+    }
+
+    fn named(model: M, name: Name) -> Self {
         Self {
+            #[cfg(feature = "ort")]
+            watch: crate::adapter::ort::Watch::of_any(&model),
             model,
-            name: Name::of_model(name.as_ref()),
+            name,
             profiler: None,
         }
     }
@@ -93,6 +102,16 @@ impl<M> Profiled<M> {
         self.model
     }
 
+    /// As `call_mut`, for a pass that is a future.
+    #[cfg(feature = "ort")]
+    pub(crate) fn call_async<'a, F: Future>(
+        &'a mut self,
+        pass: impl FnOnce(&'a mut M) -> F,
+    ) -> crate::InScope<F> {
+        let registry = self.profiler.as_ref().map(Profiler::registry);
+        scope::scoped_as(registry, self.name.scope(), pass(&mut self.model))
+    }
+
     #[inline]
     fn enter(&self) -> ScopeGuard {
         let registry = self.profiler.as_ref().map(Profiler::registry);
@@ -103,11 +122,7 @@ impl<M> Profiled<M> {
 /// For a layer, which `profiled` will name by its path. Until then its scope is its type's name.
 impl<M> From<M> for Profiled<M> {
     fn from(model: M) -> Self {
-        Self {
-            model,
-            name: Name::Type(name::of_type::<M>()),
-            profiler: None,
-        }
+        Self::named(model, Name::Type(name::of_type::<M>()))
     }
 }
 

@@ -220,6 +220,21 @@ impl Scale {
         self.add(HOST, dtype, new as u64, count.unwrap_or(0) as u64);
     }
 
+    /// Adds a tensor that lies at `start`, less the bytes that another view or a slice has claimed.
+    #[cfg(feature = "ort")]
+    pub(crate) fn span(
+        &mut self,
+        device: &str,
+        dtype: &str,
+        start: usize,
+        bytes: usize,
+        count: usize,
+    ) {
+        let new = self.host.insert(start, bytes);
+        let parameters = (count as u128 * new as u128).checked_div(bytes as u128);
+        self.tensor(device, dtype, new as u64, parameters.unwrap_or(0) as u64);
+    }
+
     pub(super) fn add(&mut self, device: &str, dtype: &str, bytes: u64, parameters: u64) {
         let tree = &mut self.rows[self.current].tree;
         if self.in_handle && device == HOST {

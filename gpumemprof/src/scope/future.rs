@@ -61,6 +61,16 @@ pub(crate) fn scoped<F>(
     )
 }
 
+/// As `scoped`, for a name that is made at run time.
+#[cfg(feature = "ort")]
+pub(crate) fn scoped_as<F>(registry: Option<&Arc<Registry>>, name: &str, future: F) -> InScope<F> {
+    if crate::OFF {
+        return scoped(None, "", future);
+    }
+    let _own = untracked();
+    InScope::new(registry.cloned(), name.to_owned().into(), future)
+}
+
 /// An async call between two polls.
 struct Suspended {
     registry: Arc<Registry>,

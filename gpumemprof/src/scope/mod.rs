@@ -33,6 +33,8 @@ mod track;
 pub use attach::{AttachGuard, Attached, Parent, current};
 pub(crate) use course::Course;
 pub(crate) use events::{charge, charge_alloc, heap_moved};
+#[cfg(feature = "ort")]
+pub(crate) use future::scoped_as;
 #[cfg(feature = "tracing")]
 pub(crate) use future::stepped::{Running, Waiting};
 pub use future::{FutureExt, InScope};
