@@ -1,0 +1,263 @@
+//! The sessions and arenas that are watched.
+//!
+//! A session leaves here before its owner frees it. So no reading meets a freed session, and the
+//! sampler is never the one to free it, which would be late, and in no scope.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+use std::{process, ptr, thread};
+
+use gpumemprof_cpu::{Lock, LockGuard, untracked};
+use ort::AsPointer;
+use ort::session::{Session, SharedSessionInner};
+use ort::sys::OrtSession;
+
+use super::arena::{Arena, Place};
+use super::shrink;
+use crate::OFF;
+use crate::probe::custom::Publish;
+use crate::probe::meter::Reading;
+use crate::toolbox::caches;
+
+/// Taken before an arena's lock or a meter's. Its contents are the profiler's own memory.
+static REGISTRY: Lock<Registry> = Lock::new(Registry {
+    sessions: Vec::new(),
+    arenas: Vec::new(),
+    places: Vec::new(),
+    last_id: 0,
+});
+
+pub(super) struct Registry {
+    pub sessions: Vec<Entry>,
+    pub arenas: Vec<Arena>,
+    /// Those that have a space.
+    pub places: Vec<Place>,
+    last_id: u64,
+}
+
+pub(super) struct Entry {
+    pub id: u64,
+    pub session: Handle,
+    /// The name of any of its outputs.
+    pub output: CString,
+    /// The identities of its arenas.
+    pub arenas: Vec<usize>,
+    pub state: State,
+}
+
+pub(super) enum Handle {
+    Program(Arc<SharedSessionInner>),
+    Own(super::ffi::Owned<OrtSession>),
+}
+
+impl Handle {
+    pub fn pointer(&self) -> *mut OrtSession {
+        match self {
+            Self::Program(session) => session.ptr().cast_mut(),
+            Self::Own(session) => session.pointer,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Idle,
+    Running,
+    Shrinking,
+}
+
+/// The registry, except after a `fork`: a thread that is gone may hold its lock, or an arena's.
+pub(super) fn lock() -> Option<LockGuard<'static, Registry>> {
+    static PROCESS: AtomicU32 = AtomicU32::new(0);
+    let this = process::id();
+    let first = PROCESS.compare_exchange(0, this, Relaxed, Relaxed);
+    (first.is_ok() || first == Err(this)).then(|| REGISTRY.lock())
+}
+
+/// The registry and the entry's index, once no cleanup uses its session.
+fn lock_unshrinking(id: u64) -> Option<(LockGuard<'static, Registry>, usize)> {
+    loop {
+        let registry = lock()?;
+        let index = registry.sessions.iter().position(|entry| entry.id == id)?;
+        if registry.sessions[index].state != State::Shrinking {
+            return Some((registry, index));
+        }
+        drop(registry);
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+pub(super) fn set_state(id: u64, state: State) {
+    if let Some(mut registry) = lock()
+        && let Some(entry) = registry.sessions.iter_mut().find(|entry| entry.id == id)
+    {
+        entry.state = state;
+    }
+}
+
+/// Watches a session's arenas in `places`, and returns its id.
+pub(super) fn add(
+    session: Handle,
+    output: &str,
+    places: impl Iterator<Item = Place>,
+) -> Option<u64> {
+    let own = untracked();
+    // SAFETY: the handle keeps the session alive.
+    let found = places.filter_map(|place| unsafe { Arena::of(session.pointer(), place) });
+    let found: Vec<Arena> = found.collect();
+    let mut registry = lock()?;
+    registry.last_id += 1;
+    let id = registry.last_id;
+    registry.sessions.push(Entry {
+        id,
+        session,
+        output: CString::new(output).unwrap_or_default(),
+        arenas: found.iter().map(|arena| arena.identity).collect(),
+        state: State::Idle,
+    });
+    for arena in found {
+        if registry.arena(arena.identity).is_none() {
+            registry.arenas.push(arena);
+        }
+    }
+    drop((registry, own));
+    while let Some((place, space)) = next_new_place() {
+        space
+            .within(place.outer_space())
+            .measured_by("ONNX Runtime's statistics of its arenas, with their all-time highs")
+            .publish_with(move |publish| sample(place, publish));
+    }
+    caches::register("ort", shrink::all);
+    Some(id)
+}
+
+fn next_new_place() -> Option<(Place, crate::Space)> {
+    let _own = untracked();
+    let mut registry = lock()?;
+    let mut used = registry.arenas.iter().map(|arena| arena.place);
+    let place = used.find(|place| !registry.places.contains(place))?;
+    registry.places.push(place);
+    Some((place, place.space()))
+}
+
+fn remove(id: u64) -> Option<()> {
+    let own = untracked();
+    let (mut registry, index) = lock_unshrinking(id)?;
+    // The rest of the entry is dropped here, and the session below, as the program's memory.
+    let Entry { session, .. } = registry.sessions.swap_remove(index);
+    let Registry {
+        sessions, arenas, ..
+    } = &mut *registry;
+    arenas.retain(|arena| {
+        let uses = |entry: &Entry| entry.arenas.contains(&arena.identity);
+        sessions.iter().any(uses)
+    });
+    drop((registry, own));
+    drop(session);
+    Some(())
+}
+
+fn sample(place: Place, publish: Publish<'_>) {
+    if let Some(mut registry) = lock()
+        && let Some((used, reserved)) = registry.read(place)
+    {
+        publish(used, Reading::of(reserved));
+    }
+}
+
+impl Registry {
+    pub fn arena(&self, identity: usize) -> Option<&Arena> {
+        self.arenas.iter().find(|arena| arena.identity == identity)
+    }
+
+    /// The used and reserved bytes of a place's arenas together.
+    fn read(&mut self, place: Place) -> Option<(Reading, u64)> {
+        let (mut now, mut reserved, mut resting, mut record) = (0, 0, 0, 0);
+        for arena in self.arenas.iter_mut().filter(|arena| arena.place == place) {
+            let stats = arena.read()?;
+            now += stats.used;
+            reserved += stats.reserved;
+            // Two records need not have been set at one moment. But an arena that has allocated
+            // nothing since the last reading held at least what it does now, all that time.
+            if stats.highest > arena.last.highest {
+                record = stats.highest.max(record);
+            } else if stats.allocations == arena.last.allocations {
+                resting += stats.used;
+            }
+            arena.last = stats;
+        }
+        let high = now.max(record + resting);
+        Some((Reading { now, high }, reserved))
+    }
+}
+
+/// Keeps a session watched until it is dropped. Every `Profiled` has one, empty for other models.
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// The entry's id, and the session's address.
+    session: Option<(u64, usize)>,
+}
+
+impl Watch {
+    /// Rust cannot specialise `Profiled::new`, and waiting for the first run would charge the
+    /// weights to that.
+    pub fn of_any<M>(model: &M) -> Self {
+        if typeid::of::<M>() != typeid::of::<Session>() {
+            return Self::default();
+        }
+        // SAFETY: the types are equal but for lifetimes, and `Session` has none.
+        Self::of(unsafe { &*ptr::from_ref(model).cast() })
+    }
+
+    fn of(session: &Session) -> Self {
+        if OFF {
+            return Self::default();
+        }
+        let output = session.outputs().first().map_or("", |output| output.name());
+        let handle = Handle::Program(session.inner());
+        let id = add(handle, output, Place::of_sessions());
+        Self {
+            session: id.map(|id| (id, session.ptr().addr())),
+        }
+    }
+
+    /// A watch on `session`, unless this is one already.
+    pub(super) fn renewed(&self, session: &Session) -> Option<Self> {
+        let (_, address) = self.session?;
+        (address != session.ptr().addr()).then(|| Self::of(session))
+    }
+
+    /// Keeps cleanups away from the session until the result is dropped.
+    pub(super) fn run(&self) -> Run {
+        Run(self.session.and_then(|(id, _)| {
+            let (mut registry, index) = lock_unshrinking(id)?;
+            registry.sessions[index].state = State::Running;
+            Some(id)
+        }))
+    }
+}
+
+/// No session is `Clone`, so only an empty watch is ever cloned.
+impl Clone for Watch {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.session.and_then(|(id, _)| remove(id));
+    }
+}
+
+pub(super) struct Run(Option<u64>);
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(id) = self.0 {
+            set_state(id, State::Idle);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Handing the arenas' unused regions back.
+//!
+//! ONNX Runtime shrinks an arena only at the end of a run. It does so after a cancelled run too, so
+//! one that is cancelled beforehand, and has no inputs, shrinks it without running an operator.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use gpumemprof_cpu::untracked;
+use ort::sys::{OrtLoggingLevel, OrtSession};
+
+use super::arena::Place;
+use super::ffi::{Owned, check};
+use super::registry::{self, State};
+use crate::CacheCleanup;
+
+const CANCELLED: &str = "terminate flag";
+
+pub(super) fn all() -> Vec<CacheCleanup> {
+    let places = registry::lock().map(|registry| registry.places.clone());
+    places.into_iter().flatten().map(clear).collect()
+}
+
+fn clear(place: Place) -> CacheCleanup {
+    let before = reserved_bytes(place);
+    let mut skipped = None;
+    for id in sessions_in(place) {
+        skipped = skipped.or(shrink_session(id, place).err());
+    }
+    CacheCleanup {
+        space: place.space().to_string(),
+        released_bytes: before
+            .zip(reserved_bytes(place))
+            .map(|(before, after)| before.cast_signed() - after.cast_signed()),
+        skipped,
+    }
+}
+
+fn reserved_bytes(place: Place) -> Option<u64> {
+    let _own = untracked();
+    let registry = registry::lock()?;
+    let arenas = registry.arenas.iter().filter(|arena| arena.place == place);
+    arenas.map(|arena| Some(arena.read()?.reserved)).sum()
+}
+
+fn sessions_in(place: Place) -> Vec<u64> {
+    let Some(registry) = registry::lock() else {
+        return Vec::new();
+    };
+    let is_there = |&identity: &usize| {
+        let arena = registry.arena(identity);
+        arena.is_some_and(|arena| arena.place == place)
+    };
+    let entries = registry.sessions.iter();
+    let entries = entries.filter(|entry| entry.arenas.iter().any(is_there));
+    entries.map(|entry| entry.id).collect()
+}
+
+fn shrink_session(id: u64, place: Place) -> Result<(), String> {
+    let (session, output) = {
+        let Some(mut registry) = registry::lock() else {
+            return Ok(());
+        };
+        let Some(entry) = registry.sessions.iter_mut().find(|entry| entry.id == id) else {
+            return Ok(());
+        };
+        match entry.state {
+            State::Idle => entry.state = State::Shrinking,
+            State::Running => return Err("a session is running".into()),
+            State::Shrinking => return Err("another cleanup is shrinking it".into()),
+        }
+        (entry.session.pointer(), entry.output.clone())
+    };
+    // SAFETY: an entry keeps its session alive, and is not removed while it is `Shrinking`.
+    let outcome = unsafe { run_cancelled(session, &output, &place.device()) };
+    registry::set_state(id, State::Idle);
+    outcome.map_err(|why| format!("ONNX Runtime refused: {why}"))
+}
+
+/// # Safety
+/// `session` is alive.
+unsafe fn run_cancelled(
+    session: *mut OrtSession,
+    output: &CStr,
+    device: &CStr,
+) -> Result<(), String> {
+    let api = ort::api();
+    let settings = [
+        (c"memory.enable_memory_arena_shrinkage", device),
+        // Or it would replay the session's CUDA graph, or be captured as that.
+        (c"gpu_graph_id", c"-1"),
+    ];
+    // SAFETY: every pointer outlives its call, and the counts are those of the arrays.
+    unsafe {
+        let owned = Owned::new(api.ReleaseRunOptions, |out| (api.CreateRunOptions)(out))?;
+        let options = owned.pointer;
+        for (key, value) in settings {
+            check((api.AddRunConfigEntry)(
+                options,
+                key.as_ptr(),
+                value.as_ptr(),
+            ))?;
+        }
+        let quiet = OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL as _;
+        check((api.RunOptionsSetRunLogSeverityLevel)(options, quiet))?;
+        check((api.RunOptionsSetTerminate)(options))?;
+        let (names, inputs, outputs) = (ptr::null(), ptr::null(), [output.as_ptr()]);
+        // A graph without operators has nothing to cancel, and so gives its output.
+        let outcome = Owned::new(api.ReleaseValue, |out| {
+            (api.Run)(session, options, names, inputs, 0, outputs.as_ptr(), 1, out)
+        });
+        match outcome {
+            Err(why) if !why.contains(CANCELLED) => Err(why),
+            _ => Ok(()),
+        }
+    }
+}
