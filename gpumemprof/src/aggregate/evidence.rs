@@ -16,10 +16,12 @@ pub(super) fn gather(
 ) -> Evidence {
     let to_ns = clock::to_ns();
     let families = families(rows);
-    let exact = sources
-        .iter()
-        .filter(|source| source.summary.precision == Precision::Exact);
-    let courses = exact.flat_map(|source| {
+    // A sampled allocator is read at every scope edge, which is all that a course needs.
+    let followed = sources.iter().filter(|source| {
+        source.summary.precision == Precision::Exact
+            || source.meters.iter().any(|meter| meter.space.is_custom())
+    });
+    let courses = followed.flat_map(|source| {
         families
             .iter()
             .filter_map(move |(path, members)| course(path, members, source, to_ns))

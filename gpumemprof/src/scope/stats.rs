@@ -156,7 +156,7 @@ impl Stats {
         node: &Node,
     ) {
         let cell = self.add(meter.index, figures, label);
-        if meter.is_exact() && cell.course.count_call() {
+        if (meter.is_exact() || meter.space.is_custom()) && cell.course.count_call() {
             cell.checkpoint(meter, node);
         }
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {

@@ -1,13 +1,17 @@
-//! Growth in small heap blocks. They have no holders, so the scope is found by its net.
+//! Growth in small heap blocks, or in a sampled space. Neither has holders, so the scope is found
+//! by its net.
 
 use super::large::Holders;
 use super::scopes::{Growing, MOST_EXAMINED, Scopes, net_rise};
 use super::{NOTABLE_BYTES, size};
 use crate::analysis::{are_related, quote};
-use crate::record::Finding;
+use crate::record::{Finding, Precision};
 
 const REMEDY: &str = "Look for small things that it leaves behind: entries in a map or list that only grows, a cycle of `Arc`s, \
                       an `into_raw`, `leak` or `forget` that is never undone.";
+
+const SAMPLED_REMEDY: &str = "Look for what holds on to its results: a cache that is never cleared, a list that only grows. \
+                              The space is sampled, so another thread may have allocated them meanwhile.";
 
 /// A scope that saw the process's small blocks rise.
 struct Suspect<'a> {
@@ -59,13 +63,14 @@ pub(super) fn finding<'a>(scopes: &Scopes<'a>, holders: &Holders<'a>) -> Option<
     let guilty = explaining()
         .max_by_key(|suspect| suspect.path().len())
         .filter(|guilty| explaining().all(|other| are_related(other.path(), guilty.path())));
+    let (subject, what, remedy) = if scopes.summary.precision == Precision::Exact {
+        let subject = "Heap blocks below 4 KiB keep".to_owned();
+        (subject, ", in blocks below 4 KiB", REMEDY)
+    } else {
+        (format!("{} keeps", scopes.summary.name), "", SAMPLED_REMEDY)
+    };
     if let Some(guilty) = guilty {
-        return Some(scopes.finding(
-            guilty.seen.family,
-            guilty.net,
-            ", in blocks below 4 KiB",
-            REMEDY,
-        ));
+        return Some(scopes.finding(guilty.seen.family, guilty.net, what, remedy));
     }
     let names: Vec<String> = suspects
         .iter()
@@ -77,7 +82,7 @@ pub(super) fn finding<'a>(scopes: &Scopes<'a>, holders: &Holders<'a>) -> Option<
         space: scopes.summary.name.clone(),
         path: None,
         message: format!(
-            "Heap blocks below 4 KiB keep rising, by {} so far, and no one scope's net explains it. Suspects: {}.",
+            "{subject} rising, by {} so far, and no one scope's net explains it. Suspects: {}.",
             size(risen),
             names.join(", ")
         ),
