@@ -45,6 +45,8 @@ pub(super) struct Entry {
     /// The identities of its arenas.
     pub arenas: Vec<usize>,
     pub state: State,
+    /// ONNX Runtime does not tell. But a replay makes no outputs, so a plain `run` rules it out.
+    pub may_replay_graph: bool,
 }
 
 pub(super) enum Handle {
@@ -116,6 +118,7 @@ pub(super) fn add(
         output: CString::new(output).unwrap_or_default(),
         arenas: found.iter().map(|arena| arena.identity).collect(),
         state: State::Idle,
+        may_replay_graph: true,
     });
     for arena in found {
         if registry.arena(arena.identity).is_none() {
@@ -126,7 +129,9 @@ pub(super) fn add(
     while let Some((place, space)) = next_new_place() {
         space
             .within(place.outer_space())
-            .measured_by("ONNX Runtime's statistics of its arenas, with their all-time highs")
+            .measured_by(
+                "the arenas' own statistics, in whole chunks of up to twice a tensor's size",
+            )
             .publish_with(move |publish| sample(place, publish));
     }
     caches::register("ort", shrink::all);
@@ -253,6 +258,14 @@ impl Drop for Watch {
 }
 
 pub(super) struct Run(Option<u64>);
+
+impl Run {
+    pub fn rule_out_graph(&self) {
+        if let Some((mut registry, index)) = self.0.and_then(lock_unshrinking) {
+            registry.sessions[index].may_replay_graph = false;
+        }
+    }
+}
 
 impl Drop for Run {
     fn drop(&mut self) {

@@ -17,8 +17,9 @@ impl Profiled<Session> {
         &'s mut self,
         inputs: impl Into<SessionInputs<'i, 'v, N>>,
     ) -> Result<SessionOutputs<'s>> {
-        let _run = self.begin();
+        let run = self.begin();
         self.call_mut(|session| session.run(inputs))
+            .inspect(|_| run.rule_out_graph())
     }
 
     /// Runs the model with options.
@@ -52,6 +53,8 @@ impl Profiled<Session> {
 
     /// Runs the model on the session's threads. Unlike ort's, it starts at the first poll, so that
     /// the scope covers the whole run: write `run_async(..).await?`.
+    ///
+    /// Those threads' memory shows in the scope's process rise, and only in exact spaces.
     pub async fn run_async<'r, 's: 'r, 'i, O: SelectedOutputMarker, const N: usize>(
         &'s mut self,
         inputs: impl Into<SessionInputs<'i, 'static, N>>,

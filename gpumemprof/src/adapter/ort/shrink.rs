@@ -24,8 +24,13 @@ pub(super) fn all() -> Vec<CacheCleanup> {
 fn clear(place: Place) -> CacheCleanup {
     let before = reserved_bytes(place);
     let mut skipped = None;
-    for id in sessions_in(place) {
-        skipped = skipped.or(shrink_session(id, place).err());
+    for (id, is_safe) in sessions_in(place) {
+        let refusal = if is_safe {
+            shrink_session(id, place).err()
+        } else {
+            Some("a session that has made no plain `run` may replay a CUDA graph".into())
+        };
+        skipped = skipped.or(refusal);
     }
     CacheCleanup {
         space: place.space().to_string(),
@@ -43,17 +48,21 @@ fn reserved_bytes(place: Place) -> Option<u64> {
     arenas.map(|arena| Some(arena.read()?.reserved)).sum()
 }
 
-fn sessions_in(place: Place) -> Vec<u64> {
+/// The sessions that have an arena in `place`, each with whether it is safe to shrink.
+fn sessions_in(place: Place) -> Vec<(u64, bool)> {
     let Some(registry) = registry::lock() else {
         return Vec::new();
     };
-    let is_there = |&identity: &usize| {
-        let arena = registry.arena(identity);
-        arena.is_some_and(|arena| arena.place == place)
-    };
-    let entries = registry.sessions.iter();
-    let entries = entries.filter(|entry| entry.arenas.iter().any(is_there));
-    entries.map(|entry| entry.id).collect()
+    let mut sessions = Vec::new();
+    for arena in registry.arenas.iter().filter(|arena| arena.place == place) {
+        let users = registry.sessions.iter();
+        let users = users.filter(|entry| entry.arenas.contains(&arena.identity));
+        // A CUDA graph goes on using chunks that the arena takes to be free.
+        let is_safe =
+            !matches!(place, Place::Cuda(_)) || users.clone().all(|entry| !entry.may_replay_graph);
+        sessions.extend(users.map(|entry| (entry.id, is_safe)));
+    }
+    sessions
 }
 
 fn shrink_session(id: u64, place: Place) -> Result<(), String> {
