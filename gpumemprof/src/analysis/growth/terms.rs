@@ -17,7 +17,8 @@ pub(super) fn finding(profile: &Profile, term: &TermCourse) -> Option<Finding> {
         .collect();
     let seconds = points.last()?.0 - points.first()?.0;
     let rise = rise::steady(&points).filter(|rise| {
-        points.len() >= FEWEST_TERM_POINTS && rise.slope * seconds >= NOTABLE_TERM_BYTES
+        points.len() >= FEWEST_TERM_POINTS
+            && (rise.slope * seconds).min(rise.bytes) >= NOTABLE_TERM_BYTES
     })?;
     // Pages that were allocated earlier and are only now being touched.
     if term.key == "rest" && points.last()?.1 < NOTABLE_TERM_BYTES {
