@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     for _ in 0..3 {
         profile_context!("passages", { embed(passages())? });
     }
-    profile_context!("cleanup", { gpumemprof::clear_cuda_cache() });
+    profile_context!("cleanup", { gpumemprof::ultra_memory_cleanup() });
     Ok(())
 }
 

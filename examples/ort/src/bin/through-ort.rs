@@ -21,7 +21,7 @@ fn main() -> Result<()> {
     for _ in 0..3 {
         profile_context!("passages", { embed(&tokenizer, &mut session, passages())? });
     }
-    profile_context!("cleanup", { gpumemprof::clear_cuda_cache() });
+    profile_context!("cleanup", { gpumemprof::ultra_memory_cleanup() });
     Ok(())
 }
 

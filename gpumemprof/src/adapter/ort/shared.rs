@@ -89,6 +89,11 @@ fn share(environment: &Environment, limit: Option<u64>) -> Result<(), String> {
         }
     }
     // The keeper must not outlive it.
+    #[allow(
+        forgetting_references,
+        noop_method_call,
+        reason = "before rc.14 it is a global, and not `Clone`"
+    )]
     mem::forget(environment.clone());
     // Under `off` too, since a cleanup is the program's behaviour, not a measurement.
     registry::add(Handle::Own(keeper), "y", [Place::Shared].into_iter());
