@@ -4,6 +4,8 @@
 mod candle;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
+#[cfg(feature = "ort")]
+pub(crate) mod ort;
 #[cfg(feature = "tensorflow")]
 mod tensorflow;
 #[cfg(feature = "tracing")]
