@@ -9,6 +9,8 @@ pub(crate) mod ranges;
 pub(crate) mod scale;
 pub(crate) mod standard;
 mod text;
+#[cfg(any(feature = "candle", feature = "tch"))]
+pub(crate) mod training;
 
 pub use crate::record::footprint::{FootprintNote, FootprintPart, FootprintTree, NoteKind};
 pub use footprint::Footprint;

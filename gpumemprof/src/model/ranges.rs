@@ -29,6 +29,34 @@ impl Ranges {
         new
     }
 
+    /// Adds the elements that a view reaches from its lowest, given each axis's stride and length.
+    #[cfg(any(feature = "candle", feature = "tch"))]
+    pub fn insert_view(&mut self, start: usize, axes: &[(usize, usize)]) {
+        if axes.iter().any(|&(_, length)| length == 0) {
+            return;
+        }
+        let mut axes = axes.to_vec();
+        axes.retain(|&(stride, length)| stride > 0 && length > 1);
+        axes.sort_unstable();
+        let (mut run, mut sparse) = (1, axes.as_slice());
+        while let [(stride, length), rest @ ..] = sparse
+            && *stride <= run
+        {
+            (run, sparse) = (run + stride * (length - 1), rest);
+        }
+        self.repeat(start, run, sparse);
+    }
+
+    #[cfg(any(feature = "candle", feature = "tch"))]
+    fn repeat(&mut self, start: usize, run: usize, axes: &[(usize, usize)]) {
+        match axes {
+            [] => _ = self.insert(start, run),
+            [inner @ .., (stride, length)] => {
+                (0..*length).for_each(|step| self.repeat(start + step * stride, run, inner));
+            }
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.total
     }

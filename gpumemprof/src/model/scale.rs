@@ -65,7 +65,7 @@ struct Storage {
 }
 
 /// What an adapter knows of a tensor's buffer.
-#[cfg(feature = "candle")]
+#[cfg(any(feature = "candle", feature = "tch"))]
 pub(crate) struct Buffer<'a> {
     pub address: usize,
     pub device: &'a str,
@@ -293,7 +293,7 @@ impl Scale {
     }
 }
 
-#[cfg(feature = "candle")]
+#[cfg(any(feature = "candle", feature = "tch"))]
 impl Scale {
     /// Adds a tensor. The first view of a buffer bears all its bytes. `mark` adds the elements that
     /// this view reaches, and the new ones are its parameters.
@@ -306,7 +306,10 @@ impl Scale {
             viewed: Ranges::default(),
         });
         let before = storage.viewed.len();
-        mark(&mut storage.viewed);
+        // A view as another type counts in other units.
+        if buffer.elements == storage.elements {
+            mark(&mut storage.viewed);
+        }
         let parameters = (storage.viewed.len() - before) as u64;
         let bytes = if first.is_some() { 0 } else { buffer.bytes };
         self.tensor(buffer.device, buffer.dtype, bytes, parameters);

@@ -104,23 +104,7 @@ pub(super) fn extent(layout: &Layout) -> usize {
 
 /// Adds the elements that a view reaches to `viewed`.
 pub(super) fn mark(layout: &Layout, viewed: &mut Ranges) {
-    fn repeat(start: usize, run: usize, axes: &[(usize, usize)], viewed: &mut Ranges) {
-        match axes {
-            [] => _ = viewed.insert(start, run),
-            [inner @ .., (stride, length)] => {
-                (0..*length).for_each(|step| repeat(start + step * stride, run, inner, viewed));
-            }
-        }
+    if !layout.dims().contains(&0) {
+        viewed.insert_view(layout.start_offset(), &axes(layout));
     }
-    if layout.dims().contains(&0) {
-        return;
-    }
-    let axes = axes(layout);
-    let (mut run, mut sparse) = (1, axes.as_slice());
-    while let [(stride, length), rest @ ..] = sparse
-        && *stride <= run
-    {
-        (run, sparse) = (run + stride * (length - 1), rest);
-    }
-    repeat(layout.start_offset(), run, sparse, viewed);
 }

@@ -6,7 +6,9 @@ mod sequences;
 mod wrappers;
 
 #[cfg(feature = "candle")]
-pub(crate) use scalars::{scalars, weightless};
+pub(crate) use scalars::scalars;
+#[cfg(any(feature = "candle", feature = "tch"))]
+pub(crate) use scalars::weightless;
 
 /// The method of `Footprint` that names layers, for a type that `Holds` them.
 macro_rules! names_its_items {

@@ -36,7 +36,9 @@ macro_rules! weightless {
 }
 
 #[cfg(feature = "candle")]
-pub(crate) use {scalars, weightless};
+pub(crate) use scalars;
+#[cfg(any(feature = "candle", feature = "tch"))]
+pub(crate) use weightless;
 
 scalars!(are_parameters = true: f32 f64);
 scalars!(are_parameters = false: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize bool char);
