@@ -68,6 +68,16 @@ impl Space {
         });
     }
 
+    /// Takes the bytes that the allocator of a recorded space holds now, in use or not.
+    #[allow(dead_code, reason = "only adapters call it, and each is optional")]
+    pub(crate) fn record_reserved(self, bytes: u64) {
+        self.feed(|space| {
+            let reserved = crate::probe::meter::Reading::of(bytes);
+            space.counted()?.change().shift(0, 0, Some(reserved));
+            Some(())
+        });
+    }
+
     /// Counts a request for `bytes` that the space could not meet.
     pub fn record_failure(self, bytes: u64) {
         self.feed(|space| space.counted().map(|meter| exact::failed(meter, bytes)));

@@ -139,7 +139,12 @@ impl Custom {
             )),
         };
         let settings = self.settings.lock();
-        source.summary.reserved_bytes = sampled.and_then(Meter::reserved);
+        if let Some(meter) = sampled {
+            source.summary.reserved_bytes = meter.reserved();
+        }
+        if let Some((method, words)) = source.summary.method.as_mut().zip(settings.method) {
+            *method = words.into();
+        }
         source.summary.within = settings.within.map(|outer| outer.to_string());
         if let Some((method, words)) = source.summary.method.as_mut().zip(settings.method) {
             *method = words.into();
@@ -168,6 +173,15 @@ pub(super) fn sample(fresh: &mut Fresh) {
 
 pub(super) fn describe() -> impl Iterator<Item = Source> {
     all().map(Custom::describe)
+}
+
+/// libtorch's caching allocator on a device, once it has been used. Call it untracked.
+pub(crate) fn torch_meter(ordinal: u32) -> Option<&'static Meter> {
+    let name = cfg!(feature = "tch").then(|| format!("torch:{ordinal}"))?;
+    *all()
+        .find(|custom| custom.space.is_named(&name))?
+        .counted
+        .get()?
 }
 
 /// Whether a block was too large to be believed.
