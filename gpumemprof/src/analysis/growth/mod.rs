@@ -49,8 +49,10 @@ pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
         findings.extend(large.into_iter().chain(small));
         findings.extend(unscoped::finding(&space));
     }
-    let is_live_memory = |term: &TermCourse| {
-        matches!(&*term.key, "live" | "outside_pool") && is_accounted_for.contains(&&*term.space)
+    let is_live_memory = |term: &TermCourse| match &*term.key {
+        "live" | "outside_pool" => is_accounted_for.contains(&&*term.space),
+        "native" => is_accounted_for.contains(&"native"),
+        _ => false,
     };
     findings.extend(
         evidence
