@@ -4,6 +4,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+#[cfg(feature = "tch")]
+#[path = "src/adapter/tch/build.rs"]
+mod torch;
+
 /// Each adapter's feature, and its framework's package.
 const ADAPTERS: [(&str, &str); 5] = [
     ("candle", "candle-core"),
@@ -18,6 +22,9 @@ fn main() {
     if let Some(version) = rust_version() {
         println!("cargo::rustc-env=GPUMEMPROF_RUST_VERSION={version}");
     }
+    println!("cargo::rustc-check-cfg=cfg(torch_shim)");
+    #[cfg(feature = "tch")]
+    torch::compile_shim();
     let frameworks: Vec<String> = ADAPTERS
         .iter()
         .filter(|(name, _)| env::var_os(format!("CARGO_FEATURE_{}", name.to_uppercase())).is_some())

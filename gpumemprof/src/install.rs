@@ -24,6 +24,7 @@ macro_rules! install {
     };
     (allocator = false $(,)?) => {
         $crate::__install_hooks!();
+        $crate::__install_torch!();
     };
     (allocator = $inner:path $(,)?) => {
         const _: () = {
@@ -45,6 +46,7 @@ macro_rules! install {
                 $crate::Allocator::new($crate::__private::Shielded($inner));
         };
         $crate::__install_hooks!();
+        $crate::__install_torch!();
         $crate::__install_malloc!();
     };
     ($($other:tt)*) => {
@@ -160,6 +162,52 @@ macro_rules! __install_malloc {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __install_malloc {
+    () => {};
+}
+
+/// Defines the two functions to which libtorch's CUDA allocator reports as jumps to their hooks.
+#[cfg(all(
+    feature = "tch",
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_torch {
+    () => {
+        const _: () = {
+            mod gpumemprof_torch {
+                $crate::__define_jump!(
+                    _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE,
+                    $crate::__private::torch::report_memory_usage,
+                    ""
+                );
+                $crate::__define_jump!(
+                    _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE,
+                    $crate::__private::torch::report_out_of_memory,
+                    ""
+                );
+            }
+        };
+    };
+}
+
+#[cfg(not(all(
+    feature = "tch",
+    not(feature = "off"),
+    not(miri),
+    target_os = "linux",
+    target_env = "gnu",
+    not(target_feature = "crt-static"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_torch {
     () => {};
 }
 

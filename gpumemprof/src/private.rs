@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+#[cfg(all(feature = "tch", target_os = "linux", target_env = "gnu"))]
+pub use crate::adapter::tch::hooks as torch;
 pub use crate::budget::{MemoryTest, block_on};
 #[cfg(feature = "cli")]
 pub use crate::cli::run_command;

@@ -8,5 +8,7 @@ pub(crate) mod metrics;
 pub(crate) mod ort;
 #[cfg(feature = "tensorflow")]
 mod tensorflow;
+#[cfg(feature = "tch")]
+pub(crate) mod tch;
 #[cfg(feature = "tracing")]
 pub(crate) mod tracing;

@@ -31,6 +31,9 @@ pub(crate) fn register(framework: &'static str, clear: Clear) {
 }
 
 pub(super) fn clear() -> Vec<CacheCleanup> {
+    // tch can fill its cache without any call of the adapter.
+    #[cfg(feature = "tch")]
+    register("tch", crate::adapter::tch::cache::clear);
     let frameworks = FRAMEWORKS.lock().clone();
     frameworks.iter().flat_map(|(_, clear)| clear()).collect()
 }
