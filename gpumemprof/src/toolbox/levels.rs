@@ -32,6 +32,8 @@ pub struct CudaMemoryStats {
 
 /// The device's allocated and reserved bytes, and their maxima.
 ///
+/// Once tch has used the device, they are those of libtorch's caching allocator, as in PyTorch.
+///
 /// # Errors
 /// If CUDA is not available, or there is no such device.
 pub fn get_cuda_memory_stats(device: impl Into<DeviceArg>) -> Result<CudaMemoryStats> {
@@ -45,6 +47,17 @@ pub(super) fn source(ordinal: u32) -> Option<Source> {
     sources.find(|source| source.summary.is(Space::cuda(ordinal)))
 }
 
+/// libtorch's cache on a device. To the driver, all that it has reserved is in use.
+fn torch_cache(ordinal: u32) -> Option<Source> {
+    let meter = probe::custom::torch_meter(ordinal)?;
+    let mut summary = meter.describe("");
+    summary.reason = Some(format!(
+        "only libtorch's allocator, {}, is counted",
+        meter.space
+    ));
+    Some(Source::new(summary, meter))
+}
+
 /// Call it untracked.
 pub(super) fn read(gpu: Gpu) -> CudaMemoryStats {
     gpu.refresh(&mut Fresh::default());
@@ -54,7 +67,7 @@ pub(super) fn read(gpu: Gpu) -> CudaMemoryStats {
     };
     let Some(Source {
         summary, meters, ..
-    }) = source(gpu.ordinal())
+    }) = torch_cache(gpu.ordinal()).or_else(|| source(gpu.ordinal()))
     else {
         return unmeasured(format!(
             "the program has no context on cuda:{}",
