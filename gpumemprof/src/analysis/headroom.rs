@@ -15,8 +15,12 @@ pub(super) fn highest_possible_level(profile: &Profile, space: &SpaceSummary) ->
             profile.space(Space::RSS)?,
             &["native", "profiler", "others"],
         ),
+        None if space.name.starts_with("torch:") => (
+            profile.space(Space::built_in(space.within.as_deref()?)?)?,
+            &["live", "pool_slack", "outside_pool", "context", "others"],
+        ),
         Some(_) if space.is_gpu() && space.precision != Precision::Sampled => {
-            (space, &["context", "others"])
+            (space, &["torch_live", "torch_cache", "context", "others"])
         }
         _ => (space, &["others"]),
     };

@@ -5,8 +5,8 @@ use gpumemprof_cpu::Lock;
 use super::{Source, clock};
 
 const MOST_POINTS: usize = 48;
-/// Terms that are other processes' doing, or the profiler's.
-const NOT_WATCHED: [&str; 3] = ["others", "free", "profiler"];
+/// Terms that are other processes' doing or the profiler's, or are watched in a space of their own.
+const NOT_WATCHED: [&str; 5] = ["others", "free", "profiler", "torch_live", "torch_cache"];
 
 static TRENDS: Lock<Vec<Trend>> = Lock::new(Vec::new());
 

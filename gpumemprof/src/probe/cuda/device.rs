@@ -301,8 +301,13 @@ impl Device {
 
     /// Tries a few times for a sample during which the device's reserved memory stood still.
     fn steady_sample(&self, fresh: &mut Fresh, marks: Marks) -> Option<Sample> {
+        let torch = || {
+            let meter = crate::probe::custom::torch_meter(self.pool.space.ordinal()?)?;
+            Some((meter.level().max(0).unsigned_abs(), meter.reserved()?))
+        };
         let held = |pool: &Result<PoolReading, DriverError>| {
             (
+                torch().map(|(_, reserved)| reserved),
                 pool.ok().map(|pool| pool.reserved.now),
                 self.outside_pool_bytes(),
             )
@@ -320,6 +325,7 @@ impl Device {
                 return Some(Sample {
                     pool,
                     hooked,
+                    torch: torch(),
                     nvml,
                     is_steady,
                 });

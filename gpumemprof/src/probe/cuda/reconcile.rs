@@ -21,6 +21,8 @@ pub(super) struct Hooked {
 pub(super) struct Sample {
     pub pool: Result<PoolReading, DriverError>,
     pub hooked: Option<Hooked>,
+    /// The live and reserved bytes of libtorch's allocator, which passes by both pool and hooks.
+    pub torch: Option<(u64, u64)>,
     pub nvml: NvmlReading,
     /// Whether the program's memory stood still while NVML was read.
     pub is_steady: bool,
@@ -33,6 +35,8 @@ impl Sample {
             .pool
             .map_or((0, 0), |pool| (pool.used.now, pool.reserved.now));
         let outside = self.hooked.map_or(0, |hooked| hooked.outside);
+        let torch = self.torch.unwrap_or_default();
+        let (used, reserved) = (used + torch.0, reserved + torch.1);
         (
             self.nvml.process.clone().unwrap_or(reserved + outside),
             used + outside,
@@ -105,7 +109,7 @@ impl Sample {
             .ok_or("memory moved while the sources were read")
     }
 
-    /// The terms that the pool and the hooks give.
+    /// The terms that the allocators and the hooks give.
     fn own_terms(&self) -> Vec<Term> {
         let failure = self
             .pool
@@ -132,7 +136,16 @@ impl Sample {
             .hooked
             .and_then(|hooked| hooked.missed)
             .map(|bytes| ("missed", "in the pool, unseen by the hooks", Ok(bytes)));
+        let torch_live = self
+            .torch
+            .map(|(live, _)| ("torch_live", "live tensors in libtorch", Ok(live)));
+        let torch_cache = self.torch.map(|(live, reserved)| {
+            let label = "libtorch's cache: reserved, not in use";
+            ("torch_cache", label, Ok(reserved.saturating_sub(live)))
+        });
         [
+            torch_live,
+            torch_cache,
             Some(("live", "live tensors in the pool", live)),
             missed,
             Some(("pool_slack", "pool slack: reserved, not in use", slack)),
