@@ -142,9 +142,6 @@ impl Custom {
         if let Some(meter) = sampled {
             source.summary.reserved_bytes = meter.reserved();
         }
-        if let Some((method, words)) = source.summary.method.as_mut().zip(settings.method) {
-            *method = words.into();
-        }
         source.summary.within = settings.within.map(|outer| outer.to_string());
         if let Some((method, words)) = source.summary.method.as_mut().zip(settings.method) {
             *method = words.into();
