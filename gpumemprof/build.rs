@@ -1,4 +1,5 @@
-//! Records the compiler's version and those of the frameworks built in, for `get_system_info`.
+//! Tells the crate what it cannot find out itself: whether names can be interposed, and the versions
+//! of the compiler and of the frameworks built in.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -22,7 +23,10 @@ fn main() {
     if let Some(version) = rust_version() {
         println!("cargo::rustc-env=GPUMEMPROF_RUST_VERSION={version}");
     }
-    println!("cargo::rustc-check-cfg=cfg(torch_shim)");
+    println!("cargo::rustc-check-cfg=cfg(can_interpose, torch_shim)");
+    if can_interpose() {
+        println!("cargo::rustc-cfg=can_interpose");
+    }
     #[cfg(feature = "tch")]
     torch::compile_shim();
     let frameworks: Vec<String> = ADAPTERS
@@ -34,6 +38,18 @@ fn main() {
         "cargo::rustc-env=GPUMEMPROF_FRAMEWORKS={}",
         frameworks.join(",")
     );
+}
+
+/// Whether `install!` can take over a shared library's names by defining them in the executable.
+fn can_interpose() -> bool {
+    let cfg = |name: &str| env::var(format!("CARGO_CFG_{name}")).unwrap_or_default();
+    cfg("TARGET_OS") == "linux"
+        && cfg("TARGET_ENV") == "gnu"
+        && matches!(&*cfg("TARGET_ARCH"), "x86_64" | "aarch64")
+        && !cfg("TARGET_FEATURE").contains("crt-static")
+        && ["CARGO_CFG_MIRI", "CARGO_FEATURE_OFF"]
+            .iter()
+            .all(|name| env::var_os(name).is_none())
 }
 
 fn rust_version() -> Option<String> {

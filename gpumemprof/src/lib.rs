@@ -49,6 +49,7 @@ mod capture;
 mod cli;
 #[cfg(feature = "cli")]
 mod compare;
+mod disk;
 mod error;
 mod family;
 mod feed;
@@ -68,6 +69,7 @@ mod report;
 mod scope;
 mod session;
 mod space;
+mod summarise;
 mod toolbox;
 mod tracking;
 mod units;

@@ -9,7 +9,7 @@ use gpumemprof_cpu::untracked;
 
 use crate::probe::meters;
 use crate::scope::{self, Focus, Registry};
-use crate::{ScopeGuard, Summary, aggregate};
+use crate::{ScopeGuard, Summary, summarise};
 
 /// A registry of scopes of its own, apart from the [`global`] one and from any other.
 ///
@@ -62,7 +62,7 @@ impl Profiler {
     /// Everything recorded so far, on all threads.
     #[must_use]
     pub fn get_summary(&self) -> Summary {
-        aggregate::summarise(self.registry())
+        summarise::now(self.registry())
     }
 
     /// Forgets all scopes and peaks. A call that is open stays open, and is recorded whole.
@@ -73,11 +73,7 @@ impl Profiler {
             crate::probe::poll::everything();
             meters::all().for_each(crate::probe::meter::Meter::reset_peak);
             crate::probe::trends::clear();
-            *scope::failures::lock() = scope::failures::Failures {
-                first: None,
-                latest: None,
-            };
-            crate::session::last_words::cancel();
+            scope::failures::forget();
         }
     }
 
@@ -168,7 +164,7 @@ pub fn global() -> &'static Profiler {
 /// Everything that the [`global`] profiler has recorded so far.
 #[must_use]
 pub fn get_summary() -> Summary {
-    aggregate::summarise(Registry::global())
+    summarise::now(Registry::global())
 }
 
 macro_rules! front {

@@ -6,9 +6,9 @@ mod candle;
 pub(crate) mod metrics;
 #[cfg(feature = "ort")]
 pub(crate) mod ort;
-#[cfg(feature = "tensorflow")]
-mod tensorflow;
 #[cfg(feature = "tch")]
 pub(crate) mod tch;
+#[cfg(feature = "tensorflow")]
+mod tensorflow;
 #[cfg(feature = "tracing")]
 pub(crate) mod tracing;

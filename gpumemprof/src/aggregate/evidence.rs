@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Evidence, FamilyCourse, Point, TermCourse};
 use crate::family;
 use crate::probe::{Source, clock, trends};
+use crate::record::evidence::{Evidence, FamilyCourse, Point, TermCourse};
 use crate::record::{Memory, Precision};
 use crate::scope::{Course, Row};
 

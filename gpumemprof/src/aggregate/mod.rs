@@ -1,4 +1,4 @@
-//! Turning what threads and probes hold into a [`Summary`].
+//! Turning what threads and probes hold into plain data.
 
 mod evidence;
 mod holders;
@@ -13,37 +13,14 @@ pub(crate) use spaces::main as main_space;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::untracked;
-
 use crate::probe::{self, custom, host, meters, poll};
-use crate::record::{Profile, SpaceSummary, Summary};
+use crate::record::Profile;
+use crate::record::evidence::Evidence;
 use crate::scope::{Registry, Snapshot};
-use crate::{Space, analysis, units};
+use crate::{Space, units};
 
-pub(crate) fn summarise(registry: &Arc<Registry>) -> Summary {
-    gather(registry, false)
-}
-
-/// The summary at the program's end, when `main` has already freed what it held.
-pub(crate) fn summarise_at_exit() -> Summary {
-    gather(Registry::global(), true)
-}
-
-fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
-    let _own = untracked();
-    if crate::OFF {
-        let off = |name| {
-            SpaceSummary::unavailable(
-                name,
-                "gpumemprof was built with its `off` feature",
-                "build without it",
-            )
-        };
-        return Summary::adopt(Profile {
-            spaces: ["cuda", "heap", "rss"].map(off).into(),
-            ..Profile::default()
-        });
-    }
+/// `is_final` says that `main` has ended, and has freed what it held. Call it untracked.
+pub(crate) fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
     let edge = poll::everything();
     let snapshot = Snapshot::take(registry, &edge);
     let sources = probe::describe();
@@ -86,9 +63,8 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> Summary {
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
     let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
-    profile.findings = analysis::findings(&profile, &evidence);
     profile.profiler_bytes = host::heap_is_counted().then(gpumemprof_cpu::own_bytes);
-    Summary::adopt(profile)
+    (profile, evidence)
 }
 
 fn meter_limits() -> impl Iterator<Item = String> {

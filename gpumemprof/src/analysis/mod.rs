@@ -1,7 +1,6 @@
 //! Findings and fits: pure functions of a profile and of the evidence gathered with it.
 
 mod coverage;
-mod evidence;
 mod fit;
 mod growth;
 mod headroom;
@@ -11,10 +10,10 @@ mod waste;
 
 use std::cmp::Reverse;
 
-pub(crate) use evidence::{Evidence, FamilyCourse, Point, TermCourse};
 pub use fit::Fit;
 pub(crate) use scaling::tagged_rows;
 
+use crate::record::evidence::Evidence;
 use crate::record::{Finding, Profile};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far

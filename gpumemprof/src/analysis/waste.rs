@@ -2,9 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::evidence::Evidence;
 use super::{are_related, quote};
 use crate::Space;
+use crate::record::evidence::Evidence;
 use crate::record::{Finding, Memory, Precision, Profile, ScopeSummary, SpaceSummary};
 use crate::units::{MB, format_bytes, format_count};
 

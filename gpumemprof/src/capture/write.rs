@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum};
 use crate::probe::{board, meters};
 use crate::record::Profile;
-use crate::{Summary, files};
+use crate::{Summary, disk};
 
 const BOARD_BYTES: u64 = 8 * board::WORDS as u64;
 const MAX_SUMMARY_BYTES: usize = 48 << 20;
@@ -34,7 +34,7 @@ impl Capture {
         {
             path.set_extension(format!("{}.gmp", std::process::id()));
         }
-        let draft = files::draft_of(&path);
+        let draft = disk::draft_of(&path);
         let made = Self::fill(&draft, path, summary)
             .and_then(|capture| fs::rename(&draft, &capture.path).map(|()| capture));
         let capture = made.inspect_err(|_| drop(fs::remove_file(&draft)))?;
@@ -77,7 +77,7 @@ impl Capture {
     }
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        files::check_size_limit(offset + bytes.len() as u64)?;
+        disk::check_size_limit(offset + bytes.len() as u64)?;
         self.file.seek(SeekFrom::Start(offset))?;
         self.file.write_all(bytes)
     }

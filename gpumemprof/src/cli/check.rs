@@ -8,7 +8,7 @@ use crate::Precision;
 use crate::compare::budgets::{self, Figure};
 use crate::compare::check::{Status, Verdict, check};
 use crate::compare::path_name;
-use crate::files::read_bounded;
+use crate::disk::read_bounded;
 use crate::units::format_bytes;
 
 #[derive(Serialize)]

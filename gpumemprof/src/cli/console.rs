@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::args::Layout;
 use super::sheet::Sheet;
-use crate::files::MAX_FILE_BYTES;
+use crate::disk::MAX_FILE_BYTES;
 use crate::report::page::printable;
 use crate::session::outputs::wants_colour;
 use crate::{Error, Summary};

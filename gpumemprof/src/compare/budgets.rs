@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
 use super::pattern::Pattern;
-use crate::files::decode_text;
+use crate::disk::decode_text;
 use crate::units::parse_bytes;
 
 const VERSION: i64 = 1;

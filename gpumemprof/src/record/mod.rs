@@ -1,5 +1,6 @@
 //! Plain data: what a profiler found, the same whether it is live or read from a file.
 
+pub(crate) mod evidence;
 mod failure;
 mod finding;
 pub(crate) mod footprint;

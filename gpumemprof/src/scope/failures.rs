@@ -1,6 +1,7 @@
 //! The first and the latest allocation that failed, kept without allocating.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpumemprof_cpu::{Lock, LockGuard};
 
@@ -20,6 +21,9 @@ static FAILURES: Lock<Failures> = Lock::new(Failures {
     first: None,
     latest: None,
 });
+
+/// For a signal handler, which cannot take the lock.
+static ANY: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct Failures {
     pub first: Option<Failure>,
@@ -77,6 +81,18 @@ pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
     } else {
         &mut failures.latest
     }) = Some(failure);
+    ANY.store(true, Relaxed);
+}
+
+/// Call it untracked.
+pub(crate) fn forget() {
+    let mut failures = FAILURES.lock();
+    (failures.first, failures.latest) = (None, None);
+    ANY.store(false, Relaxed);
+}
+
+pub(crate) fn any() -> bool {
+    ANY.load(Relaxed)
 }
 
 fn note_open_scopes(stack: &mut Stack, failure: &mut Failure) -> Option<()> {

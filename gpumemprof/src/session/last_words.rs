@@ -32,15 +32,15 @@ pub(crate) fn prepare() {
     }
 }
 
-/// The report has said it, or the failure has been forgotten.
-pub(crate) fn cancel() {
+/// The report has said it.
+pub(super) fn cancel() {
     let _failures = failures::lock();
     *TEXT.lock() = FixedText::new();
 }
 
 /// Writes the text, once. Safe in a signal handler.
 pub(crate) fn say() {
-    if let Some(mut text) = TEXT.try_lock() {
+    if let Some(mut text) = TEXT.try_lock().filter(|_| failures::any()) {
         // SAFETY: the pointer and the length are those of a live string.
         #[cfg(any(unix, windows))]
         unsafe {

@@ -130,9 +130,8 @@ pub(crate) extern "C" fn write_report() {
         return;
     };
     if let Some(mut outputs) = pending.take() {
-        let write = std::panic::AssertUnwindSafe(|| {
-            outputs.write_all(&crate::aggregate::summarise_at_exit(), true)
-        });
+        let write =
+            std::panic::AssertUnwindSafe(|| outputs.write_all(&crate::summarise::at_exit(), true));
         if std::panic::catch_unwind(write).unwrap_or(false) {
             last_words::cancel();
         } else if std::thread::panicking() {

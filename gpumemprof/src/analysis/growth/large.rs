@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::NOTABLE_BYTES;
 use super::scopes::{Growing, MOST_EXAMINED, Scopes, net_rise};
-use crate::analysis::evidence::FamilyCourse;
 use crate::analysis::quote;
 use crate::record::Finding;
+use crate::record::evidence::FamilyCourse;
 
 const REMEDY: &str = "Look for what holds on to its results: a tensor kept with its autograd graph (keep a number, or detach it), \
                       a cache that is never cleared, a list that only grows.";

@@ -9,8 +9,8 @@ mod terms;
 mod unscoped;
 
 use super::are_related;
-use super::evidence::{Evidence, TermCourse};
 use crate::Space;
+use crate::record::evidence::{Evidence, TermCourse};
 use crate::record::{Finding, Profile};
 use crate::units::format_bytes;
 use large::Holders;
@@ -58,7 +58,9 @@ pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
         evidence
             .terms
             .iter()
-            .filter(|term| !is_live_memory(term))
+            .filter(|term| {
+                !is_live_memory(term) && !terms::is_only_freed_memory(term, &evidence.terms)
+            })
             .filter_map(|term| terms::finding(profile, term)),
     );
     findings

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::rise::{self, Rise};
 use super::{names, size};
-use crate::analysis::evidence::{Evidence, FamilyCourse, Point};
 use crate::analysis::{are_related, headroom, quote};
+use crate::record::evidence::{Evidence, FamilyCourse, Point};
 use crate::record::{Finding, Profile, SpaceSummary};
 use crate::units::{format_count, format_ns};
 

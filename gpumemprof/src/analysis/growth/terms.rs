@@ -1,13 +1,29 @@
 //! Growth in a term of a reconciliation, which needs no scope.
 
 use super::{rise, size};
-use crate::analysis::evidence::TermCourse;
+use crate::record::evidence::TermCourse;
 use crate::record::{Finding, Profile};
 use crate::units::{MB, format_ns};
 
 /// What a term must rise by, and over how many readings.
 const NOTABLE_TERM_BYTES: f64 = (32 * MB) as f64;
 const FEWEST_TERM_POINTS: usize = 16;
+
+/// Slack also rises while a program frees what its warm-up took, and then the space as a whole does not.
+pub(super) fn is_only_freed_memory(term: &TermCourse, all: &[TermCourse]) -> bool {
+    let (Some(&(start, _)), Some(&(end, _))) = (term.points.first(), term.points.last()) else {
+        return false;
+    };
+    let halfway = start.midpoint(end);
+    let late_rise = |term: &TermCourse| {
+        let then = term.points.iter().find(|&&(ns, _)| ns >= halfway);
+        then.zip(term.points.last())
+            .map_or(0, |(then, now)| now.1.saturating_sub(then.1))
+    };
+    let of_space = all.iter().filter(|other| other.space == term.space);
+    matches!(&*term.key, "pool_slack" | "allocator_slack" | "torch_cache")
+        && of_space.map(late_rise).fold(0, i64::saturating_add) < late_rise(term) / 2
+}
 
 pub(super) fn finding(profile: &Profile, term: &TermCourse) -> Option<Finding> {
     let points: Vec<_> = term
@@ -81,4 +97,34 @@ pub(super) fn finding(profile: &Profile, term: &TermCourse) -> Option<Finding> {
         bytes_per_call: None,
         seconds_left,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn course(key: &str, start: i64, step: i64) -> TermCourse {
+        TermCourse {
+            space: "rss".into(),
+            key: key.into(),
+            label: String::new(),
+            points: (0..20)
+                .map(|at| (at, start + step * at.cast_signed()))
+                .collect(),
+        }
+    }
+
+    #[test]
+    fn slack_grows_only_if_the_space_does() {
+        let beside = |key, live_step| {
+            let all = [course(key, 0, 100), course("live", 5000, live_step)];
+            is_only_freed_memory(&all[0], &all)
+        };
+        assert!(beside("allocator_slack", -100));
+        assert!(!beside("allocator_slack", 0));
+        assert!(
+            !beside("native", -100),
+            "a leak may well fill what was slack"
+        );
+    }
 }

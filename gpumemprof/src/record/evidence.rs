@@ -1,6 +1,6 @@
 //! What findings need beyond a summary's figures: how they came about over time.
 
-use crate::record::Memory;
+use super::Memory;
 
 pub(crate) struct Evidence {
     pub families: Vec<FamilyCourse>,
@@ -10,7 +10,7 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn in_space(&self, space: &str) -> Vec<&FamilyCourse> {
+    pub fn in_space(&self, space: &str) -> Vec<&FamilyCourse> {
         self.families
             .iter()
             .filter(|family| family.space == space)
