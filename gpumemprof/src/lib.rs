@@ -36,6 +36,15 @@
 //!
 //! Every figure says how it was measured ([`Precision`]), and what was not measured is `None`,
 //! never 0.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cuda` (default) | NVIDIA GPUs. It needs no toolkit to build and no driver to run. |
+//! | `candle`, `burn`, `tch`, `ort`, `tensorflow` | [`Profiled`](struct@Profiled) and [`Footprint`] for that framework's types, and what its allocator can tell |
+//! | `backtraces` | File and line for large blocks |
+//! | `tracing`, `metrics` | `TracingLayer`, which makes spans into scopes; `Metrics`, which publishes figures |
+//! | `cli` | The `gpumemprof` command |
+//! | `off` | Turns every macro and scope into nothing, and keeps the API |
 
 // Where hooks are not built, parts of the probes that only they use lie idle.
 #![cfg_attr(not(all(feature = "cuda", target_os = "linux")), allow(dead_code))]
