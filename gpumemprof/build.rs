@@ -12,7 +12,7 @@ mod torch;
 /// Each adapter's feature, and its framework's package.
 const ADAPTERS: [(&str, &str); 5] = [
     ("candle", "candle-core"),
-    ("burn", "burn"),
+    ("burn", "burn-core"),
     ("tch", "tch"),
     ("ort", "ort"),
     ("tensorflow", "tensorflow"),
