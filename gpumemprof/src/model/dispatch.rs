@@ -1,7 +1,7 @@
 //! What the derive expands to.
 //!
 //! A method of [`Probe`] exists only where the field's type has the trait that it needs. Elsewhere
-//! the compiler derefs to [`Unknown`] and finds the method of the same name there.
+//! the compiler derefs to [`Foreign`] and then to [`Unknown`], and finds a method of the same name.
 
 #![allow(missing_docs)]
 
@@ -88,6 +88,18 @@ impl<T: Holds<N> + ?Sized, const N: usize> Probe<T, N> {
 }
 
 impl<T: ?Sized, const N: usize> Deref for Probe<T, N> {
+    type Target = Foreign<T>;
+
+    fn deref(&self) -> &Foreign<T> {
+        &Foreign(PhantomData)
+    }
+}
+
+/// An adapter gives it `weigh` for the types of a framework's trait, for which coherence allows no
+/// `Footprint`.
+pub struct Foreign<T: ?Sized>(PhantomData<T>);
+
+impl<T: ?Sized> Deref for Foreign<T> {
     type Target = Unknown;
 
     fn deref(&self) -> &Unknown {

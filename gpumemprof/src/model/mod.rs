@@ -3,7 +3,7 @@
 pub(crate) mod dispatch;
 mod footprint;
 mod forward;
-mod name;
+pub(crate) mod name;
 mod profiled;
 pub(crate) mod ranges;
 pub(crate) mod scale;

@@ -112,6 +112,24 @@ impl<M> Profiled<M> {
         scope::scoped_as(registry, self.name.scope(), pass(&mut self.model))
     }
 
+    /// The same name and profiler around another model, which `make` makes of this one.
+    #[cfg(feature = "burn")]
+    pub(crate) fn rewrap(self, make: impl FnOnce(M) -> M) -> Self {
+        Self {
+            model: make(self.model),
+            ..self
+        }
+    }
+
+    /// As `rewrap`, leaving this one as it is.
+    #[cfg(feature = "burn")]
+    pub(crate) fn wrap_alike(&self, model: M) -> Self {
+        Self {
+            profiler: self.profiler.clone(),
+            ..Self::named(model, self.name.clone())
+        }
+    }
+
     #[inline]
     fn enter(&self) -> ScopeGuard {
         scope::enter(self.registry(), self.name.scope())

@@ -30,7 +30,7 @@ impl Ranges {
     }
 
     /// Adds the elements that a view reaches from its lowest, given each axis's stride and length.
-    #[cfg(any(feature = "candle", feature = "tch"))]
+    #[cfg(any(feature = "burn", feature = "candle", feature = "tch"))]
     pub fn insert_view(&mut self, start: usize, axes: &[(usize, usize)]) {
         if axes.iter().any(|&(_, length)| length == 0) {
             return;
@@ -47,7 +47,7 @@ impl Ranges {
         self.repeat(start, run, sparse);
     }
 
-    #[cfg(any(feature = "candle", feature = "tch"))]
+    #[cfg(any(feature = "burn", feature = "candle", feature = "tch"))]
     fn repeat(&mut self, start: usize, run: usize, axes: &[(usize, usize)]) {
         match axes {
             [] => _ = self.insert(start, run),

@@ -65,7 +65,7 @@ struct Storage {
 }
 
 /// What an adapter knows of a tensor's buffer.
-#[cfg(any(feature = "candle", feature = "tch"))]
+#[cfg(any(feature = "burn", feature = "candle", feature = "tch"))]
 pub(crate) struct Buffer<'a> {
     pub address: usize,
     pub device: &'a str,
@@ -293,7 +293,7 @@ impl Scale {
     }
 }
 
-#[cfg(any(feature = "candle", feature = "tch"))]
+#[cfg(any(feature = "burn", feature = "candle", feature = "tch"))]
 impl Scale {
     /// Adds a tensor. The first view of a buffer bears all its bytes. `mark` adds the elements that
     /// this view reaches, and the new ones are its parameters.
