@@ -24,6 +24,9 @@ static SPACES: [OnceLock<Custom>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() 
 static ANY_SAMPLED: AtomicBool = AtomicBool::new(false);
 static FED_BUILT_IN: AtomicBool = AtomicBool::new(false);
 
+/// An adapter's amendments to what the summary says of its space.
+pub(crate) type Account = Box<dyn Fn(&mut SpaceSummary) + Send>;
+
 /// More than any memory holds, and far enough below `i64::MAX` for sums of levels to fit.
 const MOST_BYTES: u64 = 1 << 52;
 
@@ -42,6 +45,7 @@ pub(crate) struct Settings {
     pub method: Option<&'static str>,
     sampler_panicked: bool,
     has_refused_block: bool,
+    pub account: Option<Account>,
 }
 
 fn all() -> impl Iterator<Item = &'static Custom> {
@@ -92,6 +96,15 @@ impl Custom {
             .get_or_init(|| meters::add(self.space, Precision::Sampled, false));
         ANY_SAMPLED.store(true, Relaxed);
         self.sample(&mut Fresh::default());
+    }
+
+    /// Takes a reading that an adapter's own thread has made, once sampling has started.
+    #[cfg(feature = "burn")]
+    pub fn publish(&self, used: u64, reserved: u64) {
+        if let Some(Some(meter)) = self.sampled.get() {
+            meter.publish(Reading::of(used), Some(Reading::of(reserved)));
+            meter.set_active(true);
+        }
     }
 
     fn sample(&self, fresh: &mut Fresh) -> Option<()> {
@@ -153,6 +166,9 @@ impl Custom {
                 .summary
                 .live_bytes
                 .take_if(|_| source.summary.precision != Precision::Exact);
+        }
+        if let Some(account) = &settings.account {
+            account(&mut source.summary);
         }
         source
     }

@@ -1,5 +1,6 @@
 //! The background thread.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,6 +11,14 @@ static RUNNING: AtomicBool = AtomicBool::new(false);
 static FAILED: AtomicBool = AtomicBool::new(false);
 static WORK: OnceLock<fn()> = OnceLock::new();
 static MORE_WORK: OnceLock<fn()> = OnceLock::new();
+
+thread_local!(static IS_THIS_THREAD: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the caller is the background thread, for which no source may make the others wait.
+#[cfg(feature = "burn")]
+pub(crate) fn is_this_thread() -> bool {
+    IS_THIS_THREAD.get()
+}
 
 /// Starts the thread unless it runs. Where none can be started, sampling is left to scope edges.
 pub(super) fn start(work: fn()) {
@@ -38,6 +47,7 @@ pub(crate) fn forget_after_fork() {
 
 fn run() -> ! {
     let _own = gpumemprof_cpu::untracked();
+    IS_THIS_THREAD.set(true);
     loop {
         std::thread::sleep(INTERVAL);
         // A panic that left this thread would abort the program.
