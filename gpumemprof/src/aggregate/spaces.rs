@@ -44,7 +44,9 @@ pub(crate) fn main(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64
             .filter_map(|space| Some((space.name.clone(), space.peak_bytes?)));
         peaks.rev().max_by_key(|(_, peak)| *peak)
     };
-    let gpu = || highest(&SpaceSummary::is_gpu);
+    // A GPU that is not CUDA's is known only through an adapter's space, which names it.
+    let gpu =
+        || highest(&SpaceSummary::is_gpu).or_else(|| highest(&|space| space.device_name.is_some()));
     let host = || {
         highest(&|space| space.is(Space::HEAP) || space.is(Space::NATIVE))
             .or_else(|| highest(&|space| space.is(Space::RSS)))
