@@ -75,6 +75,8 @@ mod tracking;
 mod units;
 mod watchdog;
 
+#[cfg(feature = "burn")]
+pub use adapter::burn::{burn_footprint, watch_burn_device};
 #[cfg(feature = "metrics")]
 pub use adapter::metrics::{Metrics, MetricsGuard};
 #[cfg(feature = "ort")]

@@ -1,5 +1,7 @@
 //! What the profiler knows of each framework. Each is behind the feature of its name.
 
+#[cfg(feature = "burn")]
+pub(crate) mod burn;
 #[cfg(feature = "candle")]
 mod candle;
 #[cfg(feature = "metrics")]
