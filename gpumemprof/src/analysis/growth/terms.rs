@@ -108,7 +108,7 @@ mod tests {
             space: "rss".into(),
             key: key.into(),
             label: String::new(),
-            points: (0..20)
+            points: (0..20u64)
                 .map(|at| (at, start + step * at.cast_signed()))
                 .collect(),
         }
