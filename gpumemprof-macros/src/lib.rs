@@ -24,6 +24,20 @@ use crate::ast::{Context, Function, Target};
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn profile_function(args: TokenStream, item: TokenStream) -> TokenStream {
+    function_or_block(args, item, expand::function)
+}
+
+/// `profile_function` under feature `off`. A feature of this crate would not do: Cargo builds it
+/// once for all users of `gpumemprof`, a build script among them.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn profile_function_off(args: TokenStream, item: TokenStream) -> TokenStream {
+    function_or_block(args, item, expand::function_off)
+}
+
+type Expand = fn(Function, &ScopeArgs) -> proc_macro2::TokenStream;
+
+fn function_or_block(args: TokenStream, item: TokenStream, expand: Expand) -> TokenStream {
     attribute(item, |item| {
         let args: ScopeArgs = syn::parse(args)?;
         let target: Target = syn::parse(item)?;
@@ -31,7 +45,7 @@ pub fn profile_function(args: TokenStream, item: TokenStream) -> TokenStream {
         match target {
             Target::Function(function) => {
                 check::function(&function, &args)?;
-                Ok(expand::function(*function, &args))
+                Ok(expand(*function, &args))
             }
             Target::Container(container) => {
                 check::container(&args)?;
@@ -86,6 +100,17 @@ pub fn timed(args: TokenStream, item: TokenStream) -> TokenStream {
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn profile_method(inherited: TokenStream, item: TokenStream) -> TokenStream {
+    method(inherited, item, expand::function)
+}
+
+/// `profile_method` under feature `off`.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn profile_method_off(inherited: TokenStream, item: TokenStream) -> TokenStream {
+    method(inherited, item, expand::function_off)
+}
+
+fn method(inherited: TokenStream, item: TokenStream, expand: Expand) -> TokenStream {
     attribute(item, |item| {
         let inherited: ScopeArgs = syn::parse(inherited)?;
         let mut method: Function = syn::parse(item)?;
@@ -97,7 +122,7 @@ pub fn profile_method(inherited: TokenStream, item: TokenStream) -> TokenStream 
         check::scope_args(&own)?;
         check::function(&method, &own)?;
         let args = own.or(inherited, method.sig.receiver().is_some());
-        Ok(expand::function(method, &args))
+        Ok(expand(method, &args))
     })
 }
 

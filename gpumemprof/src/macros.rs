@@ -35,7 +35,16 @@
 /// consumes one buffer and returns another of the same size nets zero. A function that returns
 /// `impl Future` or a boxed future, as `#[async_trait]` methods do, is measured through the polls
 /// of that future. A `const fn` is an error alone, and is left out in an impl block.
-pub use gpumemprof_macros::profile_function;
+pub use chosen::profile_function;
+
+mod chosen {
+    #[cfg(not(feature = "off"))]
+    pub use gpumemprof_macros::{profile_function, profile_method};
+    #[cfg(feature = "off")]
+    pub use gpumemprof_macros::{
+        profile_function_off as profile_function, profile_method_off as profile_method,
+    };
+}
 
 /// Installs the allocator, as [`install!`](crate::install) does, and writes a report when the
 /// program ends.
@@ -90,8 +99,9 @@ macro_rules! profile_context {
 pub(crate) mod support {
     use std::marker::PhantomData;
 
-    pub use gpumemprof_macros::{profile_block, profile_method, report_on_return};
+    pub use gpumemprof_macros::{profile_block, report_on_return};
 
+    pub use super::chosen::profile_method;
     pub use crate::scope::returned::{MaybeBoxed, scoped_from};
 
     /// Carries a function's return type, even one that cannot be written, into a closure or async

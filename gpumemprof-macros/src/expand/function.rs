@@ -63,6 +63,23 @@ pub(crate) fn function(mut function: Function, args: &ScopeArgs) -> TokenStream 
     function.with_statements(statements)
 }
 
+/// Leaves the function as it was written, since the optimiser cannot undo a future around a future.
+/// The attribute's expressions are still evaluated, so that they stay checked and in use.
+pub(crate) fn function_off(function: Function, args: &ScopeArgs) -> TokenStream {
+    if args.skip.is_some() || args.profiler.is_none() && args.tags.is_none() {
+        return function.into_token_stream();
+    }
+    let krate = runtime();
+    let profiler = optional(args.profiler.as_ref().map(|profiler| quote!(&(#profiler))));
+    let tags = args.tags.iter().flatten().map(tag_arguments);
+    let body = with_own_temporaries(&function.body);
+    function.with_statements(quote! {
+        ::core::mem::drop(#krate::__private::enter(#profiler, ""));
+        #(#krate::__private::tag_scope("", #tags);)*
+        #body
+    })
+}
+
 struct Scope<'a> {
     krate: TokenStream,
     private: TokenStream,

@@ -11,7 +11,7 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::{LitStr, parse_quote};
 
-pub(crate) use self::function::function;
+pub(crate) use self::function::{function, function_off};
 use crate::args::{Allocator, MainArgs, ScopeArgs, Tag};
 use crate::ast::{Container, Context, Function, Member, Name};
 use crate::tokens;
