@@ -1,0 +1,6 @@
+//! gpumemprof, counting C's `malloc` too.
+
+#[gpumemprof::main(native)]
+fn main() {
+    work::run::<contestants::Ours>();
+}
