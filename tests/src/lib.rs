@@ -1,4 +1,4 @@
-//! End-to-end tests and benchmarks of gpumemprof.
+//! End-to-end tests of gpumemprof.
 
 pub mod awkward;
 pub mod isolate;
@@ -10,7 +10,6 @@ pub use isolate::{Child, Output, is_child, isolated};
 pub use sim::Sim;
 
 pub mod model;
-pub mod race;
 mod shorthand;
 
 pub use shorthand::{KB, MB, block, figures, poll_once, yield_once};
