@@ -19,6 +19,8 @@ fn request(id: u64) {
 fn main() {
     for ids in [0..1_000_000, 1_000_000..10_000_000] {
         ids.for_each(request);
+        // The first summary adds to RSS after reading it, which would pass for growth.
+        drop(gpumemprof::get_summary());
         let summary = gpumemprof::get_summary();
         let calls: u64 = summary.scopes().iter().map(|scope| scope.calls).sum();
         let own = summary.profiler_bytes().unwrap();
