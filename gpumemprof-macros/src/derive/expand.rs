@@ -9,7 +9,7 @@ use super::ast::{Field, Model, Variant};
 use crate::expand::{local, runtime};
 
 pub(super) fn model(model: &Model) -> TokenStream {
-    let (krate, walker, value) = (runtime(), local("_walker"), local("_value"));
+    let (krate, walker, value) = (runtime(), local("walker"), local("value"));
     let weigh =
         |_: &Field| quote!(#krate::__private::Probe::<_, 0>::of(#value).weigh(#value, #walker););
     let name = |field: &Field| name_layers(&krate, Some(field.ty));
@@ -56,12 +56,12 @@ fn arm(
     mode: &TokenStream,
     visit: impl Fn(&Field) -> TokenStream,
 ) -> TokenStream {
-    let (walker, value) = (local("_walker"), local("_value"));
+    let (walker, value) = (local("walker"), local("value"));
     let under = |name: &str, body| quote!(#walker.group(#name, |#walker| { #body }););
     let is_kept = |field: &&Field| variant.options.skip.or(field.options.skip).is_none();
     let fields: Vec<&Field> = variant.fields.iter().filter(is_kept).collect();
     let bindings: Vec<Ident> = (0..fields.len())
-        .map(|index| local(&format!("_field{index}")))
+        .map(|index| local(&format!("field{index}")))
         .collect();
     let visits = fields.iter().zip(&bindings).map(|(field, binding)| {
         let visit = visit(field);
@@ -87,7 +87,7 @@ fn name_layers(krate: &TokenStream, ty: Option<&Type>) -> TokenStream {
     let Some(ty) = ty else {
         return TokenStream::new();
     };
-    let (walker, value) = (local("_walker"), local("_value"));
+    let (walker, value) = (local("walker"), local("value"));
     let mut parts: Vec<_> = parts(ty).into_iter().map(Some).collect();
     if parts.is_empty() {
         // It may be an alias of `Profiled<_>`.

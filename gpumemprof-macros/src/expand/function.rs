@@ -147,7 +147,7 @@ impl Scope<'_> {
 
     fn guard(&self, params: &Params) -> TokenStream {
         let Self { private, name, .. } = self;
-        let (scope, peek) = (local("_scope"), params.peek(self.profiler));
+        let (scope, peek) = (local("scope"), params.peek(self.profiler));
         let profiler = optional(self.profiler.map(|profiler| quote!(&(#profiler))));
         let enter = quote!(#private::enter(#profiler, #name));
         if peek.is_empty() {

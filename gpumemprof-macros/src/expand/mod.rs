@@ -68,7 +68,7 @@ pub(crate) fn main(mut function: Function, args: &MainArgs) -> TokenStream {
 }
 
 pub(crate) fn report_on_return(function: Function) -> TokenStream {
-    let (krate, report) = (runtime(), local("_report"));
+    let (krate, report) = (runtime(), local("report"));
     let body = with_own_temporaries(&function.body);
     function.with_statements(quote! {
         let #report = #krate::__private::report_at_exit();
@@ -92,7 +92,7 @@ pub(crate) fn context(context: &Context) -> TokenStream {
         Name::Literal(name) => quote!(enter(#profiler, #name)),
         Name::Expression(name) => quote!(enter(#profiler, &(#name))),
     };
-    let (scope, body) = (local("_scope"), with_own_temporaries(body));
+    let (scope, body) = (local("scope"), with_own_temporaries(body));
     let tags = tags.iter().map(tag_arguments);
     quote!({
         let #scope = #krate::__private::#enter #(.tag(#tags))*;
@@ -113,16 +113,18 @@ fn tag_arguments(Tag { key, value }: &Tag) -> TokenStream {
 }
 
 pub(crate) fn optional(value: Option<TokenStream>) -> TokenStream {
+    let coerced = local("value");
     match value {
         // Through a `match`, so that the type to coerce to is not taken for the expression's own.
-        Some(value) => quote!(match #value { value => ::core::option::Option::Some(value) }),
+        Some(value) => quote!(match #value { #coerced => ::core::option::Option::Some(#coerced) }),
         None => quote!(::core::option::Option::None),
     }
 }
 
-/// A variable that user code cannot name.
+/// A variable that user code cannot name. Hygiene does not hide a static, a constant or a unit
+/// struct from a pattern, so the name is also one that none of those would have.
 pub(crate) fn local(name: &str) -> Ident {
-    Ident::new(name, Span::mixed_site())
+    Ident::new(&format!("__{name}"), Span::mixed_site())
 }
 
 /// The path of `gpumemprof`, under the name that the user's manifest gives it.

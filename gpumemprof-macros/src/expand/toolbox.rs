@@ -34,7 +34,7 @@ pub(crate) fn timed(args: &TimerArgs, item: TokenStream) -> Result<TokenStream> 
                        use `gpumemprof::Timer::start()` in the body";
         return Err(Error::new(asyncness.span, message));
     }
-    let (krate, call) = (runtime(), local("_call"));
+    let (krate, call) = (runtime(), local("call"));
     let name = args.name.as_ref().map_or_else(
         || function.sig.ident.unraw().to_string(),
         |name| name.value(),
@@ -132,7 +132,8 @@ fn for_one_attempt(
         ty => {
             // Moved, or Clippy would call it needlessly passed by value. Errors point at the type.
             let span = Span::mixed_site().located_at(ty.span());
-            let kept = syn::Ident::new(&format!("kept{index}"), span);
+            let mut kept = local(&format!("kept{index}"));
+            kept.set_span(span);
             let argument = quote_spanned!(span=> &#kept);
             (
                 quote!(#(#attrs)* let #kept = #whole;),

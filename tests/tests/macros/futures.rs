@@ -314,3 +314,28 @@ fn futures_grow_by_a_constant() {
         );
     }
 }
+
+/// The depth that the manual promises under the default `recursion_limit`.
+#[test]
+fn twelve_async_functions_can_await_one_another() {
+    macro_rules! chain {
+        ($last:ident) => {
+            async fn $last() {}
+        };
+        ($first:ident $next:ident $($rest:ident)*) => {
+            #[profile_function]
+            async fn $first() {
+                $next().await;
+            }
+            chain!($next $($rest)*);
+        };
+    }
+    chain!(a b c d e f g h i j k l end);
+
+    fn run(future: impl Future<Output = ()> + Send) {
+        block_on(future);
+    }
+    let summary = summary_of(|| run(a()));
+    let depths = summary.scopes().iter().map(|scope| scope.path.len());
+    assert_eq!(depths.max(), Some(1 + 12));
+}

@@ -394,3 +394,36 @@ fn generated_names_do_not_collide() {
         "abcd"
     );
 }
+
+/// Hygiene hides variables from one another, but not these from a generated pattern.
+#[test]
+#[allow(non_upper_case_globals)]
+fn statics_and_constants_do_not_collide() {
+    use crate::runtime::{Profiler, cleanup_on_oom, timed};
+
+    static profiler: std::sync::LazyLock<Profiler> = std::sync::LazyLock::new(Profiler::new);
+    static future: usize = 1;
+    static arg0: usize = 2;
+    static _scope: usize = 0;
+    static _call: usize = 0;
+    const value: usize = 4;
+    const result: usize = 8;
+    const kept0: usize = 16;
+
+    #[profile_function(profiler = profiler)]
+    async fn later((text, _): (String, u8)) -> usize {
+        text.len() + future + arg0 + value
+    }
+
+    #[profile_function(profiler = profiler)]
+    #[timed]
+    #[cleanup_on_oom]
+    fn now(text: String) -> Result<usize, ParseIntError> {
+        Ok(text.parse::<usize>()? + result + kept0)
+    }
+
+    assert_eq!(block_on(later((String::new(), 0))), 7);
+    assert_eq!(now("1".into()), Ok(25));
+    let recorded = crate::support::paths(&profiler.get_summary());
+    assert_eq!(recorded, ["later", "now"]);
+}
