@@ -70,7 +70,7 @@ fn annotate(source: &str) -> Result<(String, Vec<Found>), Box<dyn Error>> {
     }
 }
 
-/// A test of a particular allocator keeps it.
+/// A program can declare only one allocator.
 fn installation(source: &str) -> String {
     let has_allocator = source.contains("#[global_allocator]");
     let argument = if has_allocator {
