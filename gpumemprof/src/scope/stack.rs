@@ -133,21 +133,20 @@ impl Stack {
     }
 
     fn flush_unshared(&mut self) {
-        for frame in self
-            .strays
+        let frames = &self.frames[..self.depth];
+        let at = frames
             .iter()
-            .chain(self.frames[..self.depth].iter().rev())
-        {
-            let Some(shared) = &frame.call.shared else {
-                continue;
-            };
-            if frame.role == Role::Attachment {
-                shared
-                    .chain()
-                    .for_each(|call| call.add(&self.unshared, &mut self.books));
-                break;
-            }
-            shared.add(&self.unshared, &mut self.books);
+            .rposition(|frame| frame.role == Role::Attachment);
+        let attached = at.and_then(|at| frames[at].call.shared.as_deref());
+        let chain = || attached.into_iter().flat_map(SharedCall::chain);
+        // The attachment's call is in the chain, and a stray or a task that is being polled may be.
+        let own = frames[at.unwrap_or(0)..]
+            .iter()
+            .chain(&self.strays)
+            .filter_map(|frame| frame.call.shared.as_deref())
+            .filter(|&own| !chain().any(|call| std::ptr::eq(call, own)));
+        for call in own.chain(chain()) {
+            call.add(&self.unshared, &mut self.books);
         }
         self.unshared.clear();
     }

@@ -1,5 +1,6 @@
 //! The heap, under the counting allocator.
 
+mod disorder;
 mod exports;
 mod failures;
 mod findings;
