@@ -282,3 +282,173 @@ unsafe impl<A: GlobalAlloc, O: Observer> GlobalAlloc for Counting<A, O> {
         new
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::System;
+    use std::cell::Cell;
+    use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+    use super::*;
+
+    /// All that the observer has heard of one thread.
+    #[derive(Default)]
+    struct Heard {
+        level: AtomicI64,
+        calls: AtomicI64,
+        failed_bytes: AtomicI64,
+    }
+
+    thread_local!(static HEARD: Cell<Option<&'static Heard>> = const { Cell::new(None) });
+
+    struct Listener;
+
+    impl Observer for Listener {
+        const LANE: Lane = Lane::Heap;
+        type Claim = ();
+
+        fn thread_started() {}
+        fn claim(_: u64) {}
+        fn unclaim(_: u64, (): ()) {}
+
+        fn drifted(drift: i64) {
+            HEARD.get().unwrap().level.fetch_add(drift, Relaxed);
+            HEARD.get().unwrap().calls.fetch_add(1, Relaxed);
+        }
+
+        fn stepped(drift: i64, step: i64, _: Option<()>, _: Option<Block>) {
+            Self::drifted(drift + step);
+        }
+
+        fn freeing(drift: i64, block: Block) {
+            Self::drifted(drift - block.bytes.cast_signed());
+        }
+
+        fn failed(bytes: u64) {
+            let heard = HEARD.get().unwrap();
+            heard.failed_bytes.fetch_add(bytes.cast_signed(), Relaxed);
+        }
+    }
+
+    /// Refuses to move any block.
+    struct Rigid;
+
+    // SAFETY: the system's allocator serves every call that succeeds.
+    unsafe impl GlobalAlloc for Rigid {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: the caller keeps the same contract.
+            unsafe { System.dealloc(block, layout) }
+        }
+
+        unsafe fn realloc(&self, _: *mut u8, _: Layout, _: usize) -> *mut u8 {
+            std::ptr::null_mut()
+        }
+    }
+
+    static COUNTING: Counting<System, Listener> = Counting::new(System);
+
+    fn on_a_new_thread(work: fn(&Heard)) -> &'static Heard {
+        let heard = &*Box::leak(Box::default());
+        let thread = std::thread::spawn(move || {
+            HEARD.set(Some(heard));
+            work(heard);
+        });
+        thread.join().unwrap();
+        heard
+    }
+
+    fn layout(bytes: usize) -> Layout {
+        Layout::from_size_align(bytes, 8).unwrap()
+    }
+
+    #[test]
+    fn small_blocks_are_published_every_32_kib_and_no_more_often() {
+        on_a_new_thread(|heard| {
+            let (mut truth, mut travelled) = (0, 0);
+            let mut check = |step: i64| {
+                (truth, travelled) = (truth + step, travelled + step.abs());
+                assert!(truth.abs_diff(heard.level.load(Relaxed)) <= 32 * 1024);
+                assert!(heard.calls.load(Relaxed) <= travelled / (30 * 1024));
+            };
+            let mut blocks = [std::ptr::null_mut(); 100];
+            for sizes in [0, 1000, 2000, 1000, 0].windows(2) {
+                let (old, new) = (sizes[0], sizes[1]);
+                for block in &mut blocks {
+                    // SAFETY: each block is live and has the size `old`, unless that is 0.
+                    unsafe {
+                        match (old, new) {
+                            (0, _) => *block = COUNTING.alloc(layout(new)),
+                            (_, 0) => COUNTING.dealloc(*block, layout(old)),
+                            _ => *block = COUNTING.realloc(*block, layout(old), new),
+                        }
+                    }
+                    check(new as i64 - old as i64);
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn a_threads_end_publishes_the_rest() {
+        // SAFETY: the size is not 0.
+        let heard = on_a_new_thread(|_| _ = unsafe { COUNTING.alloc(layout(100)) });
+        assert_eq!(heard.level.load(Relaxed), 100);
+    }
+
+    #[test]
+    fn a_failure_to_move_a_block_is_reported_at_any_size() {
+        let heard = on_a_new_thread(|_| {
+            let rigid = Counting::<_, Listener>::new(Rigid);
+            // SAFETY: the block stays where it is until it is freed.
+            unsafe {
+                let block = rigid.alloc(layout(10));
+                for bytes in [20, 50_000] {
+                    assert!(rigid.realloc(block, layout(10), bytes).is_null());
+                }
+                rigid.dealloc(block, layout(10));
+            }
+        });
+        assert_eq!(
+            (heard.failed_bytes.load(Relaxed), heard.level.load(Relaxed)),
+            (50_020, 0)
+        );
+    }
+
+    #[test]
+    fn the_profilers_own_blocks_are_counted_apart_and_leave_the_fast_path_open() {
+        let heard = on_a_new_thread(|_| {
+            // SAFETY: each block is freed once, with its latest size.
+            unsafe {
+                COUNTING.dealloc(COUNTING.alloc(layout(10)), layout(10));
+                let own = untracked();
+                let block = COUNTING.realloc(COUNTING.alloc(layout(10)), layout(10), 50_000);
+                assert_eq!(crate::own_bytes(), 50_000);
+                COUNTING.dealloc(block, layout(50_000));
+                assert_eq!(crate::own_bytes(), 0);
+                drop(own);
+            }
+            assert_eq!(local::quick_heap(4095).unwrap().totals().allocated, 10);
+            assert!(local::quick_heap(4096).is_none());
+            assert!(!is_installed(), "it is not this test's global allocator");
+        });
+        assert_eq!(heard.level.load(Relaxed), 0);
+    }
+
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(miri)))]
+    #[test]
+    fn a_c_block_from_before_the_allocator_was_found_can_grow() {
+        let early = crate::next_malloc::bootstrap::allocate(4, 1);
+        // SAFETY: both blocks have at least four bytes, and the second is freed once.
+        unsafe {
+            early.cast::<[u8; 4]>().write(*b"kept");
+            let grown = crate::malloc::realloc::<Listener>(early, 16);
+            assert_eq!(&grown.cast::<[u8; 4]>().read(), b"kept");
+            crate::malloc::free::<Listener>(grown);
+        }
+    }
+}

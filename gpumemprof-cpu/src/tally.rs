@@ -218,4 +218,53 @@ mod tests {
         assert_eq!(tally.cut().peak, 1 << 20);
         assert_eq!(tally.cut(), Flow::default());
     }
+
+    #[test]
+    fn drift_is_due_just_past_32_kib_either_way_from_the_last_publication() {
+        for start in [0, 1 << 20] {
+            let tally = Tally::new();
+            tally.count_alloc(start);
+            tally.take_drift();
+            assert!(!tally.count_alloc(32 * 1024) && tally.count_alloc(1));
+            assert!(!tally.count_free(64 * 1024 + 1) && tally.count_free(1));
+            assert_eq!(tally.drift(), -32 * 1024 - 1);
+        }
+    }
+
+    #[test]
+    fn a_threads_peak_outlasts_cuts() {
+        let tally = Tally::new();
+        tally.count_alloc(100);
+        assert_eq!(tally.totals().peak, 100);
+        tally.count_alloc(1 << 20);
+        tally.take_drift();
+        tally.count_free(1 << 20);
+        tally.cut();
+        tally.take_drift();
+        assert_eq!(tally.totals().peak, (1 << 20) + 100);
+    }
+
+    #[test]
+    fn a_cleared_tally_has_nothing_of_its_last_thread() {
+        let tally = Tally::new();
+        tally.count_alloc(1 << 20);
+        tally.count_free(10);
+        tally.cut();
+        tally.take_drift();
+        tally.clear();
+        assert_eq!([tally.totals(), tally.since_cut()], [Flow::default(); 2]);
+        assert_eq!(tally.drift(), 0);
+        assert!(!tally.count_alloc(32 * 1024) && tally.count_alloc(1));
+    }
+
+    #[test]
+    fn a_tally_has_moved_only_if_something_happened_since_the_cut() {
+        let tally = Tally::new();
+        for (allocations, freed) in [(1, 0), (0, 1), (1, 1), (0, 0), (2, 2)] {
+            (0..allocations).for_each(|_| _ = tally.count_alloc(1));
+            tally.count_free(freed);
+            assert_eq!(tally.has_moved(), allocations + freed > 0);
+            assert_eq!(tally.cut().is_empty(), allocations + freed == 0);
+        }
+    }
 }

@@ -239,3 +239,69 @@ impl Ledger {
             .filter(|(_, now, then)| now.blocks + then.blocks > 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Anyone;
+
+    impl Owner for Anyone {
+        fn held(&self, _: usize, _: i64) {}
+
+        fn family(&self) -> usize {
+            1
+        }
+
+        fn name_on(&self, _: Board) -> NameRef {
+            NameRef::ROOT
+        }
+    }
+
+    fn new_origin() -> Origin {
+        Origin {
+            owner: Some(Arc::new(Anyone)),
+            site: None,
+        }
+    }
+
+    fn bytes_now_and_at_peak(ledger: &Ledger) -> Vec<(u64, u64)> {
+        let holders = ledger.holders();
+        holders
+            .map(|(_, now, then)| (now.bytes, then.bytes))
+            .collect()
+    }
+
+    #[test]
+    fn holders_that_no_longer_matter_are_let_go_and_the_others_stay() {
+        let mut ledger = Ledger::new();
+        let at_peak = ledger.open(0, 1000, &new_origin());
+        ledger.note_level(1000, 1);
+        ledger.close(0, at_peak);
+        let steady = new_origin();
+        ledger.open(0, 7, &steady);
+        let mut owners = Vec::new();
+        for _ in 0..1000 {
+            let passing = new_origin();
+            owners.extend(passing.owner.as_ref().map(Arc::downgrade));
+            let entry = ledger.open(0, 1, &passing);
+            ledger.close(0, entry);
+        }
+        ledger.open(0, 7, &steady);
+        assert_eq!(bytes_now_and_at_peak(&ledger), [(0, 1000), (14, 0)]);
+        assert!(ledger.holders.len() <= Ledger::FIRST_SWEEP);
+        owners.retain(|owner| owner.strong_count() > 0);
+        assert_eq!(owners.len() + 2, ledger.by_origin.len());
+    }
+
+    #[test]
+    fn a_peak_that_is_only_reached_again_keeps_its_holders() {
+        let mut ledger = Ledger::new();
+        for sequence in [1, 2] {
+            let entry = ledger.open(0, 1000, &new_origin());
+            ledger.note_level(1000, sequence);
+            ledger.close(0, entry);
+        }
+        assert_eq!(ledger.peak_sequence, 1);
+    }
+}

@@ -435,3 +435,100 @@ impl Update<'_> {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::ledger::Origin;
+    use super::*;
+
+    fn meter(precision: Precision) -> Meter {
+        Meter::new(0, Space::HEAP, precision, false)
+    }
+
+    fn read(meter: &Meter, levels: impl IntoIterator<Item = u64>) {
+        for level in levels {
+            meter.publish(Reading::of(level), None);
+        }
+    }
+
+    /// The start, the highest level and the end that a mark between readings is given.
+    fn seen_between(before: &[u64], after: &[u64]) -> Option<[i64; 3]> {
+        let meter = meter(Precision::Watermark);
+        read(&meter, before.iter().copied());
+        let mark = meter.mark(false);
+        read(&meter, after.iter().copied());
+        let seen = meter.observe(&mark, true)?;
+        assert_eq!(seen.precision, Precision::Sampled);
+        Some([seen.start, seen.highs.level, seen.end])
+    }
+
+    #[test]
+    fn a_mark_between_readings_starts_from_the_higher_and_needs_two_more() {
+        for before in [vec![10], vec![10; 5], vec![10; RECENT + 5]] {
+            assert_eq!(seen_between(&before, &[]), None);
+            assert_eq!(seen_between(&before, &[50]), None);
+            assert_eq!(seen_between(&before, &[50, 70, 20]), Some([50, 70, 20]));
+            assert_eq!(seen_between(&before, &[90, 70, 20]), Some([90, 70, 20]));
+            assert_eq!(seen_between(&before, &[5, 70]), Some([10, 70, 70]));
+        }
+    }
+
+    #[test]
+    fn a_forgotten_reading_is_not_mistaken_for_a_later_one() {
+        let after = |readings| [vec![50], vec![70; readings - 1]].concat();
+        assert_eq!(seen_between(&[10], &after(RECENT)), Some([50, 70, 70]));
+        assert_eq!(seen_between(&[10], &after(RECENT + 1)), Some([10, 70, 70]));
+    }
+
+    #[test]
+    fn a_spike_between_readings_counts_and_a_reset_keeps_what_is_reserved() {
+        let meter = meter(Precision::Watermark);
+        let reading = |now, high| Reading { now, high };
+        meter.publish(reading(10, 50), Some(reading(64, 128)));
+        assert_eq!(meter.update().state.ledger.peak_level, 50);
+        let highs = meter.highs_since_reset();
+        assert_eq!((highs.level, highs.reserved), (50, Some(128)));
+        meter.reset_peak();
+        let highs = meter.highs_since_reset();
+        assert_eq!((highs.level, highs.reserved), (10, Some(64)));
+    }
+
+    #[test]
+    fn a_mark_just_after_the_peak_sees_neither_it_nor_a_level_from_before() {
+        let meter = meter(Precision::Exact);
+        meter.change().shift(0, 100, None);
+        let mut mark = meter.mark(true);
+        assert!(!meter.has_changed_since(&mark));
+        // The thread has freed this much in small blocks, and not yet said so.
+        mark.level -= 30;
+        meter.change().shift(0, -40, None);
+        let highs = meter.highs_since(&mark);
+        assert_eq!((highs.level, highs.peak_sequence), (70, 0));
+        meter.change().shift(90, -50, None);
+        let highs = meter.highs_since(&mark);
+        assert_eq!((highs.level, highs.peak_sequence), (150, 3));
+    }
+
+    #[test]
+    fn the_level_is_large_blocks_and_the_rest() {
+        let meter = meter(Precision::Exact);
+        let mut update = meter.change();
+        update.state.ledger.open(0, 5000, &Origin::default());
+        update.shift(300, 5000, None);
+        drop(update);
+        assert_eq!((meter.unscoped_bytes(), meter.unheld_bytes()), (5000, 300));
+    }
+
+    #[test]
+    fn only_a_descent_that_is_watched_all_the_way_thins_the_history() {
+        for is_watched in [false, true] {
+            let meter = meter(Precision::Exact);
+            meter.change().shift(0, 1 << 30, None);
+            for _ in 0..9000 {
+                is_watched.then(|| meter.mark(true));
+                meter.change().shift(0, -4096, None);
+            }
+            assert_eq!(meter.shortfall(), if is_watched { 4096 } else { 0 });
+        }
+    }
+}

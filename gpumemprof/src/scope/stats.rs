@@ -279,3 +279,74 @@ pub(super) fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
     }
     &mut list[index]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::names::Names;
+    use super::*;
+    use crate::probe::meters::HEAP;
+
+    #[test]
+    fn a_row_has_the_sums_and_the_records_of_its_calls() {
+        let names = Names::new(0);
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut number = || random.u64(..6);
+            let (mut stats, mut calls) = (Stats::default(), Vec::new());
+            for at in 0..12 {
+                let call = ExactCall {
+                    flow: Flow {
+                        allocated: number(),
+                        freed: number(),
+                        allocations: number(),
+                        peak: number().cast_signed(),
+                    },
+                    highs: Highs {
+                        level: number().cast_signed(),
+                        reserved: number().checked_sub(1),
+                        peak_sequence: number(),
+                    },
+                    process_rise_bytes: number(),
+                    exit: number(),
+                };
+                let label = Label {
+                    real_name: at.to_string(),
+                    tags: Vec::new(),
+                };
+                stats.add_exact_call(&HEAP, &call, &label, names.root());
+                calls.push(call);
+                assert_agrees(stats.cell(&HEAP).unwrap(), &calls);
+            }
+        }
+    }
+
+    fn assert_agrees(cell: &Cell, calls: &[ExactCall]) {
+        let sum = |part: fn(&Flow) -> u64| calls.iter().map(|call| part(&call.flow)).sum::<u64>();
+        let most = |part: fn(&ExactCall) -> u64| calls.iter().map(part).max().unwrap();
+        let (allocated, freed) = (sum(|flow| flow.allocated), sum(|flow| flow.freed));
+        let expected = Memory {
+            precision: Precision::Exact,
+            peak_bytes: most(|call| call.flow.peak as u64),
+            net_bytes: allocated as i64 - freed as i64,
+            allocated_bytes: Some(allocated),
+            freed_bytes: Some(freed),
+            allocations: Some(sum(|flow| flow.allocations)),
+            process_peak_bytes: most(|call| call.highs.level as u64),
+            process_rise_bytes: most(|call| call.process_rise_bytes),
+            reserved_peak_bytes: calls.iter().filter_map(|call| call.highs.reserved).max(),
+        };
+        assert_eq!(cell.figures.memory, expected);
+        assert_eq!(
+            (cell.figures.last_exit, cell.figures.peak_sequence),
+            (
+                most(|call| call.exit),
+                most(|call| call.highs.peak_sequence)
+            )
+        );
+        let is_worst = |call: &ExactCall| call.flow.peak as u64 == expected.peak_bytes;
+        assert_eq!(
+            cell.labelled.as_ref().unwrap().worst.real_name,
+            calls.iter().position(is_worst).unwrap().to_string()
+        );
+    }
+}

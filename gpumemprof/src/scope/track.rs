@@ -148,3 +148,62 @@ impl Track {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Space;
+    use crate::probe::meter::Reading;
+    use crate::probe::meters::Fresh;
+
+    fn edge(just_read: Option<&Meter>) -> Edge {
+        let mut fresh = Fresh::default();
+        just_read.inspect(|meter| fresh.insert(meter));
+        Edge { ticks: 0, fresh }
+    }
+
+    #[test]
+    fn polls_add_up_to_their_highest_levels_and_their_weakest_precision() {
+        let meter = Meter::new(0, Space::RSS, Precision::Watermark, true);
+        let meter = &*Box::leak(Box::new(meter));
+        let mut track = Track::from_origin(meter);
+        for (start, high, end, is_fresh) in
+            [(0, 20, 10, true), (500, 600, 530, false), (5, 9, 6, true)]
+        {
+            meter.publish(Reading::of(start), None);
+            track.start(&edge(Some(meter)));
+            meter.publish(Reading { now: end, high }, Some(Reading::of(2 * high)));
+            track.suspend(&edge(is_fresh.then_some(meter)));
+        }
+        track.start(&edge(Some(meter)));
+        let figures = track.polled_figures(&edge(Some(meter))).unwrap();
+        let memory = figures.memory;
+        assert_eq!(
+            (memory.precision, memory.peak_bytes, memory.net_bytes),
+            (Precision::Sampled, 110, 41)
+        );
+        assert_eq!(
+            (memory.process_peak_bytes, memory.reserved_peak_bytes),
+            (600, Some(1200))
+        );
+        assert_eq!(figures.peak_sequence, 4, "the fourth reading had the peak");
+    }
+
+    #[test]
+    fn a_calls_own_peak_stands_for_the_process_only_within_the_drift() {
+        let meter = Meter::new(0, Space::HEAP, Precision::Exact, true);
+        let meter = &*Box::leak(Box::new(meter.following(Some(gpumemprof_cpu::Lane::Heap))));
+        meter.change().shift(0, 1000, None);
+        let mut track = Track::from_origin(meter);
+        track.start_exact(meter, None);
+        let process = |own_peak| {
+            let call = track.exact_call(meter, Flow::of_alloc(own_peak), &edge(None));
+            (call.process_rise_bytes, call.highs.level)
+        };
+        assert_eq!(process(10), (10, 1010));
+        meter.change().shift(0, 5000, None);
+        assert_eq!(process(10), (5000, 6000));
+        assert_eq!(process(5000 + 65_536), (70_536, 71_536));
+        assert_eq!(process(5000 + 65_537), (5000, 6000));
+    }
+}

@@ -1,5 +1,6 @@
 //! The heap, under the counting allocator.
 
+mod corners;
 mod disorder;
 mod exports;
 mod failures;

@@ -327,3 +327,74 @@ fn a_child_forked_while_other_threads_allocate_can_profile() {
         }
     });
 }
+
+#[test]
+fn small_blocks_reach_the_process_level_while_their_thread_runs() {
+    isolated(|| {
+        // Only the level that the threads have published is seen by a scope on another.
+        let lag = || {
+            let profiler = Profiler::new();
+            profile_context!(profiler, "look", {});
+            let summary = profiler.get_summary();
+            let live = summary.space(Space::NATIVE).unwrap().live_bytes.unwrap();
+            live.abs_diff(native(&summary, &["look"]).process_peak_bytes)
+        };
+        static TURN: std::sync::Barrier = std::sync::Barrier::new(2);
+        const SIZES: [usize; 4] = [1000, 2000, 1000, 0];
+        std::thread::spawn(|| {
+            let mut blocks = [std::ptr::null_mut(); 1000];
+            for bytes in SIZES {
+                for block in &mut blocks {
+                    // SAFETY: each block is null or live, and is not used once it is freed.
+                    unsafe {
+                        match bytes {
+                            0 => libc::free(*block),
+                            _ => *block = black_box(libc::realloc(*block, bytes)),
+                        }
+                    }
+                }
+                TURN.wait();
+                TURN.wait();
+            }
+        });
+        for bytes in SIZES {
+            TURN.wait();
+            assert!(lag() <= 64 * KB, "{} at {bytes}", lag());
+            TURN.wait();
+        }
+    });
+}
+
+#[test]
+fn a_refused_request_is_a_failure_and_leaves_the_old_block_with_its_holder() {
+    isolated(|| {
+        // SAFETY: no call that is given the block succeeds.
+        let size = unsafe {
+            let mut held = profile_context!("hold", { black_box(libc::malloc(1 << 20)) });
+            assert!(black_box(libc::realloc(held, 1 << 60)).is_null());
+            for (alignment, error) in [(64, libc::ENOMEM), (3, libc::EINVAL)] {
+                let status = libc::posix_memalign(&raw mut held, black_box(alignment), 1 << 60);
+                assert_eq!(black_box(status), error);
+            }
+            usable(black_box(held))
+        };
+        let summary = gpumemprof::get_summary();
+        let space = summary.space(Space::NATIVE).unwrap();
+        assert_eq!(space.failed_allocations, Some(2));
+        assert!(space.method.as_ref().unwrap().contains("usable size"));
+        let holder = summary.alive().iter().find(|holder| holder.bytes == size);
+        assert_eq!(holder.unwrap().path, Some(vec!["hold".into()]));
+    });
+}
+
+#[test]
+fn an_open_call_has_its_small_blocks_so_far() {
+    let profiler = Profiler::new();
+    // SAFETY: any size may be asked for.
+    let allocate = |bytes| usable(black_box(unsafe { libc::malloc(bytes) }));
+    allocate(1);
+    let _open = profiler.profile_context("open");
+    let size = allocate(100);
+    let row = profiler.get_summary().scope(&["open"]).unwrap();
+    assert_eq!(row.open_memory(Space::NATIVE).unwrap().peak_bytes, size);
+}
