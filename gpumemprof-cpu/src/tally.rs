@@ -17,13 +17,11 @@ pub struct Tally {
     allocated: AtomicU64,
     freed: AtomicU64,
     allocations: AtomicU64,
-    /// The highest level since the last cut or publication.
+    /// The highest level since the last cut.
     high: AtomicI64,
     /// The level at the last publication, less and plus the allowed drift.
     floor: AtomicI64,
     ceiling: AtomicI64,
-    /// The highest level between the last cut and the last publication.
-    earlier_high: AtomicI64,
     /// The highest level at any publication.
     highest_ever: AtomicI64,
     cut_allocated: AtomicU64,
@@ -100,22 +98,15 @@ impl Tally {
     #[inline]
     pub(crate) fn take_drift(&self) -> i64 {
         let (drift, level) = (self.drift(), self.level());
-        self.earlier_high.store(self.highest(), Relaxed);
         self.highest_ever.store(
-            own_level(&self.highest_ever).max(own_level(&self.earlier_high)),
+            own_level(&self.highest_ever).max(own_level(&self.high)),
             Relaxed,
         );
-        self.high.store(level, Relaxed);
         self.floor
             .store(level.wrapping_sub(MAX_DRIFT_BYTES), Relaxed);
         self.ceiling
             .store(level.wrapping_add(MAX_DRIFT_BYTES), Relaxed);
         drift
-    }
-
-    #[inline]
-    fn highest(&self) -> i64 {
-        self.high.load(Relaxed).max(self.earlier_high.load(Relaxed))
     }
 
     /// What the thread has done since the last [`cut`](crate::cut).
@@ -133,7 +124,8 @@ impl Tally {
                 .load(Relaxed)
                 .wrapping_sub(self.cut_allocations.load(Relaxed)),
             peak: self
-                .highest()
+                .high
+                .load(Relaxed)
                 .wrapping_sub(allocated.wrapping_sub(freed).cast_signed())
                 .max(0),
         }
@@ -148,7 +140,6 @@ impl Tally {
         self.cut_freed.store(own(&self.freed), Relaxed);
         self.cut_allocations.store(own(&self.allocations), Relaxed);
         self.high.store(self.level(), Relaxed);
-        self.earlier_high.store(self.level(), Relaxed);
         flow
     }
 
@@ -166,7 +157,7 @@ impl Tally {
             freed: self.freed.load(Relaxed),
             allocated: self.allocated.load(Relaxed),
             allocations: self.allocations.load(Relaxed),
-            peak: self.highest_ever.load(Relaxed).max(self.highest()),
+            peak: self.highest_ever.load(Relaxed).max(self.high.load(Relaxed)),
         }
     }
 
@@ -180,7 +171,6 @@ impl Tally {
         }
         self.high.store(0, Relaxed);
         self.highest_ever.store(0, Relaxed);
-        self.earlier_high.store(0, Relaxed);
         self.floor.store(-MAX_DRIFT_BYTES, Relaxed);
         self.ceiling.store(MAX_DRIFT_BYTES, Relaxed);
     }
