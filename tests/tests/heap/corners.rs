@@ -99,6 +99,25 @@ fn a_task_is_open_once_through_a_reset_during_its_poll() {
 }
 
 #[test]
+fn a_task_that_others_may_attach_to_still_has_its_later_polls() {
+    let profiler = Profiler::new();
+    let work = async {
+        drop(gpumemprof::current());
+        yield_once().await;
+        drop(block(100));
+    };
+    let mut task = pin!(work.in_scope("task"));
+    profile_context!(profiler, "start", {
+        assert!(poll_once(task.as_mut()).is_pending())
+    });
+    assert!(poll_once(task).is_ready());
+    assert_eq!(
+        sums(heap(&profiler.get_summary(), &["start", "task"])),
+        (0, [100, 100, 1])
+    );
+}
+
+#[test]
 fn a_recursion_has_frames_for_128_calls() {
     let profiler = Profiler::new();
     let _guards = [(); 130].map(|()| profiler.profile_context("deep"));
@@ -130,16 +149,16 @@ fn a_thread_has_512_frames_and_says_when_it_needs_more() {
 #[test]
 fn a_name_joins_only_a_folded_family_of_its_own_parent() {
     let summary = profile(|profiler| {
-        let batches = |parent, count| {
+        let batches = |parent, numbers: std::ops::Range<u32>| {
             let _parent = profiler.profile_context(parent);
-            (0..count).for_each(|i| profile_context!("batch_{i}", {}));
+            numbers.for_each(|i| profile_context!("batch_{i}", {}));
         };
-        batches("many", 300);
+        batches("many", 0..300);
         // A new thread's guess at a first child is the previous first child.
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                batches("many", 1);
-                batches("few", 1);
+                batches("many", 300..301);
+                batches("few", 0..1);
             });
         });
     });
@@ -214,6 +233,28 @@ fn a_space_that_starts_inside_calls_is_in_all_of_them() {
 }
 
 #[test]
+fn a_space_reaches_calls_that_have_no_edge_between_its_start_and_their_figures() {
+    isolated(|| {
+        let (early, late) = (Space::custom("early"), Space::custom("late"));
+        let _outer = gpumemprof::profile_context("outer");
+        profile_context!("shared", {
+            let parent = gpumemprof::current();
+            let worker = std::thread::spawn(parent.wrap(move || early.record_alloc(0, 100)));
+            worker.join().unwrap();
+        });
+        let _open = ["middle", "between", "inner"].map(gpumemprof::profile_context);
+        late.record_alloc(0, 7);
+        let summary = gpumemprof::get_summary();
+        assert_eq!(
+            figures(&summary, &["outer", "shared"], early).net_bytes,
+            100
+        );
+        let middle = summary.scope(&["outer", "middle"]).unwrap();
+        assert_eq!(middle.open_memory(late).unwrap().net_bytes, 7);
+    });
+}
+
+#[test]
 fn a_task_has_what_a_sampled_space_did_only_while_it_was_running() {
     static USED: AtomicU64 = AtomicU64::new(0);
     isolated(|| {
@@ -239,7 +280,7 @@ fn a_task_has_what_a_sampled_space_did_only_while_it_was_running() {
 }
 
 #[test]
-fn a_reset_starts_the_timelines_levels_again() {
+fn a_timeline_has_the_levels_and_calls_since_the_reset() {
     isolated(|| {
         let profiler = Profiler::builder().timeline(true).build();
         let arena = Space::custom("arena");
@@ -258,9 +299,18 @@ fn a_reset_starts_the_timelines_levels_again() {
         let levels = levels.iter().find(|levels| levels["space"] == "arena");
         let points = levels.unwrap()["points"].as_array().unwrap();
         let at = |bytes: u64| points.iter().find(|point| point["bytes"] == bytes);
-        assert_eq!(at(1000), None);
+        assert!(
+            points
+                .iter()
+                .all(|point| (70..=300).contains(&point["bytes"].as_u64().unwrap())),
+            "{points:?}"
+        );
         assert_eq!(at(70).unwrap()["held"][0][1], 70);
         assert!(at(300).is_some() && at(100).is_some());
+        let slices = &json["timeline"]["threads"][0]["slices"];
+        let [first_end, second_start] =
+            [&slices[0]["end_ns"], &slices[1]["start_ns"]].map(|ns| ns.as_u64().unwrap());
+        assert!(second_start > first_end + 1_000_000, "{slices}");
     });
 }
 

@@ -349,6 +349,8 @@ impl Model {
 #[test]
 fn disorderly_programs_agree_with_the_model() {
     isolated(|| {
+        // So that the arena is not the first space to be added.
+        Space::custom("other").record_alloc(0, 1);
         let arena = Space::custom("arena");
         arena.record_alloc(0, 1);
         arena.record_free(0);

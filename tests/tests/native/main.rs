@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpumemprof::{Memory, Precision, Profiler, Space, Summary, profile_context};
 use gpumemprof_tests::{Child, KB, MB, block, figures, isolated};
@@ -330,7 +331,7 @@ fn a_child_forked_while_other_threads_allocate_can_profile() {
 
 #[test]
 fn small_blocks_reach_the_process_level_while_their_thread_runs() {
-    isolated(|| {
+    let body = || {
         // Only the level that the threads have published is seen by a scope on another.
         let lag = || {
             let profiler = Profiler::new();
@@ -362,28 +363,38 @@ fn small_blocks_reach_the_process_level_while_their_thread_runs() {
             assert!(lag() <= 64 * KB, "{} at {bytes}", lag());
             TURN.wait();
         }
-    });
+    };
+    isolated(body);
+    Child::new().env("LD_PRELOAD", built("allocator")).run(body);
 }
 
 #[test]
 fn a_refused_request_is_a_failure_and_leaves_the_old_block_with_its_holder() {
     isolated(|| {
         // SAFETY: no call that is given the block succeeds.
-        let size = unsafe {
+        let held = unsafe {
             let mut held = profile_context!("hold", { black_box(libc::malloc(1 << 20)) });
             assert!(black_box(libc::realloc(held, 1 << 60)).is_null());
             for (alignment, error) in [(64, libc::ENOMEM), (3, libc::EINVAL)] {
                 let status = libc::posix_memalign(&raw mut held, black_box(alignment), 1 << 60);
                 assert_eq!(black_box(status), error);
             }
-            usable(black_box(held))
+            black_box(held)
         };
         let summary = gpumemprof::get_summary();
         let space = summary.space(Space::NATIVE).unwrap();
         assert_eq!(space.failed_allocations, Some(2));
         assert!(space.method.as_ref().unwrap().contains("usable size"));
-        let holder = summary.alive().iter().find(|holder| holder.bytes == size);
-        assert_eq!(holder.unwrap().path, Some(vec!["hold".into()]));
+        let in_scope = |summary: &Summary| {
+            let mut holders = summary.alive().iter();
+            holders
+                .find(|holder| holder.path == Some(vec!["hold".into()]))
+                .map(|holder| holder.bytes)
+        };
+        assert_eq!(in_scope(&summary), Some(usable(held)));
+        // SAFETY: the block is live.
+        unsafe { libc::free(held) };
+        assert_eq!(in_scope(&gpumemprof::get_summary()), None);
     });
 }
 
@@ -397,4 +408,44 @@ fn an_open_call_has_its_small_blocks_so_far() {
     let size = allocate(100);
     let row = profiler.get_summary().scope(&["open"]).unwrap();
     assert_eq!(row.open_memory(Space::NATIVE).unwrap().peak_bytes, size);
+}
+
+#[test]
+fn blocks_from_a_threads_last_destructors_count_and_it_ends_once() {
+    static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+    static KEPT: AtomicU64 = AtomicU64::new(0);
+    /// Asks to be called again, so that it runs in the C library's last round too.
+    extern "C" fn destructor(_: *mut c_void) {
+        // SAFETY: the key is live, and any size may be asked for.
+        unsafe {
+            KEPT.fetch_add(usable(black_box(libc::malloc(100))), Relaxed);
+            libc::pthread_setspecific(*KEY.get().unwrap(), std::ptr::dangling());
+        }
+    }
+    isolated(|| {
+        let mut key = 0;
+        // SAFETY: the destructor ignores its argument.
+        assert_eq!(
+            unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) },
+            0
+        );
+        KEY.set(key).unwrap();
+        let run = |lingers: bool| {
+            let thread = std::thread::Builder::new().name("lingering".into());
+            let work = move || lingers.then(|| destructor(std::ptr::null_mut()));
+            thread.spawn(work).unwrap().join().unwrap();
+            let summary = gpumemprof::get_summary();
+            let live = summary.space(Space::NATIVE).unwrap().live_bytes.unwrap();
+            let running: u64 = summary.threads().iter().map(|row| row.running).sum();
+            ((live - KEPT.load(Relaxed), running), summary)
+        };
+        let [(early, _), _, (late, summary)] = [false, true, true].map(run);
+        assert_eq!(early, late);
+        let rows = summary
+            .threads()
+            .iter()
+            .filter(|row| row.name == "lingering");
+        let counts: Vec<_> = rows.map(|row| (row.running, row.ended)).collect();
+        assert_eq!(counts, [(0, 3); 2], "one row in each space");
+    });
 }
