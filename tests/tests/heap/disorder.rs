@@ -25,6 +25,9 @@ enum Event {
     Summary,
 }
 
+/// A guard of either kind, with its number.
+type Guard = (usize, Option<ScopeGuard>, Option<AttachGuard>);
+
 /// A program as it runs. Only its blocks touch the heap, and each is in the arena too.
 struct Run {
     profiler: Profiler,
@@ -32,7 +35,7 @@ struct Run {
     random: fastrand::Rng,
     events: Vec<Event>,
     summaries: Vec<Summary>,
-    guards: [Option<(usize, Option<ScopeGuard>, Option<AttachGuard>)>; 5],
+    guards: [Option<Guard>; 5],
     tasks: [Option<(usize, InScope<Body>)>; 3],
     blocks: [Option<Vec<u8>>; 6],
     offered: Parent,
