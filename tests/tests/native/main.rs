@@ -425,10 +425,8 @@ fn blocks_from_a_threads_last_destructors_count_and_it_ends_once() {
     isolated(|| {
         let mut key = 0;
         // SAFETY: the destructor ignores its argument.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) },
-            0
-        );
+        let status = unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) };
+        assert_eq!(status, 0);
         KEY.set(key).unwrap();
         let run = |lingers: bool| {
             let thread = std::thread::Builder::new().name("lingering".into());
