@@ -11,12 +11,25 @@ pub struct Resident {
     pub mapped_bytes: Option<u64>,
 }
 
-/// Reads the resident set. May allocate.
+/// Reads the resident set. Allocates only for a process in hundreds of groups.
 #[cfg(target_os = "linux")]
 pub fn read() -> Option<Resident> {
+    use std::io::Read;
+
+    const PATH: &str = "/proc/self/status";
     // Opened anew each time: a kept descriptor would still name the parent after `fork`.
-    let status = read_proc("/proc/self/status")?;
-    let field = |key| kibibytes(&status, key);
+    let mut buffer = [0; 3072];
+    let length = std::fs::File::open(PATH).ok()?.read(&mut buffer).ok()?;
+    if length == buffer.len() {
+        return parse(&read_proc(PATH)?);
+    }
+    // Only the name, on the first line, may be no UTF-8.
+    parse(buffer[..length].utf8_chunks().last()?.valid())
+}
+
+#[cfg(target_os = "linux")]
+fn parse(status: &str) -> Option<Resident> {
+    let field = |key| kibibytes(status, key);
     Some(Resident {
         bytes: field("VmRSS:")?,
         peak_bytes: field("VmHWM:"),

@@ -61,6 +61,7 @@ pub(crate) fn now() -> u64 {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn now_by_origin() -> u64 {
     let origin = origin();

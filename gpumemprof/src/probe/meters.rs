@@ -9,11 +9,13 @@ use super::meter::Meter;
 use crate::{Precision, Space};
 
 const MAX_METERS: usize = 128;
+/// A constant, which the meter's own field is not.
+pub(crate) const HEAP_INDEX: usize = 0;
 /// The heap and RSS.
 pub(crate) const BUILT_IN: usize = 2;
 
 pub(crate) static HEAP: Meter =
-    Meter::new(0, Space::HEAP, Precision::Exact, true).following(Some(Lane::Heap));
+    Meter::new(HEAP_INDEX, Space::HEAP, Precision::Exact, true).following(Some(Lane::Heap));
 pub(crate) static RSS: Meter = Meter::new(1, Space::RSS, Precision::Sampled, false);
 
 static ADDED: [OnceLock<Meter>; MAX_METERS - BUILT_IN] = [const { OnceLock::new() }; _];

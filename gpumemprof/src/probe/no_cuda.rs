@@ -5,6 +5,8 @@ use crate::record::SpaceSummary;
 
 pub(super) fn look_for_driver() {}
 
+pub(super) fn look_for_driver_at_edge() {}
+
 pub(super) fn needs_edges() -> bool {
     false
 }

@@ -39,6 +39,7 @@ pub(crate) fn at_edge() -> Edge {
     poll_at_edge(ticks)
 }
 
+#[cold]
 #[inline(never)]
 fn poll_at_edge(ticks: u64) -> Edge {
     if ticks >= NEXT_LOOK.load(Relaxed) {
@@ -62,7 +63,7 @@ fn poll_at_edge(ticks: u64) -> Edge {
 pub(crate) fn start() {
     backtrace::configure();
     sampler::start(in_background);
-    cuda::look_for_driver();
+    cuda::look_for_driver_at_edge();
     refresh_edge_duty();
 }
 

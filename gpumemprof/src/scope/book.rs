@@ -45,6 +45,21 @@ fn hash(parent: usize, name: &str) -> u64 {
     hasher.finish()
 }
 
+/// Most names are short, and calling `memcmp` costs more than comparing them.
+#[inline(always)]
+fn are_same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(name: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (name.first_chunk(), name.last_chunk())
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        4..=8 => ends::<4>(a) == ends(b),
+        9..=16 => ends::<8>(a) == ends(b),
+        17..=32 => ends::<16>(a) == ends(b),
+        _ => a == b,
+    }
+}
+
 impl Book {
     pub fn new(registry: Arc<Registry>) -> Self {
         let node = registry.common.lock().names.root().clone();
@@ -68,7 +83,7 @@ impl Book {
     #[inline]
     fn is(&self, row: usize, parent: usize, name: &str) -> bool {
         let row = &self.rows[row];
-        row.parent == parent && *row.node.name == *name
+        row.parent == parent && are_same(row.node.name.as_bytes(), name.as_bytes())
     }
 
     #[inline]
@@ -215,5 +230,23 @@ impl Books {
     #[inline]
     pub fn registry(&self, place: Place) -> &Arc<Registry> {
         &self.0[place.book].registry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_same;
+
+    #[test]
+    fn names_that_differ_in_any_one_byte_are_not_the_same() {
+        for length in 0..40 {
+            let name = vec![b'a'; length];
+            assert!(are_same(&name, &name.clone()) && !are_same(&name, &vec![b'a'; length + 1]));
+            for at in 0..length {
+                let mut other = name.clone();
+                other[at] = b'b';
+                assert!(!are_same(&name, &other), "byte {at} of {length}");
+            }
+        }
     }
 }

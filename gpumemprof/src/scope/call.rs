@@ -161,13 +161,20 @@ impl Call {
     /// Ends a stretch of an async call.
     pub fn suspend(&mut self, edge: &Edge) {
         self.has_past = true;
-        self.tracks().for_each(|track| track.suspend(edge));
+        self.catch_up();
+        self.heap.suspend(edge);
+        self.rss.suspend(edge);
+        self.others.iter_mut().for_each(|track| track.suspend(edge));
     }
 
     pub fn resume(&mut self, edge: &Edge) {
-        self.tracks()
-            .filter(|track| !track.meter.is_exact())
-            .for_each(|track| track.start(edge));
+        self.catch_up();
+        self.rss.start_polled(&RSS, edge);
+        let polled = self
+            .others
+            .iter_mut()
+            .filter(|track| !track.meter.is_exact());
+        polled.for_each(|track| track.start(edge));
     }
 
     /// Adds the call to its row.

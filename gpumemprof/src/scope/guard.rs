@@ -118,9 +118,15 @@ pub(crate) fn enter_fmt(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'
 #[inline(never)]
 fn open(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
     if name.len() > MAX_NAME_BYTES {
-        return open_formatted(registry, format_args!("{name}"));
+        return open_long(registry, name);
     }
     at_edge(|stack, edge| stack.open(registry, name, edge))
+}
+
+#[cold]
+#[inline(never)]
+fn open_long(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
+    open_formatted(registry, format_args!("{name}"))
 }
 
 /// Formats before any lock is taken, since a `Display` may be profiled too.

@@ -11,7 +11,7 @@ use super::owner::KnownOwners;
 use super::registry::Registry;
 use super::shared::SharedCall;
 use super::stats::slot;
-use crate::probe::meters::HEAP;
+use crate::probe::meters::HEAP_INDEX;
 use crate::probe::poll::Edge;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Stack {
     }
 
     /// Charges something that this thread did to the scopes that are open on it.
-    #[inline]
+    #[inline(always)]
     pub fn charge(&mut self, meter: usize, flow: &Flow) {
         if let Some(top) = self.top() {
             top.call.running(meter).extend(flow);
@@ -104,7 +104,7 @@ impl Stack {
     pub fn cut(&mut self) {
         self.find_tallies();
         if let Some(flow) = gpumemprof_cpu::cut(Lane::Heap) {
-            self.charge(HEAP.index, &flow);
+            self.charge(HEAP_INDEX, &flow);
         }
         if let Some(flow) = gpumemprof_cpu::cut(Lane::Native) {
             self.charge_native(&flow);
@@ -251,7 +251,7 @@ impl Stack {
     }
 
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: u64, edge: &Edge) -> Option<usize> {
         self.cut();
         match self.top() {

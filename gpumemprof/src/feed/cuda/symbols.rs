@@ -71,6 +71,7 @@ fn object_of(address: *const c_void) -> Option<*mut c_void> {
 /// # Safety
 /// As for `dlsym`.
 pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    loader::note_hooks();
     // SAFETY: the caller keeps the same contract.
     let address = unsafe { real_dlsym(handle, name) };
     if address.is_null() {

@@ -2,13 +2,14 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
 use gpumemprof_cpu::Lock;
 
 use super::options::options;
 
 static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
 static COUNTING: Lock<()> = Lock::new(());
@@ -35,6 +36,24 @@ pub(crate) fn look_for_driver() {
     if !options().off {
         find_driver();
     }
+}
+
+/// The same from a scope's edge, which should take no lock, not even the loader's. Hooks find the
+/// driver themselves. If they are bypassed the background does, long before a context can be made.
+pub(crate) fn look_for_driver_at_edge() {
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if !HAS_LOOKED.load(Ordering::Relaxed) {
+        // SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) };
+        look_for_driver();
+        HAS_LOOKED.store(true, Ordering::Relaxed);
+    } else if !(HAS_HOOKS.load(Ordering::Relaxed) && options().hooks_are_on()) {
+        look_for_driver();
+    }
+}
+
+pub(crate) fn note_hooks() {
+    HAS_HOOKS.store(true, Ordering::Relaxed);
 }
 
 /// Whether the program has loaded the driver.

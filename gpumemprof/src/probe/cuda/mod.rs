@@ -22,7 +22,7 @@ pub(crate) use describe::describe;
 pub(crate) use devices::after_fork_in_child;
 pub(crate) use fill::{fills, visible_devices};
 pub(crate) use loader::freeze;
-pub(super) use loader::look_for_driver;
+pub(super) use loader::{look_for_driver, look_for_driver_at_edge};
 
 use self::pool::Marks;
 use super::meter::Meter;

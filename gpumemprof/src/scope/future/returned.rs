@@ -17,9 +17,9 @@ pub fn scoped_from<F>(
 ) -> InScope<F> {
     let mut task = Task(State::Idle);
     let scope = enter(profiler.map(Profiler::registry), name);
-    let future = Some(make());
+    let future = make();
     task.suspend(scope);
-    InScope { task, future }
+    InScope::new(task, future)
 }
 
 /// Turns the result of [`scoped_from`] back into the function's return type.
@@ -29,13 +29,13 @@ pub fn scoped_from<F>(
 pub struct MaybeBoxed<F>(Unboxed<F>);
 
 /// A return value that cannot carry its scope along.
-pub struct Unboxed<F>(InScope<F>);
+pub struct Unboxed<F>(Option<InScope<F>>);
 
 impl<F> MaybeBoxed<F> {
     /// Takes the result of [`scoped_from`].
     #[inline]
     pub fn new(scoped: InScope<F>) -> Self {
-        Self(Unboxed(scoped))
+        Self(Unboxed(Some(scoped)))
     }
 }
 
@@ -57,9 +57,12 @@ impl<F> Unboxed<F> {
     /// Ends the call with the body.
     #[inline]
     pub fn finish(&mut self) -> F {
-        drop(self.0.task.enter());
-        self.0.task.set(State::Idle);
-        self.0.future.take().expect("finished only once")
+        self.take().end()
+    }
+
+    #[inline]
+    fn take(&mut self) -> InScope<F> {
+        self.0.take().expect("finished only once")
     }
 }
 
@@ -72,7 +75,7 @@ macro_rules! rebox {
                 if crate::OFF {
                     return self.0.finish();
                 }
-                let boxed: Pin<Box<dyn Future<Output = T> $(+ $marker)* + '_>> = Box::pin(self.0.0);
+                let boxed: Pin<Box<dyn Future<Output = T> $(+ $marker)* + '_>> = Box::pin(self.0.take());
                 // SAFETY: only the object's lifetime bound changes. The object holds the profiler's
                 // own `'static` data and a future that is valid for `'a`. The compiler would also
                 // ask for `T: 'a`, which the function need not promise, but no `T` is stored.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use gpumemprof_cpu::untracked;
 
-use super::{Registry, ScopeGuard, State, Task};
+use super::{Registry, State, Task};
+use crate::ScopeGuard;
 
 /// A call that is on no thread's stack: not yet begun, or between two stretches.
 pub(crate) struct Waiting(Task);

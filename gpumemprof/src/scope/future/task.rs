@@ -1,0 +1,107 @@
+//! A call that leaves the stack and comes back.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gpumemprof_cpu::untracked;
+
+use crate::scope::call::Call;
+use crate::scope::guard::{ScopeGuard, at_edge, enter};
+use crate::scope::names::Node;
+use crate::scope::registry::Registry;
+
+/// An async call between two polls.
+pub(super) struct Suspended {
+    registry: Arc<Registry>,
+    node: Arc<Node>,
+    call: Call,
+}
+
+impl Drop for Suspended {
+    fn drop(&mut self) {
+        self.node.open_tasks.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) enum State {
+    NotStarted(Option<Arc<Registry>>, Cow<'static, str>),
+    Started(Box<Suspended>),
+    /// Finished, or not recorded.
+    Idle,
+}
+
+/// The scope of one future. Everything in it is the profiler's own memory.
+pub(super) struct Task(pub State);
+
+impl Task {
+    pub fn set(&mut self, state: State) {
+        let _own = untracked();
+        self.0 = state;
+    }
+
+    /// Puts the call on this thread's stack. Dropping the guard ends the call.
+    #[inline]
+    pub fn enter(&mut self) -> ScopeGuard {
+        match &mut self.0 {
+            _ if crate::OFF => ScopeGuard::of(None),
+            State::NotStarted(registry, name) => {
+                let guard = enter(registry.as_ref(), name);
+                self.set(State::Idle);
+                guard
+            }
+            State::Started(task) => ScopeGuard::of(at_edge(|stack, edge| {
+                let place = stack.books.place_of(&task.registry, &task.node);
+                task.move_to(stack.books.node(place));
+                Some(stack.resume(place, &mut task.call, edge))
+            })),
+            State::Idle => ScopeGuard::of(None),
+        }
+    }
+
+    /// Takes the call off the stack, still open.
+    pub fn suspend(&mut self, guard: ScopeGuard) {
+        let Some(id) = guard.into_frame() else { return };
+        let suspended = at_edge(|stack, edge| {
+            let at = stack.take(id, edge)?;
+            let frame = &mut stack.frames[at];
+            frame.call.suspend(edge);
+            let node = stack.books.node(frame.place);
+            if let State::Started(task) = &mut self.0 {
+                task.move_to(node);
+                std::mem::swap(&mut task.call, &mut frame.call);
+            } else {
+                node.open_tasks.fetch_add(1, Relaxed);
+                let registry = stack.books.registry(frame.place).clone();
+                self.0 = State::Started(Box::new(Suspended {
+                    registry,
+                    node: node.clone(),
+                    call: std::mem::take(&mut frame.call),
+                }));
+            }
+            Some(())
+        });
+        if suspended.is_none() {
+            self.set(State::Idle);
+        }
+    }
+}
+
+impl Suspended {
+    /// Follows the call's row to its successor after a reset.
+    fn move_to(&mut self, node: &Arc<Node>) {
+        if !Arc::ptr_eq(&self.node, node) {
+            node.open_tasks.fetch_add(1, Relaxed);
+            self.node = node.clone();
+        }
+    }
+}
+
+impl Drop for Task {
+    #[inline]
+    fn drop(&mut self) {
+        if !crate::OFF && !matches!(self.0, State::Idle) {
+            self.set(State::Idle);
+        }
+    }
+}
