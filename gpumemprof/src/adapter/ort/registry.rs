@@ -16,7 +16,6 @@ use ort::sys::OrtSession;
 
 use super::arena::{Arena, Place};
 use super::shrink;
-use crate::OFF;
 use crate::probe::custom::Publish;
 use crate::probe::meter::Reading;
 use crate::toolbox::caches;
@@ -216,10 +215,8 @@ impl Watch {
         Self::of(unsafe { &*ptr::from_ref(model).cast() })
     }
 
+    /// Under `off` too, since a cleanup is the program's behaviour, not a measurement.
     fn of(session: &Session) -> Self {
-        if OFF {
-            return Self::default();
-        }
         let output = session.outputs().first().map_or("", |output| output.name());
         let handle = Handle::Program(session.inner());
         let id = add(handle, output, Place::of_sessions());

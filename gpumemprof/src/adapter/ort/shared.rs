@@ -95,7 +95,6 @@ fn share(environment: &Environment, limit: Option<u64>) -> Result<(), String> {
         reason = "before rc.14 it is a global, and not `Clone`"
     )]
     mem::forget(environment.clone());
-    // Under `off` too, since a cleanup is the program's behaviour, not a measurement.
     registry::add(Handle::Own(keeper), "y", [Place::Shared].into_iter());
     let space = Place::Shared.space();
     if is_counted {
