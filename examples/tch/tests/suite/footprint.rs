@@ -124,6 +124,9 @@ fn odd_tensors_are_weighed_or_said_not_to_be() {
     let eye = Tensor::eye(4, FLOAT);
     assert_eq!(weight(&eye.to_mkldnn()), unmeasured);
     assert_eq!(weight(&eye.to_sparse_csr(None)), unmeasured);
+    let row_lengths = Tensor::from_slice2(&[[1i64], [2], [3], [4]]);
+    let nested = Tensor::internal_nested_from_padded(&eye, &row_lengths, false);
+    assert_eq!(weight(&nested), unmeasured);
     assert_eq!(weight(&nn::seq()), unmeasured);
     let variables = nn::VarStore::new(Device::Cpu);
     let _lock = variables.variables_.lock();

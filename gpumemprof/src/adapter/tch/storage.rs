@@ -16,6 +16,7 @@ unsafe extern "C" {
     fn torch_get_const_data_ptr(tensor: *const C_tensor, data: *mut *const c_void) -> i32;
     fn aoti_torch_get_storage_size(tensor: *const C_tensor, bytes: *mut i64) -> i32;
     fn aoti_torch_get_storage_offset(tensor: *const C_tensor, elements: *mut i64) -> i32;
+    fn aoti_torch_get_sizes(tensor: *const C_tensor, sizes: *mut *const i64) -> i32;
     fn aoti_torch_get_device_type(tensor: *const C_tensor, kind: *mut i32) -> i32;
     fn aoti_torch_get_device_index(tensor: *const C_tensor, index: *mut i32) -> i32;
     fn aoti_torch_get_dtype(tensor: *const C_tensor, dtype: *mut i32) -> i32;
@@ -49,6 +50,8 @@ impl Storage {
         let is_strided = get(tensor, torch_has_storage)?
             && get(tensor, aoti_torch_get_layout)? == aoti_torch_layout_strided();
         let device = device_name(tensor).filter(|_| is_strided)?;
+        // A nested tensor calls itself strided, but has no sizes, and tch panics for want of them.
+        get(tensor, aoti_torch_get_sizes)?;
         let dtype = get(tensor, aoti_torch_get_dtype)?;
         // SAFETY: the dtype is one that libtorch gave.
         let element_bytes = unsafe { aoti_torch_dtype_element_size(dtype) };
