@@ -1,5 +1,6 @@
 //! The adapter on the real burn: on Flex, its CPU back end, and on wgpu.
 
+mod endings;
 mod footprint;
 mod module;
 mod pools;

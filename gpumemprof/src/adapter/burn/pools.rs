@@ -1,6 +1,7 @@
 //! CubeCL's memory pools as spaces, and as caches to clear.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process;
 
 use burn_core::backend::{Backend, Dispatch};
 use burn_core::tensor::{Device, StreamId};
@@ -17,7 +18,17 @@ use crate::{CacheCleanup, OFF, Space, SpaceSummary};
 /// asked in its own name would take a number from the program's.
 const ONLOOKER: StreamId = StreamId { value: u64::MAX };
 
-static WATCHED: Lock<Vec<(Space, Device)>> = Lock::new(Vec::new());
+const METHOD: &str = "CubeCL's pools on all streams, at scope edges and in the background";
+
+static WATCHED: Lock<Vec<Watched>> = Lock::new(Vec::new());
+
+#[derive(Clone)]
+struct Watched {
+    space: Space,
+    device: Device,
+    /// The one that has the server thread.
+    process: u32,
+}
 
 /// Measures CubeCL's pools on a burn device, as a `sampled` space such as `burn:cuda:0` or
 /// `burn:wgpu`, and lets [`clear_cuda_cache`](crate::clear_cuda_cache) empty them.
@@ -36,10 +47,14 @@ pub fn watch_burn_device(device: &Device) -> Option<Space> {
     let name = device::name(&device);
     let space = Space::custom(&format!("burn:{name}"));
     caches::register("burn", clear);
-    let entry = (space, device.clone());
+    let entry = Watched {
+        space,
+        device: device.clone(),
+        process: process::id(),
+    };
     {
         let mut watched = WATCHED.lock();
-        if watched.iter().any(|(known, _)| *known == space) {
+        if watched.iter().any(|known| known.space == space) {
             return Some(space);
         }
         watched.push(entry);
@@ -79,7 +94,9 @@ fn sample(space: Space, name: &str, device: Device) -> Option<()> {
         space.within(gpu);
     }
     let reader = reader?;
-    space.sample_with(move || take_sample(&reader));
+    space
+        .measured_by(METHOD)
+        .sample_with(move || take_sample(&reader));
     Some(())
 }
 
@@ -103,8 +120,6 @@ fn is_server_thread() -> bool {
 }
 
 fn explain(summary: &mut SpaceSummary, reader: Option<&Reader>, has_fusion: bool) {
-    summary.method =
-        Some("CubeCL's pools on all streams, at scope edges and in the background".into());
     summary.remedy = None;
     let Some(reader) = reader.filter(|reader| reader.is_serving()) else {
         summary.reason = Some("burn's thread can no longer be asked".into());
@@ -130,15 +145,20 @@ fn explain(summary: &mut SpaceSummary, reader: Option<&Reader>, has_fusion: bool
 
 fn clear() -> Vec<CacheCleanup> {
     let watched = WATCHED.lock().clone();
-    let clear_one = |(space, device): &(Space, Device)| {
-        let released = catch_unwind(AssertUnwindSafe(|| release(device))).ok();
-        CacheCleanup {
-            space: space.to_string(),
-            released_bytes: released.flatten(),
-            skipped: released.is_none().then(|| "burn panicked".into()),
-        }
-    };
     watched.iter().map(clear_one).collect()
+}
+
+fn clear_one(watched: &Watched) -> CacheCleanup {
+    let outcome = if watched.process == process::id() {
+        catch_unwind(AssertUnwindSafe(|| release(&watched.device))).or(Err("burn panicked"))
+    } else {
+        Err("burn's thread did not survive the fork")
+    };
+    CacheCleanup {
+        space: watched.space.to_string(),
+        released_bytes: outcome.unwrap_or_default(),
+        skipped: outcome.err().map(Into::into),
+    }
 }
 
 fn release(device: &Device) -> Option<i64> {

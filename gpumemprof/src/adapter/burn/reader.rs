@@ -10,6 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use gpumemprof_cpu::{Lock, untracked};
+
+static READERS: Lock<Vec<Arc<Reader>>> = Lock::new(Vec::new());
+
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Used and reserved bytes.
@@ -32,6 +36,8 @@ struct State {
     reading: Option<Reading>,
     /// Someone gave up on the reading that is under way, so nobody else waits for it.
     is_overdue: bool,
+    /// The process is ending, and the last reading stands.
+    is_retired: bool,
 }
 
 impl Reader {
@@ -46,7 +52,30 @@ impl Reader {
         std::thread::Builder::new()
             .name("gpumemprof-burn".into())
             .spawn(move || served.serve(read))?;
+        let _own = untracked();
+        READERS.lock().push(Arc::clone(&reader));
+        // SAFETY: the handler is a plain function that lives as long as the program.
+        #[cfg(unix)]
+        unsafe {
+            libc::atexit(Self::retire_all)
+        };
         Ok(reader)
+    }
+
+    /// CubeCL panics if it is read once the CUDA driver has shut down. The driver's own exit handler
+    /// is older than this one, and so runs after it.
+    #[cfg(unix)]
+    extern "C" fn retire_all() {
+        // In a forked child, a thread that is gone may hold the lock.
+        let Some(readers) = READERS.try_lock() else {
+            return;
+        };
+        for reader in readers.iter() {
+            if let Some(mut state) = reader.ask() {
+                state.is_retired = true;
+                reader.wait(state);
+            }
+        }
     }
 
     fn serve(&self, read: impl Fn() -> Option<Reading>) {
@@ -76,7 +105,8 @@ impl Reader {
     }
 
     fn ask(&self) -> Option<MutexGuard<'_, State>> {
-        let mut state = self.is_serving().then(|| self.lock())?;
+        let state = self.is_serving().then(|| self.lock());
+        let mut state = state.filter(|state| !state.is_retired)?;
         state.last_asked += 1;
         self.asked.notify_one();
         Some(state)
@@ -89,7 +119,10 @@ impl Reader {
 
     /// A reading that began after this call did.
     pub fn read(&self) -> Option<Reading> {
-        let state = self.ask()?;
+        self.wait(self.ask()?)
+    }
+
+    fn wait(&self, state: MutexGuard<'_, State>) -> Option<Reading> {
         if state.is_overdue {
             return self.miss();
         }
