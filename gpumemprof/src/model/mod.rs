@@ -3,6 +3,8 @@
 pub(crate) mod dispatch;
 mod footprint;
 mod forward;
+#[cfg(any(feature = "candle", feature = "tch"))]
+pub(crate) mod layers;
 pub(crate) mod name;
 mod profiled;
 pub(crate) mod ranges;

@@ -4,6 +4,7 @@ use candle_core::Tensor;
 use candle_nn as nn;
 use candle_nn::{kv_cache, rnn};
 
+use crate::model::layers::footprints;
 use crate::model::standard::weightless;
 use crate::{Footprint, Scale};
 
@@ -17,17 +18,6 @@ fn optional(scale: &mut Scale, name: &str, tensor: Option<&Tensor>) {
     if let Some(tensor) = tensor {
         scale.field(name, tensor);
     }
-}
-
-macro_rules! footprints {
-    ($($($ty:ty),+ => |$this:ident, $scale:ident| $body:expr;)*) => {$($(
-        impl Footprint for $ty {
-            fn weigh(&self, $scale: &mut Scale) {
-                let $this = self;
-                $body
-            }
-        }
-    )+)*};
 }
 
 footprints! {

@@ -2,6 +2,7 @@
 
 use tch::{Tensor, nn};
 
+use crate::model::layers::footprints;
 use crate::model::standard::weightless;
 use crate::{Footprint, Scale};
 
@@ -30,17 +31,6 @@ impl<ND> Footprint for nn::ConvTransposeND<ND> {
     fn weigh(&self, scale: &mut Scale) {
         weight_and_bias(scale, Some(&self.ws), self.bs.as_ref());
     }
-}
-
-macro_rules! footprints {
-    ($($($ty:ty),+ => |$this:ident, $scale:ident| $body:expr;)*) => {$($(
-        impl Footprint for $ty {
-            fn weigh(&self, $scale: &mut Scale) {
-                let $this = self;
-                $body
-            }
-        }
-    )+)*};
 }
 
 footprints! {
