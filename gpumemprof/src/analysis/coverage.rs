@@ -11,6 +11,9 @@ const USUAL_HOST_OVERHEAD: u64 = 64 * MB;
 const USUAL_DEVICE_OVERHEAD: u64 = 1024 * MB;
 const NOTABLE_UNSCOPED: u64 = 16 * MB;
 const NOTABLE_RISE: u64 = 8 * MB;
+/// True of any space: burn's server allocates on the heap, and libtorch's `backward` on a GPU.
+const LIBRARY_THREADS: &str = "A library's own threads cannot be attached: read the scope's \
+                               process rise, or have the library work on the calling thread.";
 
 pub(super) fn findings(profile: &Profile) -> Vec<Finding> {
     let mut findings: Vec<Finding> = untracked(profile).chain(unattached(profile)).collect();
@@ -135,13 +138,11 @@ fn unattached(profile: &Profile) -> impl Iterator<Item = Finding> {
                 format_bytes(memory.process_rise_bytes),
                 format_bytes(memory.peak_bytes)
             ),
-            remedy: if space.is(Space::NATIVE) {
-                "A library's own threads cannot be attached: read the scope's process rise, or have the library work on the calling thread. Attach your own with `gpumemprof::current()`."
-            } else {
-                "If they work for it, take `gpumemprof::current()` in the scope and `attach()` it on each of them."
-            }.into(),
+            remedy: format!(
+                "If they are yours, take `gpumemprof::current()` in the scope and `attach()` it on each. {LIBRARY_THREADS}"
+            ),
             bytes,
-        ..Finding::default()
+            ..Finding::default()
         })
     })
 }
@@ -177,7 +178,7 @@ fn unscoped(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
             space.name,
             thread.name
         ),
-        remedy: "Put a scope around that code, or attach the thread to one.".into(),
+        remedy: format!("Put a scope around that code, or attach the thread to one. {LIBRARY_THREADS}"),
         bytes,
         ..Finding::default()
     })
