@@ -296,7 +296,12 @@ impl Stack {
     /// Whether some call here adds the thread's work to this row's sums.
     fn is_summing(&self, place: Place) -> bool {
         let strays = self.strays.iter().filter(|stray| !stray.call.is_recursive);
-        let mut frames = self.open_frames().iter().rev().chain(strays);
+        // Those below an attachment see nothing of the work.
+        let open = self.open_frames();
+        let first = open
+            .iter()
+            .rposition(|frame| frame.role == Role::Attachment);
+        let mut frames = open[first.unwrap_or(0)..].iter().chain(strays);
         frames.any(|frame| frame.place == place)
     }
 

@@ -198,3 +198,20 @@ fn a_task_that_leaves_the_call_of_its_namesake_keeps_its_sums() {
         (8 * MB, Some(8 * MB), 0)
     );
 }
+
+#[test]
+fn a_recursive_task_counts_its_own_work_under_an_attachment() {
+    let summary = profile(|profiler| {
+        let elsewhere = profile_context!(profiler, "elsewhere", { gpumemprof::current() });
+        let _outer = profiler.profile_context("walk");
+        let work = async {
+            yield_once().await;
+            drop(block(5000));
+        };
+        let mut inner = pin!(work.in_scope("walk"));
+        assert!(poll_once(inner.as_mut()).is_pending());
+        let _attached = elsewhere.attach();
+        assert!(poll_once(inner).is_ready());
+    });
+    assert_eq!(heap(&summary, &["walk"]).allocated_bytes, Some(5000));
+}
