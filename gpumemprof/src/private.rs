@@ -22,15 +22,27 @@ pub use gpumemprof_cpu::Shielded;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub use gpumemprof_cpu::malloc;
 
-#[inline]
+/// Under `off` these leave no call behind even before LLVM, or the caller would copy its arguments
+/// in case that call unwinds.
+#[inline(always)]
 pub fn enter(profiler: Option<&Profiler>, name: &str) -> ScopeGuard {
+    if crate::OFF {
+        return ScopeGuard::NONE;
+    }
     scope::enter(profiler.map(Profiler::registry), name)
 }
 
-#[inline]
+#[inline(always)]
 pub fn enter_fmt(profiler: Option<&Profiler>, name: fmt::Arguments<'_>) -> ScopeGuard {
+    if crate::OFF {
+        return ScopeGuard::NONE;
+    }
     scope::enter_fmt(profiler.map(Profiler::registry), name)
 }
+
+/// Keeps an attribute's argument checked under `off`.
+#[inline(always)]
+pub fn unused_profiler(_: Option<&Profiler>) {}
 
 #[inline]
 pub fn scoped<F: Future>(profiler: Option<&Profiler>, name: &'static str, future: F) -> InScope<F> {

@@ -74,7 +74,7 @@ pub(crate) fn function_off(function: Function, args: &ScopeArgs) -> TokenStream 
     let tags = args.tags.iter().flatten().map(tag_arguments);
     let body = with_own_temporaries(&function.body);
     function.with_statements(quote! {
-        ::core::mem::drop(#krate::__private::enter(#profiler, ""));
+        #krate::__private::unused_profiler(#profiler);
         #(#krate::__private::tag_scope("", #tags);)*
         #body
     })

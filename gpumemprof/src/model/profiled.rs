@@ -130,8 +130,11 @@ impl<M> Profiled<M> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&self) -> ScopeGuard {
+        if crate::OFF {
+            return ScopeGuard::NONE;
+        }
         scope::enter(self.registry(), self.name.scope())
     }
 

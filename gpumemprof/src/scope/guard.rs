@@ -26,6 +26,11 @@ pub struct ScopeGuard {
 }
 
 impl ScopeGuard {
+    pub(crate) const NONE: Self = Self {
+        frame: None,
+        _not_send: PhantomData,
+    };
+
     #[inline]
     pub(super) fn of(frame: Option<u64>) -> Self {
         Self {
@@ -46,9 +51,11 @@ impl ScopeGuard {
 }
 
 impl Drop for ScopeGuard {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(frame) = self.frame.filter(|_| !crate::OFF) {
+        if !crate::OFF
+            && let Some(frame) = self.frame
+        {
             close(frame.get());
         }
     }
@@ -89,8 +96,11 @@ fn may_record(registry: Option<&Arc<Registry>>) -> bool {
 /// ```
 /// let _scope = gpumemprof::profile_context("load");
 /// ```
-#[inline]
+#[inline(always)]
 pub fn profile_context(name: impl AsRef<str>) -> ScopeGuard {
+    if crate::OFF {
+        return ScopeGuard::NONE;
+    }
     enter(None, name.as_ref())
 }
 

@@ -89,8 +89,11 @@ pub fn tag(key: &'static str, value: impl ToTag) {
 }
 
 /// Tags the innermost scope if it has this name, which it has not if it went unrecorded.
-#[inline]
+#[inline(always)]
 pub fn tag_scope(name: &str, key: &'static str, value: impl ToTag) {
+    if crate::OFF {
+        return;
+    }
     tag_where(key, &value, |stack| {
         let top = stack.open_frames().last()?;
         (*stack.books.node(top.place).name == *name || top.call.label.real_name == name)
@@ -106,7 +109,9 @@ impl ScopeGuard {
     /// ```
     #[inline]
     pub fn tag(self, key: &'static str, value: impl ToTag) -> Self {
-        if let Some(id) = self.frame() {
+        if !crate::OFF
+            && let Some(id) = self.frame()
+        {
             tag_where(key, &value, |stack| {
                 stack.open_frames().iter().rposition(|frame| frame.id == id)
             });
