@@ -72,7 +72,7 @@ impl Space {
     #[allow(dead_code, reason = "only adapters call it, and each is optional")]
     pub(crate) fn record_reserved(self, bytes: u64) {
         self.feed(|space| {
-            let reserved = crate::probe::meter::Reading::of(bytes);
+            let reserved = Reading::of(bytes);
             space.counted()?.change().shift(0, 0, Some(reserved));
             Some(())
         });

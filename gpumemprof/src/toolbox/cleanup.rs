@@ -106,8 +106,12 @@ fn trim(gpu: Gpu, reserved_before: Option<u64>) -> DeviceCleanup {
     }
 }
 
-fn clear(gpus: impl Iterator<Item = Gpu>) -> Cleanup {
-    let before: Vec<_> = gpus.map(|gpu| (gpu, reserved_bytes(gpu))).collect();
+fn reserves(gpus: impl Iterator<Item = Gpu>) -> Vec<(Gpu, Option<u64>)> {
+    gpus.map(|gpu| (gpu, reserved_bytes(gpu))).collect()
+}
+
+/// Empties the caches, trims these devices, and compares with what they had reserved before.
+fn clear(before: Vec<(Gpu, Option<u64>)>) -> Cleanup {
     let caches = caches::clear();
     Cleanup {
         devices: before
@@ -124,7 +128,7 @@ fn clear(gpus: impl Iterator<Item = Gpu>) -> Cleanup {
 ///
 /// It does not wait for non-blocking streams, and never invalidates a graph capture that has begun.
 pub fn clear_cuda_cache() -> Cleanup {
-    clear(Gpu::in_use())
+    clear(reserves(Gpu::in_use()))
 }
 
 /// At every 64th call, clears each device on which reserved minus allocated is over `slack_bytes`.
@@ -141,35 +145,26 @@ pub fn maybe_clear_cuda_cache(slack_bytes: impl Into<Option<u64>>) -> Option<Cle
         let stats = levels::read(gpu);
         stats.reserved?.checked_sub(stats.allocated?)
     };
-    let mut slack_gpus = Gpu::in_use()
-        .filter(|&gpu| own_work(|| slack(gpu)) > Some(allowed))
-        .peekable();
-    slack_gpus.peek().is_some().then(|| clear(slack_gpus))
+    let before = reserves(Gpu::in_use().filter(|&gpu| own_work(|| slack(gpu)) > Some(allowed)));
+    (!before.is_empty()).then(|| clear(before))
 }
 
 /// Runs the registered cleanups in order, does as [`clear_cuda_cache`], and trims glibc's `malloc`.
 ///
 /// A cleanup that panics does not stop the others.
 pub fn ultra_memory_cleanup() -> Cleanup {
-    let before: Vec<_> = Gpu::in_use()
-        .map(|gpu| (gpu, reserved_bytes(gpu)))
-        .collect();
+    let before = reserves(Gpu::in_use());
     let (heap, rss) = (heap_bytes(), rss_bytes());
     let (cleanups_run, cleanups_panicked) = run_callbacks();
     let heap_freed_bytes = fall(heap, heap_bytes());
-    let caches = caches::clear();
-    let devices = before
-        .into_iter()
-        .map(|(gpu, reserved)| trim(gpu, reserved))
-        .collect();
+    let cleared = clear(before);
     trim_host_allocator();
     Cleanup {
-        devices,
-        caches,
         cleanups_run,
         cleanups_panicked,
         heap_freed_bytes,
         rss_released_bytes: fall(rss, rss_bytes()),
+        ..cleared
     }
 }
 
