@@ -2,33 +2,14 @@
 //!
 //! `cargo test -p gpumemprof --features off --test off`
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use gpumemprof::prelude::*;
 use gpumemprof::{Precision, Profiler, Space, profile_context, profile_function};
+use gpumemprof_tests::Below;
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Chosen;
-
-// SAFETY: it forwards to the system's allocator.
-unsafe impl GlobalAlloc for Chosen {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-gpumemprof::install!(allocator = Chosen);
+gpumemprof::install!(allocator = Below);
 
 #[profile_function]
 async fn answer() -> u32 {
@@ -37,7 +18,7 @@ async fn answer() -> u32 {
 
 #[test]
 fn annotations_do_nothing_and_the_chosen_allocator_stays() {
-    let (before, i) = (ALLOCATIONS.get(), 7);
+    let (before, i) = (Below::requests(), 7);
     let boxed = profile_context!("batch_{i}", {
         let _attached = gpumemprof::current().attach();
         Space::custom("arena").record_alloc(1, 100);
@@ -48,7 +29,7 @@ fn annotations_do_nothing_and_the_chosen_allocator_stays() {
         std::hint::black_box(Box::new(i))
     });
     // The box, and the name of the space.
-    assert_eq!((*boxed, ALLOCATIONS.get() - before), (7, 2));
+    assert_eq!((*boxed, Below::requests() - before), (7, 2));
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! End-to-end tests of gpumemprof.
 
 pub mod awkward;
+mod below;
 pub mod isolate;
 #[cfg(target_os = "linux")]
 pub mod sim;
 
+pub use below::Below;
 pub use isolate::{Child, Output, is_child, isolated};
 #[cfg(target_os = "linux")]
 pub use sim::Sim;
@@ -12,4 +14,4 @@ pub use sim::Sim;
 pub mod model;
 mod shorthand;
 
-pub use shorthand::{KB, MB, block, figures, poll_once, yield_once};
+pub use shorthand::{KB, MB, block, figures, poll_once, rss_terms, yield_once};

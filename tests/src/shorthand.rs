@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use gpumemprof::{Memory, Space, Summary};
+use gpumemprof::{Memory, Reconciliation, Space, Summary};
 
 /// 2^10 bytes.
 pub const KB: u64 = 1 << 10;
@@ -22,6 +22,17 @@ pub fn figures(summary: &Summary, path: &[&str], space: Space) -> Memory {
         Some(memory) => memory,
         None => panic!("no {space} figures for {path:?} in\n{summary}"),
     }
+}
+
+/// Where RSS goes, or a panic.
+#[track_caller]
+pub fn rss_terms(summary: &Summary) -> &Reconciliation {
+    summary
+        .space(Space::RSS)
+        .unwrap()
+        .reconciliation
+        .as_ref()
+        .unwrap()
 }
 
 /// Polls without an executor, which would allocate.

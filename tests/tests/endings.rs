@@ -272,12 +272,7 @@ mod linux {
     fn a_block_on_its_way_out_is_not_put_down_to_something_else() {
         for _ in 0..5 {
             let summary = Run::of("spikes", &[("GPUMEMPROF", "run.json")]).summary();
-            let terms = summary
-                .space(Space::RSS)
-                .unwrap()
-                .reconciliation
-                .as_ref()
-                .unwrap();
+            let terms = gpumemprof_tests::rss_terms(&summary);
             assert!(
                 terms.bytes("rest").unwrap() < terms.bytes("process").unwrap() / 5,
                 "{summary}"

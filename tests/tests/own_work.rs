@@ -1,29 +1,7 @@
 //! What the profiler itself asks of the allocator.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use gpumemprof::{Space, profile_context};
-use gpumemprof_tests::{MB, block, figures, isolated};
-
-thread_local!(static REQUESTS: Cell<u64> = const { Cell::new(0) });
-
-/// Lies under the profiler, and so sees its requests as well as the program's.
-struct Below;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Below {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        REQUESTS.set(REQUESTS.get() + 1);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
+use gpumemprof_tests::{Below, MB, block, figures, isolated};
 
 gpumemprof::install!(allocator = Below);
 
@@ -42,9 +20,9 @@ fn a_scope_with_a_fixed_name_allocates_nothing_after_its_first_call() {
             profile_context!("left", { (sampled(), sampled()) });
             profile_context!("right", { (sampled(), sampled()) });
         });
-        let before = REQUESTS.get();
+        let before = Below::requests();
         (0..50_000).for_each(|_| step());
-        assert_eq!(REQUESTS.get() - before, 100_000);
+        assert_eq!(Below::requests() - before, 100_000);
     });
 }
 

@@ -253,12 +253,7 @@ fn a_leak_in_c_is_named_and_the_level_agrees_with_glibcs() {
         let library = library();
         let both = || {
             let summary = gpumemprof::get_summary();
-            let terms = summary
-                .space(Space::RSS)
-                .unwrap()
-                .reconciliation
-                .as_ref()
-                .unwrap();
+            let terms = gpumemprof_tests::rss_terms(&summary);
             (
                 summary
                     .space(Space::NATIVE)
