@@ -46,43 +46,46 @@
 //! | `cli` | The `gpumemprof` command |
 //! | `off` | Turns every macro and scope into nothing, and keeps the API |
 
-// Where hooks are not built, parts of the probes that only they use lie idle.
-#![cfg_attr(not(all(feature = "cuda", target_os = "linux")), allow(dead_code))]
+// The core serves every adapter and hook, so only a build with all of them uses all of it.
+#![cfg_attr(
+    not(all(
+        target_os = "linux",
+        feature = "cuda",
+        feature = "cli",
+        feature = "burn",
+        feature = "candle",
+        feature = "ort",
+        feature = "tch",
+        feature = "tensorflow",
+        feature = "metrics",
+        feature = "tracing"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
+// The rooms, in order: each names only those before it.
+mod base;
+
+mod record;
+
+mod meter;
+
+mod scope;
+
+mod source;
+
+mod summary;
+
+mod report;
+
+mod api;
 
 mod adapter;
-mod aggregate;
-mod analysis;
-mod budget;
-mod capture;
+
 #[cfg(feature = "cli")]
 mod cli;
-#[cfg(feature = "cli")]
-mod compare;
-mod disk;
-mod error;
-mod family;
-mod feed;
-mod files;
-mod fixed_text;
-mod footprints;
-mod fork;
-#[cfg(all(feature = "hardware-check", target_os = "linux"))]
-mod hardware_check;
+
 mod install;
-mod macros;
-mod model;
-mod probe;
-mod profiler;
-mod record;
-mod report;
-mod scope;
-mod session;
-mod space;
-mod summarise;
-mod toolbox;
-mod tracking;
-mod units;
-mod watchdog;
 
 #[cfg(feature = "burn")]
 pub use adapter::burn::{burn_footprint, watch_burn_device};
@@ -92,40 +95,35 @@ pub use adapter::metrics::{Metrics, MetricsGuard};
 pub use adapter::ort::share_ort_arena;
 #[cfg(feature = "tracing")]
 pub use adapter::tracing::TracingLayer;
-pub use analysis::Fit;
-pub use budget::{measure, memory_test};
-pub use error::{Error, Result};
-pub use feed::allocator::Allocator;
-pub use macros::{main, profile_function};
-pub use model::{
-    Footprint, FootprintNote, FootprintPart, FootprintTree, Forward, ForwardMut, NoteKind,
-    Profiled, ProfiledModule, Scale,
-};
-pub use profiler::{
+pub use api::budget::{measure, memory_test};
+pub use api::macros::{main, profile_function};
+pub use api::model::{Footprint, Forward, ForwardMut, Profiled, ProfiledModule, Scale};
+pub use api::profiler::{
     CpuMemoryProfiler, GpuMemoryProfiler, Profiler, ProfilerBuilder, TfMemoryProfiler, get_summary,
     global,
 };
+pub use api::toolbox::*;
+pub use api::watchdog::{Alert, AlertLevel, Watchdog, WatchdogBuilder};
+pub use base::error::{Error, Result};
+pub use base::units::{
+    convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes,
+};
+pub use record::footprint::{FootprintNote, FootprintPart, FootprintTree, NoteKind};
 pub use record::{
     Backtrace, Failure, Finding, Holder, Memory, OpenScope, Precision, Process, Reconciliation,
-    ScopeSummary, SpaceSummary, Summary, TagValue, Term, ThreadSummary, TrackedAllocator,
+    ScopeSummary, Space, SpaceSummary, Summary, TagValue, Term, ThreadSummary, TrackedAllocator,
     TrackedGraph, TrackedTensor, WorstCall,
 };
 pub use scope::{
     AttachGuard, Attached, FutureExt, InScope, Parent, ScopeGuard, ToTag, current, profile_context,
     tag,
 };
-pub use space::Space;
-pub use toolbox::*;
-pub use units::{convert_bytes, format_bytes, format_bytes_signed, format_bytes_with, parse_bytes};
-pub use watchdog::{Alert, AlertLevel, Watchdog, WatchdogBuilder};
-
-/// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
-const OFF: bool = cfg!(feature = "off");
+pub use source::heap::Allocator;
+pub use summary::analysis::Fit;
 
 /// The traits, for `use gpumemprof::prelude::*`.
 pub mod prelude {
-    pub use crate::FutureExt as _;
-    pub use crate::{Footprint, Forward, ForwardMut};
+    pub use crate::{Footprint, Forward, ForwardMut, FutureExt as _};
 }
 
 #[doc(hidden)]

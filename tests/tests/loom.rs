@@ -4,9 +4,9 @@
 //! value that the lock has failed to order.
 #![allow(dead_code, reason = "the models use only a part of the included files")]
 
-#[path = "../../gpumemprof-cpu/src/lock.rs"]
+#[path = "../../gpumemprof/src/base/lock.rs"]
 mod lock;
-#[path = "../../gpumemprof-cpu/src/owned.rs"]
+#[path = "../../gpumemprof/src/base/owned.rs"]
 mod owned;
 
 use std::cell::Cell;

@@ -35,7 +35,7 @@ thread_local! {
 
 fn count(allocated: usize, freed: usize) {
     // The profiler's tables grow now and then, and pass through here too.
-    if gpumemprof_cpu::is_untracked() {
+    if gpumemprof::__private::is_internal() {
         return SET_ASIDE.set(SET_ASIDE.get() + allocated);
     }
     let mut tally = TALLY.get();

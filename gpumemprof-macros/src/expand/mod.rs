@@ -5,7 +5,6 @@ mod params;
 mod receiver;
 pub(crate) mod toolbox;
 
-use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -129,11 +128,35 @@ pub(crate) fn local(name: &str) -> Ident {
 
 /// The path of `gpumemprof`, under the name that the user's manifest gives it.
 pub(crate) fn runtime() -> TokenStream {
-    let name = match crate_name("gpumemprof") {
-        Ok(FoundCrate::Name(name)) => name,
-        // Its own doctests and binaries use the plain name, as do builds without Cargo.
-        Ok(FoundCrate::Itself) | Err(_) => "gpumemprof".to_owned(),
-    };
-    let name = Ident::new(&name, Span::call_site());
+    static NAME: std::sync::LazyLock<Option<String>> = std::sync::LazyLock::new(linked_name);
+    let name = Ident::new(NAME.as_deref().unwrap_or("gpumemprof"), Span::call_site());
     quote!(::#name)
+}
+
+/// A macro runs in the compiler, which is told of each dependency as `--extern NAME=FILE`.
+fn linked_name() -> Option<String> {
+    let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
+    // Cargo puts a long command line into a file, an argument a line.
+    let arguments: Vec<String> = arguments
+        .map(|argument| {
+            argument
+                .strip_prefix('@')
+                .and_then(|file| std::fs::read_to_string(file).ok())
+                .unwrap_or(argument)
+        })
+        .collect();
+    arguments
+        .iter()
+        .flat_map(|argument| argument.lines())
+        .find_map(|argument| {
+            let (name, file) = argument.trim_start_matches("--extern=").split_once('=')?;
+            let library = std::path::Path::new(file)
+                .file_name()?
+                .to_str()?
+                .split(['-', '.'])
+                .next()?;
+            // Options such as `priv` come before a colon.
+            (library == "libgpumemprof" && !name.starts_with('-'))
+                .then(|| name.rsplit(':').next().map(Into::into))?
+        })
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 
-use crate::compare::diff::Allowance;
-use crate::units::parse_bytes;
+use crate::base::units::parse_bytes;
+use crate::report::compare::diff::Allowance;
 
 /// Reports, watches and compares the GPU and host memory of programs
 #[derive(Parser)]

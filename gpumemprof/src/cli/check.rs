@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
-use super::sheet::{self, Row, Sheet, UNMEASURED, counted};
-use super::{FAILED, Outcome, PASSED, args, console};
+use super::sheet::{Row, Sheet, UNMEASURED, counted};
+use super::{FAILED, Outcome, PASSED, args, console, sheet};
 use crate::Precision;
-use crate::compare::budgets::{self, Figure};
-use crate::compare::check::{Status, Verdict, check};
-use crate::compare::path_name;
-use crate::disk::read_bounded;
-use crate::units::format_bytes;
+use crate::base::disk::read_bounded;
+use crate::base::units::format_bytes;
+use crate::report::compare::budgets::Figure;
+use crate::report::compare::check::{Status, Verdict, check};
+use crate::report::compare::{budgets, path_name};
 
 #[derive(Serialize)]
 struct Checked<'a> {

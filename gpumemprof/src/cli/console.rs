@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::args::Layout;
 use super::sheet::Sheet;
-use crate::disk::MAX_FILE_BYTES;
+use crate::api::session::outputs::wants_colour;
+use crate::base::disk::MAX_FILE_BYTES;
 use crate::report::page::printable;
-use crate::session::outputs::wants_colour;
 use crate::{Error, Summary};
 
 /// A reader that has gone, as `head` does, is no error and leaves the exit status as it is.

@@ -1,10 +1,10 @@
 //! `gpumemprof diff`.
 
-use super::sheet::{self, Row, Sheet, UNMEASURED, counted};
-use super::{FAILED, Outcome, PASSED, TROUBLE, args, console};
-use crate::compare::diff::{Change, Diff, Options, Status};
-use crate::compare::path_name;
-use crate::units::format_bytes;
+use super::sheet::{Row, Sheet, UNMEASURED, counted};
+use super::{FAILED, Outcome, PASSED, TROUBLE, args, console, sheet};
+use crate::base::units::format_bytes;
+use crate::report::compare::diff::{Change, Diff, Options, Status};
+use crate::report::compare::path_name;
 
 pub(super) fn run(arguments: args::Diff) -> Outcome {
     let (old, new) = (

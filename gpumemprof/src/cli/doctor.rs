@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::sheet::Sheet;
 use super::{FAILED, Outcome, PASSED, args, console};
-use crate::session::outputs::wants_colour;
-use crate::session::settings::Settings;
-use crate::units::{MB, format_bytes};
+use crate::api::session::outputs::wants_colour;
+use crate::api::session::settings::Settings;
+use crate::base::units::{MB, format_bytes};
 use crate::{Space, get_gpu_info, get_system_info};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -69,7 +69,7 @@ pub(super) fn run(arguments: &args::Doctor) -> Outcome {
 
 #[cfg(target_os = "linux")]
 pub(super) fn hardware_check(arguments: &[OsString]) -> Outcome {
-    Ok(crate::hardware_check::run(&["hardware-check"], arguments) as u8)
+    Ok(crate::api::hardware_check::run(&["hardware-check"], arguments) as u8)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -138,7 +138,7 @@ impl Examination {
                 None => {}
             }
         }
-        match gpumemprof_cpu::cgroup::read() {
+        match crate::source::rss::cgroup::read() {
             Some(limit) => {
                 let source = if limit.is_cgroup {
                     "the cgroup's limit"
@@ -206,7 +206,7 @@ impl Examination {
 
     #[cfg(target_os = "linux")]
     fn gpu_sources(&mut self) {
-        match crate::probe::cuda::nvml::library() {
+        match crate::source::cuda::nvml::library() {
             Ok(_) => self.add("NVML", State::Ok, "what nvidia-smi shows can be read", None),
             Err(why) => self.add(
                 "NVML",
@@ -215,7 +215,7 @@ impl Examination {
                 Some("Without it, reports cannot say where the rest of a GPU's memory goes."),
             ),
         }
-        let options = crate::probe::cuda::options::options();
+        let options = crate::source::cuda::options::options();
         if let Some(complaint) = &options.complaint {
             self.add(
                 "GPUMEMPROF_CUDA",

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::sheet::Sheet;
 use super::top::view::View;
 use crate::Summary;
-use crate::compare::diff::{Diff, Options};
-use crate::compare::merge::Merger;
-use crate::compare::{budgets, check};
+use crate::report::compare::diff::{Diff, Options};
+use crate::report::compare::merge::Merger;
+use crate::report::compare::{budgets, check};
 use crate::report::format::Format;
 
 const SUMMARY: &str = include_str!("../../../tests/fixtures/summary-v1.json");

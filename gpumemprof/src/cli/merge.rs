@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::sheet::{self, Row, Sheet, counted};
-use super::{Outcome, PASSED, args, console};
-use crate::compare::merge::{Job, JobSpace, Merger, Outlier, Spread};
-use crate::compare::{FLOOR_BYTES, path_name};
+use super::sheet::{Row, Sheet, counted};
+use super::{Outcome, PASSED, args, console, sheet};
+use crate::base::units::format_bytes;
+use crate::report::compare::merge::{Job, JobSpace, Merger, Outlier, Spread};
+use crate::report::compare::{FLOOR_BYTES, path_name};
 use crate::report::format::Format;
-use crate::units::format_bytes;
 use crate::{Precision, Summary};
 
 pub(super) fn run(arguments: &args::Merge) -> Outcome {

@@ -16,9 +16,8 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-
 use args::{Arguments, Command};
+use clap::{CommandFactory, Parser};
 
 /// The exit status, or why the command could not do its job.
 type Outcome = Result<u8, Box<dyn std::error::Error>>;

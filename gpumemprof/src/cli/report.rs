@@ -5,7 +5,7 @@ use std::io;
 use super::args::Report;
 use super::{Outcome, PASSED, console};
 use crate::Summary;
-use crate::session::outputs::wants_colour;
+use crate::api::session::outputs::wants_colour;
 
 pub(super) fn run(arguments: &Report) -> Outcome {
     let summary = console::load(&arguments.file)?;

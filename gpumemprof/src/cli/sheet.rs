@@ -5,9 +5,10 @@ use std::fmt;
 use unicode_width::UnicodeWidthStr;
 
 use crate::Precision;
+use crate::base::units::format_bytes;
 use crate::report::page::{Page, Style, WIDTH, printable, shortened};
-use crate::report::table::{self, Line};
-use crate::units::format_bytes;
+use crate::report::table;
+use crate::report::table::Line;
 
 pub(super) const UNMEASURED: &str = "–";
 const WIDEST_CELL: usize = 24;

@@ -3,14 +3,14 @@
 use super::Memory;
 
 pub(crate) struct Evidence {
-    pub families: Vec<FamilyCourse>,
-    pub terms: Vec<TermCourse>,
+    pub families: Vec<FamilySeries>,
+    pub terms: Vec<TermSeries>,
     /// Whether `main` has ended, so that memory which is gone may have gone only with it.
     pub is_final: bool,
 }
 
 impl Evidence {
-    pub fn in_space(&self, space: &str) -> Vec<&FamilyCourse> {
+    pub fn in_space(&self, space: &str) -> Vec<&FamilySeries> {
         self.families
             .iter()
             .filter(|family| family.space == space)
@@ -19,7 +19,7 @@ impl Evidence {
 }
 
 /// The finished calls of a scope, and of those whose paths differ only in digits, in one exact space.
-pub(crate) struct FamilyCourse {
+pub(crate) struct FamilySeries {
     pub space: String,
     pub path: Vec<String>,
     pub calls: u64,
@@ -48,7 +48,7 @@ pub(crate) struct Point {
 }
 
 /// One term of a reconciliation: its level by time in nanoseconds.
-pub(crate) struct TermCourse {
+pub(crate) struct TermSeries {
     pub space: String,
     pub key: String,
     pub label: String,

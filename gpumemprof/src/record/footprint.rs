@@ -204,3 +204,30 @@ pub(crate) fn join(path: &str, name: &str) -> String {
         format!("{path}.{name}")
     }
 }
+
+const MOST_MODELS: usize = 64;
+
+/// The models that a profiler has been told about.
+#[derive(Clone, Default)]
+pub(crate) struct Footprints {
+    pub trees: Vec<FootprintTree>,
+    has_refused: bool,
+}
+
+impl Footprints {
+    /// Each level takes two of the 128 that the JSON reader allows.
+    pub const MOST_LEVELS: usize = 32;
+
+    pub fn add(&mut self, tree: FootprintTree) {
+        match self.trees.iter().position(|known| known.name == tree.name) {
+            Some(at) => self.trees[at] = tree,
+            None if self.trees.len() < MOST_MODELS => self.trees.push(tree),
+            None => self.has_refused = true,
+        }
+    }
+
+    pub fn limit(&self) -> Option<String> {
+        self.has_refused
+            .then(|| format!("Only the first {MOST_MODELS} footprints were kept."))
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Profile, Summary};
+use super::{Class, Profile, SpaceSummary, Summary};
 use crate::{Error, Result};
 
 const FORMAT: &str = "gpumemprof";
@@ -99,6 +99,17 @@ fn check_paths(profile: &Profile) -> Result<(), String> {
         )),
         None => check_limits(profile),
     }
+}
+
+/// Gives a class to each space of a file that is older than classes.
+pub(super) fn spaces<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<SpaceSummary>, D::Error> {
+    let mut spaces = Vec::<SpaceSummary>::deserialize(from)?;
+    if spaces.iter().all(|space| space.class == Class::Custom) {
+        spaces
+            .iter_mut()
+            .for_each(|space| space.class = Class::of_saved_name(&space.name));
+    }
+    Ok(spaces)
 }
 
 fn parse(json: &str) -> Result<Profile, String> {

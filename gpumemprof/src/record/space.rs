@@ -1,159 +1,135 @@
-//! The figures of one space for the whole process.
+//! The kinds of memory that are measured apart.
+
+use std::fmt;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::Precision;
-use crate::Space;
+use crate::base::fixed_text::FixedText;
 
-/// One space: how it was measured, and its figures for the whole process.
+/// A kind of memory: the Rust heap, one GPU, an allocator of your own.
 ///
-/// Whatever was not measured is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SpaceSummary {
-    /// `heap`, `native`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
-    /// entry that says why no GPU was measured.
-    pub name: String,
-    /// How well it was measured.
-    pub precision: Precision,
-    /// By what means, in words.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub method: Option<String>,
-    /// Why it was not measured, or not exactly.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-    /// What would measure it, or measure it better.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-    /// The level when the summary was taken.
-    pub live_bytes: Option<u64>,
-    /// The highest level: since the last reset for the global profiler, and while one of its
-    /// scopes was open for any other.
-    pub peak_bytes: Option<u64>,
-    /// Allocated since the process started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allocated_bytes: Option<u64>,
-    /// Blocks allocated since the process started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub allocations: Option<u64>,
-    /// Requests that failed for want of memory.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed_allocations: Option<u64>,
-    /// What the space's allocator has reserved, used or not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reserved_bytes: Option<u64>,
-    /// The most that it had reserved, over the same time as `peak_bytes`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reserved_peak_bytes: Option<u64>,
-    /// The most that the space can hold.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub capacity_bytes: Option<u64>,
-    /// The space that this one is a part of, and is never added to. For a GPU that shares the
-    /// CPU's memory it is `host memory`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub within: Option<String>,
-    /// The GPU's model.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub device_name: Option<String>,
-    /// The innermost scopes that were open at the process's high-water mark.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub open_at_peak: Vec<Vec<String>>,
-    /// Why the system's tools show more than this space's level.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reconciliation: Option<Reconciliation>,
+/// It displays as the name that reports and JSON use.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Space(Kind);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Kind {
+    Cuda(u32),
+    Custom(&'static str),
+    Host(&'static str),
 }
 
-impl SpaceSummary {
-    /// What a GPU lies within where it shares the CPU's memory.
-    pub(crate) const HOST_MEMORY: &str = "host memory";
+/// What sort of memory a space is, in the order in which reports list them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Class {
+    /// All that the process has on one GPU.
+    Device,
+    /// Host memory that a GPU's driver has locked.
+    Pinned,
+    /// An allocator that keeps the memory of the device that it is within, and is not counted there.
+    Cache,
+    #[default]
+    Custom,
+    /// What a general allocator hands out on the host.
+    Host,
+    /// The resident set, which holds the host's other spaces.
+    Resident,
+}
 
-    pub(crate) fn measured(space: Space, precision: Precision) -> Self {
-        Self {
-            name: space.to_string(),
-            precision,
-            ..Self::default()
+impl Class {
+    /// For files that have only the name: a summary of the first release, or a live section.
+    pub fn of_saved_name(name: &str) -> Self {
+        match name.split_once(':').map_or(name, |(kind, _)| kind) {
+            "cuda" | "gpu" => Self::Device,
+            "pinned" => Self::Pinned,
+            "torch" => Self::Cache,
+            "heap" | "native" => Self::Host,
+            "rss" => Self::Resident,
+            _ => Self::Custom,
         }
     }
-
-    pub(crate) fn unavailable(name: &str, reason: &str, remedy: &str) -> Self {
-        Self {
-            name: name.into(),
-            reason: Some(reason.into()),
-            remedy: Some(remedy.into()),
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn is(&self, space: Space) -> bool {
-        space.is_named(&self.name)
-    }
-
-    pub(crate) fn is_gpu(&self) -> bool {
-        self.name.starts_with("cuda:")
-    }
-
-    pub(crate) fn is_measured(&self) -> bool {
-        self.precision != Precision::Unavailable
-    }
 }
 
-/// The terms that add up to what `nvidia-smi` or `top` shows.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Reconciliation {
-    /// When the terms were read, in words.
-    pub moment: String,
-    /// In order. A sum equals everything above it, back to and including the previous sum.
-    pub terms: Vec<Term>,
-}
+pub(crate) const MAX_CUSTOM_SPACES: usize = 64;
 
-impl Reconciliation {
-    pub(crate) const NOW: &str = "now";
+impl Space {
+    /// What Rust's global allocator hands out.
+    pub const HEAP: Self = Self(Kind::Host("heap"));
+    /// What C's `malloc` hands out, with the Rust heap left out.
+    pub const NATIVE: Self = Self(Kind::Host("native"));
+    /// The process's resident set, as `top` shows it.
+    pub const RSS: Self = Self(Kind::Host("rss"));
+    /// Page-locked host memory from the CUDA driver.
+    pub const PINNED: Self = Self(Kind::Host("pinned"));
+    /// Stands for custom spaces beyond the limit. It measures nothing.
+    pub(crate) const EXCESS: Self = Self(Kind::Host("(other)"));
 
-    pub(crate) fn is_current(&self) -> bool {
-        self.moment == Self::NOW
-    }
-
-    /// The size of the term with this key, if it was measured.
+    /// The GPU with this CUDA ordinal, as `CUDA_VISIBLE_DEVICES` numbers them.
     #[must_use]
-    pub fn bytes(&self, key: &str) -> Option<i64> {
-        self.terms.iter().find(|term| term.key == key)?.bytes
+    pub const fn cuda(ordinal: u32) -> Self {
+        Self(Kind::Cuda(ordinal))
     }
-}
 
-/// One line of a [`Reconciliation`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Term {
-    /// A fixed name for programs, such as `pool_slack`.
-    pub key: String,
-    /// A name for people.
-    pub label: String,
-    /// Its size, or `None` if it was not measured.
-    pub bytes: Option<i64>,
-    /// Whether it is the sum of the terms above it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_sum: bool,
-    /// Why it was not measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
+    /// The space of this name: one of your own, unless the name is a built-in space's.
+    ///
+    /// A process may have 64 of its own; the summary says so when there are more.
+    #[must_use]
+    pub fn custom(name: &str) -> Self {
+        static NAMES: [OnceLock<Box<str>>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
+        Self::built_in(name).unwrap_or_else(|| {
+            let _own = crate::base::internal();
+            let mut names = NAMES.iter().map(|slot| &**slot.get_or_init(|| name.into()));
+            names
+                .find(|known| *known == name)
+                .map_or(Self::EXCESS, |known| Self(Kind::Custom(known)))
+        })
+    }
 
-impl Term {
-    pub(crate) fn part(key: &str, label: &str, bytes: Result<i64, &str>) -> Self {
-        Self {
-            key: key.into(),
-            label: label.into(),
-            bytes: bytes.ok(),
-            is_sum: false,
-            reason: bytes.err().map(Into::into),
+    pub(crate) fn built_in(name: &str) -> Option<Self> {
+        match name.strip_prefix("cuda:") {
+            Some(ordinal) => ordinal.parse().ok().map(Self::cuda),
+            None => [Self::HEAP, Self::NATIVE, Self::RSS, Self::PINNED]
+                .into_iter()
+                .find(|space| space.is_named(name)),
         }
     }
 
-    pub(crate) fn sum(key: &str, label: &str, bytes: Result<i64, &str>) -> Self {
-        Self {
-            is_sum: true,
-            ..Self::part(key, label, bytes)
+    pub(crate) fn is_named(self, name: &str) -> bool {
+        match self.0 {
+            Kind::Host(own) | Kind::Custom(own) => own == name,
+            Kind::Cuda(ordinal) => name
+                .strip_prefix("cuda:")
+                .is_some_and(|rest| rest.parse() == Ok(ordinal)),
         }
+    }
+
+    pub(crate) fn ordinal(self) -> Option<u32> {
+        match self.0 {
+            Kind::Cuda(ordinal) => Some(ordinal),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_custom(self) -> bool {
+        matches!(self.0, Kind::Custom(_))
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Kind::Host(name) | Kind::Custom(name) => f.pad(name),
+            Kind::Cuda(ordinal) => {
+                f.pad(FixedText::<16>::of(format_args!("cuda:{ordinal}")).as_str())
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Space({self})")
     }
 }

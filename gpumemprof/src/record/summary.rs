@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use gpumemprof_cpu::untracked;
 use serde::{Deserialize, Serialize};
 
 use super::footprint::FootprintTree;
 use super::{Failure, Finding, Holder, ScopeSummary, SpaceSummary, ThreadSummary};
-use crate::{Space, family, units};
+use crate::Space;
+use crate::base::{family, internal, units};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Profile {
@@ -16,6 +16,7 @@ pub(crate) struct Profile {
     /// The heap that the profiler itself held.
     #[serde(default)]
     pub profiler_bytes: Option<u64>,
+    #[serde(deserialize_with = "super::json::spaces")]
     pub spaces: Vec<SpaceSummary>,
     pub scopes: Vec<ScopeSummary>,
     #[serde(default)]
@@ -61,13 +62,13 @@ impl Profile {
 pub struct Summary(Profile);
 
 impl Summary {
-    /// Takes a profile that was built untracked.
+    /// Takes a profile that was built as internal work.
     pub(crate) fn adopt(profile: Profile) -> Self {
         Self(profile)
     }
 
     pub(crate) fn copy_of(profile: &Profile) -> Self {
-        let _own = untracked();
+        let _own = internal();
         Self(profile.clone())
     }
 
@@ -202,7 +203,7 @@ impl Clone for Summary {
 
 impl Drop for Summary {
     fn drop(&mut self) {
-        let _own = untracked();
+        let _own = internal();
         drop(std::mem::take(&mut self.0));
     }
 }

@@ -1,9 +1,9 @@
 //! The rows as a tree, and the folding of families in it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ScopeSummary;
-use crate::family;
+use crate::base::family;
 
 /// A row and the rows under it.
 pub(crate) struct Branch {
@@ -94,4 +94,26 @@ fn group<'a, T>(items: impl Iterator<Item = (&'a str, T)>) -> Vec<(&'a str, Vec<
         groups[place].1.push(value);
     }
     groups
+}
+
+/// Gives paths the names that their rows have, which differ once a family has been folded.
+pub(crate) struct RowPaths<'a>(FxHashSet<&'a [String]>);
+
+impl<'a> RowPaths<'a> {
+    pub fn new(scopes: &'a [ScopeSummary]) -> Self {
+        Self(scopes.iter().map(|scope| &scope.path[..]).collect())
+    }
+
+    pub fn of(&self, mut path: Vec<String>) -> Vec<String> {
+        for depth in 0..path.len() {
+            if !self.0.contains(&path[..=depth]) {
+                let pattern = family::pattern(&path[depth]);
+                let name = std::mem::replace(&mut path[depth], pattern);
+                if !self.0.contains(&path[..=depth]) {
+                    path[depth] = name;
+                }
+            }
+        }
+        path
+    }
 }

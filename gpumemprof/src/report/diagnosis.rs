@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::page::{Page, Style, printable};
-use super::predictions;
-use super::table::{self, Line};
+use super::table::Line;
+use super::{predictions, table};
+use crate::Space;
+use crate::base::family;
+use crate::base::units::{MB, format_bytes, format_change, format_count};
 use crate::record::{Backtrace, Failure, Holder, Profile, SpaceSummary};
-use crate::units::{MB, format_bytes, format_change, format_count};
-use crate::{Space, family};
 
 const MOST_HOLDERS: usize = 8;
 const MOST_THREADS: usize = 8;

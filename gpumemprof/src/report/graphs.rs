@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::page::{Page, Style, printable, shortened};
-use super::table::{self, Line};
+use super::table;
+use super::table::Line;
+use crate::base::units::{format_bytes, format_count};
 use crate::record::{TrackedAllocator, TrackedGraph, TrackedTensor};
-use crate::units::{format_bytes, format_count};
 
 const MOST_SHOWN: usize = 10;
 

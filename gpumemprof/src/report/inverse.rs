@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use super::page::{Page, Style, printable};
 use super::scope_table::UNMEASURED;
-use super::table::{self, Line};
-use crate::family;
+use super::table;
+use super::table::Line;
+use crate::base::family;
+use crate::base::units::{format_bytes, format_change, format_count};
 use crate::record::{Branch, Holder, Precision, Profile, SpaceSummary};
-use crate::units::{format_bytes, format_change, format_count};
 
 const MOST_NAMES_SHOWN: usize = 8;
 

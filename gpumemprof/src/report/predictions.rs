@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::analysis::{Fit, tagged_rows};
+use crate::base::units::{format_bytes, format_count};
 use crate::record::{Profile, SpaceSummary};
-use crate::units::{format_bytes, format_count};
+use crate::summary::analysis::{Fit, tagged_rows};
 
 #[derive(Serialize)]
 pub(super) struct Prediction {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::page::{Style, printable};
 use super::table::Line;
+use crate::base::units::{MB, format_bytes, format_change, format_count, format_ns};
 use crate::record::{Branch, Memory, Precision, ScopeSummary, SpaceSummary};
-use crate::units::{MB, format_bytes, format_change, format_count, format_ns};
 
 /// A family with more members is shown as one row.
 pub(super) const MOST_MEMBERS_SHOWN: usize = 4;
@@ -212,7 +212,7 @@ impl<'a> ScopeTable<'a> {
 fn patterns_of(row: &ScopeSummary) -> Vec<String> {
     row.path
         .iter()
-        .map(|name| crate::family::pattern(name))
+        .map(|name| crate::base::family::pattern(name))
         .collect()
 }
 

@@ -4,12 +4,12 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::diagnosis;
 use super::page::{Page, Style, printable, shortened};
-use super::scope_table::{self, ScopeTable, UNMEASURED};
-use super::table::{self, Line};
+use super::scope_table::{ScopeTable, UNMEASURED};
+use super::table::Line;
+use super::{diagnosis, scope_table, table};
+use crate::base::units::{format_bytes, format_bytes_signed};
 use crate::record::{Branch, Precision, Profile, Reconciliation, SpaceSummary};
-use crate::units::{format_bytes, format_bytes_signed};
 use crate::{Space, Summary};
 
 const LEGEND: &str =
@@ -97,7 +97,7 @@ fn unfinished(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
     page.gap()?;
     let text = format!(
         "unfinished: the program was killed, or is still running. Levels, holders and open scopes are from its last moment; the rest is from {} into the run.",
-        crate::units::format_ns(process.elapsed_ns)
+        crate::base::units::format_ns(process.elapsed_ns)
     );
     page.paragraph(Style::Warning, "! ", &text)?;
     for open in process.open_scopes.iter().take(MOST_THREADS) {

@@ -5,11 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use gpumemprof_cpu::untracked;
-
 use super::guard::{ScopeGuard, at_edge};
 use super::shared::SharedCall;
 use super::threads;
+use crate::base::internal;
 
 /// An open scope, to which other threads can attach. [`current`] gives one.
 #[derive(Clone)]
@@ -27,10 +26,10 @@ pub struct Parent(Option<Arc<SharedCall>>);
 #[inline]
 #[must_use]
 pub fn current() -> Parent {
-    if crate::OFF || !threads::has_open_scopes() {
+    if crate::base::OFF || !threads::has_open_scopes() {
         return Parent(None);
     }
-    let own = untracked();
+    let own = internal();
     Parent(if own.is_nested() {
         None
     } else {
@@ -43,7 +42,7 @@ impl Parent {
     /// the guard is dropped. Scopes that were open on this thread see none of that work.
     #[inline]
     pub fn attach(&self) -> AttachGuard {
-        let shared = self.0.as_ref().filter(|_| !crate::OFF);
+        let shared = self.0.as_ref().filter(|_| !crate::base::OFF);
         AttachGuard {
             _frame: ScopeGuard::of(
                 shared.and_then(|shared| at_edge(|stack, edge| stack.attach(shared, edge))),
@@ -73,7 +72,7 @@ impl Drop for Parent {
     #[inline]
     fn drop(&mut self) {
         if let Some(shared) = self.0.take() {
-            let _own = untracked();
+            let _own = internal();
             drop(shared);
         }
     }

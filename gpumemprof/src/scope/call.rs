@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Flow, Lane};
-
-use super::book::BookRow;
+use super::rows::LocalRow;
 use super::shared::SharedCall;
 use super::stats::{Figures, Label, Stats};
-use super::track::Track;
-use crate::probe::meter::Meter;
-use crate::probe::meters::{self, BUILT_IN, HEAP, RSS};
-use crate::probe::poll::Edge;
+use super::usage::Usage;
+use crate::base::{Flow, TallyKind};
+use crate::meter::meters::{BUILT_IN, HEAP, RSS};
+use crate::meter::probes::Edge;
+use crate::meter::{Meter, meters};
 use crate::record::Memory;
 
 /// Clears the sums, which the outer call of a recursion has already.
@@ -42,14 +41,14 @@ pub(super) struct Call {
     started: u64,
     /// Whether its parent is a call of the same row.
     pub is_recursive: bool,
-    /// Whether it has been suspended, so that its tracks have earlier stretches.
+    /// Whether it has been suspended, so that its usages have earlier stretches.
     has_past: bool,
     /// What it did while it was recursive, by meter, if it is no longer.
     in_outer_call: Vec<Flow>,
-    heap: Track,
-    rss: Track,
-    /// The tracks of the added meters.
-    others: Vec<Track>,
+    heap: Usage,
+    rss: Usage,
+    /// The usages of the added meters.
+    others: Vec<Usage>,
     /// Present once other threads may attach.
     pub shared: Option<Arc<SharedCall>>,
     pub label: Label,
@@ -62,8 +61,8 @@ impl Default for Call {
             is_recursive: false,
             has_past: false,
             in_outer_call: Vec::new(),
-            heap: Track::from_origin(&HEAP),
-            rss: Track::from_origin(&RSS),
+            heap: Usage::from_origin(&HEAP),
+            rss: Usage::from_origin(&RSS),
             others: Vec::new(),
             shared: None,
             label: Label::default(),
@@ -80,19 +79,19 @@ impl Call {
         self.started = edge.ticks;
         self.is_recursive = is_recursive;
         self.heap
-            .start_exact(&HEAP, gpumemprof_cpu::tally(Lane::Heap));
+            .start_exact(&HEAP, crate::base::tally(TallyKind::Heap));
         self.rss.start_polled(&RSS, edge);
         self.label.clear();
         self.catch_up();
-        self.others.iter_mut().for_each(|track| track.start(edge));
+        self.others.iter_mut().for_each(|usage| usage.start(edge));
     }
 
     #[inline(never)]
     fn forget_past(&mut self) {
         self.has_past = false;
         self.in_outer_call.clear();
-        self.tracks()
-            .for_each(|track| *track = Track::from_origin(track.meter));
+        self.usages()
+            .for_each(|usage| *usage = Usage::from_origin(usage.meter));
     }
 
     /// Makes a suspended call count its own time and sums from now on, because no outer call of
@@ -102,21 +101,21 @@ impl Call {
         (self.started, self.is_recursive) = (edge.ticks, false);
     }
 
-    /// Gives the call tracks for meters that are younger than it.
+    /// Gives the call usages for meters that are younger than it.
     #[inline(always)]
     fn catch_up(&mut self) {
         #[cold]
-        fn add_tracks(others: &mut Vec<Track>) {
-            others.extend(meters::added().skip(others.len()).map(Track::from_origin));
+        fn add_usages(others: &mut Vec<Usage>) {
+            others.extend(meters::added().skip(others.len()).map(Usage::from_origin));
         }
         if self.others.len() != meters::added_count() {
-            add_tracks(&mut self.others);
+            add_usages(&mut self.others);
         }
     }
 
     /// By meter.
     #[inline]
-    fn tracks(&mut self) -> impl Iterator<Item = &mut Track> {
+    fn usages(&mut self) -> impl Iterator<Item = &mut Usage> {
         self.catch_up();
         [&mut self.heap, &mut self.rss]
             .into_iter()
@@ -137,12 +136,12 @@ impl Call {
 
     /// Everything that the call's own thread or task has done, by meter.
     pub fn own_flows(&mut self) -> Vec<Flow> {
-        self.tracks().map(|track| track.flow()).collect()
+        self.usages().map(|usage| usage.flow()).collect()
     }
 
     /// The current stretch, by meter.
     pub fn running_flows(&mut self) -> Vec<Flow> {
-        self.tracks().map(|track| track.running).collect()
+        self.usages().map(|usage| usage.running).collect()
     }
 
     /// Adds the current stretch to the call that this one ran inside.
@@ -151,9 +150,9 @@ impl Call {
         if !self.heap.running.is_empty() {
             outer.heap.running.extend(&self.heap.running);
         }
-        for (other, track) in self.others.iter().enumerate() {
-            if !track.running.is_empty() {
-                outer.running(BUILT_IN + other).extend(&track.running);
+        for (other, usage) in self.others.iter().enumerate() {
+            if !usage.running.is_empty() {
+                outer.running(BUILT_IN + other).extend(&usage.running);
             }
         }
     }
@@ -164,7 +163,7 @@ impl Call {
         self.catch_up();
         self.heap.suspend(edge);
         self.rss.suspend(edge);
-        self.others.iter_mut().for_each(|track| track.suspend(edge));
+        self.others.iter_mut().for_each(|usage| usage.suspend(edge));
     }
 
     pub fn resume(&mut self, edge: &Edge) {
@@ -173,13 +172,13 @@ impl Call {
         let polled = self
             .others
             .iter_mut()
-            .filter(|track| !track.meter.is_exact());
-        polled.for_each(|track| track.start(edge));
+            .filter(|usage| !usage.meter.is_exact());
+        polled.for_each(|usage| usage.start(edge));
     }
 
     /// Adds the call to its row.
     #[inline(always)]
-    pub fn finish(&mut self, edge: &Edge, row: &mut BookRow) {
+    pub fn finish(&mut self, edge: &Edge, row: &mut LocalRow) {
         row.stats.calls += 1;
         if !self.is_recursive {
             row.stats.ticks += edge.ticks.saturating_sub(self.started);
@@ -197,41 +196,41 @@ impl Call {
     }
 
     #[inline(never)]
-    fn finish_others(&mut self, edge: &Edge, row: &mut BookRow) {
+    fn finish_others(&mut self, edge: &Edge, row: &mut LocalRow) {
         self.catch_up();
-        for track in &self.others {
-            if track.meter.is_exact() {
-                self.finish_exact(track.meter, track, edge, row);
-            } else if track.has_news(track.meter) {
-                self.finish_polled(track, edge, row);
+        for usage in &self.others {
+            if usage.meter.is_exact() {
+                self.finish_exact(usage.meter, usage, edge, row);
+            } else if usage.has_news(usage.meter) {
+                self.finish_polled(usage, edge, row);
             }
         }
     }
 
     #[inline(always)]
-    fn finish_exact(&self, meter: &Meter, track: &Track, edge: &Edge, row: &mut BookRow) {
+    fn finish_exact(&self, meter: &Meter, usage: &Usage, edge: &Edge, row: &mut LocalRow) {
         if meter.is_active() {
-            let call = track.exact_call(meter, track.running, edge);
+            let call = usage.exact_call(meter, usage.running, edge);
             row.stats
                 .add_exact_call(meter, &call, &self.label, &row.node);
         }
     }
 
     #[inline(never)]
-    fn finish_polled(&self, track: &Track, edge: &Edge, row: &mut BookRow) {
-        if let Some(figures) = track
+    fn finish_polled(&self, usage: &Usage, edge: &Edge, row: &mut LocalRow) {
+        if let Some(figures) = usage
             .meter
             .is_active()
-            .then(|| track.polled_figures(edge))
+            .then(|| usage.polled_figures(edge))
             .flatten()
         {
             row.stats
-                .add_call(track.meter, &figures, self.label.if_any(), &row.node);
+                .add_call(usage.meter, &figures, self.label.if_any(), &row.node);
         }
     }
 
     #[inline(never)]
-    fn finish_fully(&mut self, edge: &Edge, row: &mut BookRow) {
+    fn finish_fully(&mut self, edge: &Edge, row: &mut LocalRow) {
         let with_attached = self.shared.take().map(|shared| shared.close());
         self.each_figures(
             edge,
@@ -263,18 +262,18 @@ impl Call {
         mut take: impl FnMut(&Meter, &Figures, Option<&Label>),
     ) {
         self.catch_up();
-        let tracks = [&self.heap, &self.rss].into_iter().chain(&self.others);
-        for track in tracks.filter(|track| track.meter.is_active()) {
-            let meter = track.meter;
+        let usages = [&self.heap, &self.rss].into_iter().chain(&self.others);
+        for usage in usages.filter(|usage| usage.meter.is_active()) {
+            let meter = usage.meter;
             let figures = if meter.is_exact() {
                 let mut flow = with_attached.map_or_else(
-                    || track.flow(),
+                    || usage.flow(),
                     |flows| flows.get(meter.index).copied().unwrap_or_default(),
                 );
                 flow.extend(&inner(meter.index));
-                Some(track.exact_call(meter, flow, edge).figures())
+                Some(usage.exact_call(meter, flow, edge).figures())
             } else {
-                track.polled_figures(edge)
+                usage.polled_figures(edge)
             };
             if let Some(mut figures) = figures {
                 if self.is_recursive {

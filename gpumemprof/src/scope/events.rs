@@ -1,28 +1,27 @@
-//! What the feeds tell the scopes of their thread. Call all of it untracked.
+//! What sources tell the scopes of their thread. Call all of it as internal work.
 
 use std::sync::Arc;
-
-use gpumemprof_cpu::Flow;
 
 use super::stack::Stack;
 use super::stats::slot;
 use super::threads::{has_open_scopes, with_stack};
-use crate::probe::ledger::Owner;
-use crate::probe::meter::Meter;
+use crate::base::Flow;
+use crate::meter::{Holder, Meter};
 
-/// The heap's level has moved enough that the calls which this thread works for should know.
-/// Returns the owner of a new block, if one is wanted.
-#[inline]
-pub(crate) fn heap_moved(wants_owner: bool) -> Option<Arc<dyn Owner>> {
+/// A tallied level has moved enough that the calls which this thread works for should know.
+/// `record` is given the holder of a new block, if one is wanted.
+#[inline(always)]
+pub(crate) fn tally_moved<R>(wants_holder: bool, record: impl Fn(Option<&Arc<Holder>>) -> R) -> R {
     let tell = |stack: &mut Stack| {
         if stack.is_sharing() {
             stack.cut();
             stack.flush();
         }
         stack.find_tallies();
-        wants_owner.then(|| stack.owner())?
+        wants_holder.then(|| record(stack.holder()))
     };
-    has_open_scopes().then(|| with_stack(tell))?
+    let recorded = has_open_scopes().then(|| with_stack(tell));
+    recorded.flatten().unwrap_or_else(|| record(None))
 }
 
 #[inline]
@@ -32,7 +31,7 @@ fn charge_to(stack: &mut Stack, meter: &Meter, flow: &Flow) {
     stack.flush();
 }
 
-/// Charges an event in an exact space other than the heap.
+/// Charges an event in an exact space that has no tallies.
 #[inline]
 pub(crate) fn charge(meter: &Meter, flow: &Flow) {
     with_stack(|stack| {
@@ -41,17 +40,17 @@ pub(crate) fn charge(meter: &Meter, flow: &Flow) {
     });
 }
 
-/// Charges an allocation. Returns its owner, and whether it is the first in the innermost scope or
+/// Charges an allocation. Returns its holder, and whether it is the first in the innermost scope or
 /// takes that to a new peak.
 #[inline]
-pub(crate) fn charge_alloc(meter: &Meter, bytes: u64) -> (Option<Arc<dyn Owner>>, bool) {
+pub(crate) fn charge_alloc(meter: &Meter, bytes: u64) -> (Option<Arc<Holder>>, bool) {
     let flow = Flow::of_alloc(bytes);
     let charge = |stack: &mut Stack| {
         let before = stack.top().map(|top| *top.call.running(meter.index));
         charge_to(stack, meter, &flow);
         before.map(|before| {
             (
-                stack.owner(),
+                stack.holder().cloned(),
                 before.allocations == 0 || before.net().wrapping_add(flow.peak) > before.peak,
             )
         })

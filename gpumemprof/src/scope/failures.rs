@@ -1,18 +1,17 @@
 //! The first and the latest allocation that failed, kept without allocating.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::{Lock, LockGuard};
-
+use super::holders::node_of;
 use super::names::Node;
-use super::owner::node_of;
 use super::stack::Stack;
 use super::tags::Tag;
 use super::threads;
-use crate::fixed_text::FixedText;
-use crate::probe::ledger::Owner;
-use crate::probe::meter::Meter;
+use crate::base::fixed_text::FixedText;
+use crate::base::{Lock, LockGuard, fork};
+use crate::meter::{Holder, Meter};
 
 const MOST_LABELS: usize = 16;
 const MOST_HOLDERS: usize = 5;
@@ -21,6 +20,8 @@ static FAILURES: Lock<Failures> = Lock::new(Failures {
     first: None,
     latest: None,
 });
+
+fork::hold!(Lists, FAILURES.lock());
 
 /// For a signal handler, which cannot take the lock.
 static ANY: AtomicBool = AtomicBool::new(false);
@@ -46,21 +47,15 @@ pub(crate) struct Failure {
     pub scope: Option<Arc<Node>>,
     /// By depth, innermost first.
     pub details: [Option<(u32, Detail)>; MOST_LABELS],
-    /// Largest first, a family's members together. No owner means outside any scope.
+    /// Largest first, a family's members together. No node means outside any scope.
     pub holders: [Option<LargeHolder>; MOST_HOLDERS],
 }
 
 pub(crate) struct LargeHolder {
-    owner: Option<Arc<dyn Owner>>,
+    pub node: Option<Arc<Node>>,
     pub bytes: u64,
     /// Whether the bytes are those of the scope's whole family.
     pub is_family: bool,
-}
-
-impl LargeHolder {
-    pub fn node(&self) -> Option<&Node> {
-        node_of(self.owner.as_ref()?, None)
-    }
 }
 
 pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
@@ -84,7 +79,7 @@ pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
     ANY.store(true, Relaxed);
 }
 
-/// Call it untracked.
+/// Call it as internal work.
 pub(crate) fn forget() {
     let mut failures = FAILURES.lock();
     (failures.first, failures.latest) = (None, None);
@@ -96,7 +91,7 @@ pub(crate) fn any() -> bool {
 }
 
 fn note_open_scopes(stack: &mut Stack, failure: &mut Failure) -> Option<()> {
-    failure.scope = Some(stack.books.node(stack.open_frames().last()?.place).clone());
+    failure.scope = Some(stack.tables.node(stack.open_frames().last()?.place).clone());
     failure
         .details
         .iter_mut()
@@ -110,14 +105,14 @@ pub(super) fn details(stack: &Stack) -> impl Iterator<Item = (u32, Detail)> {
     let innermost = stack
         .open_frames()
         .last()
-        .map(|top| stack.books.node(top.place));
+        .map(|top| stack.tables.node(top.place));
     let labelled = stack
         .open_frames()
         .iter()
         .rev()
         .filter(|frame| !frame.call.label.is_empty());
     labelled.flat_map(move |frame| {
-        let (node, label) = (stack.books.node(frame.place), &frame.call.label);
+        let (node, label) = (stack.tables.node(frame.place), &frame.call.label);
         let name = (!label.real_name.is_empty())
             .then(|| Detail::RealName(FixedText::of(&label.real_name)));
         let is_on_path = innermost
@@ -130,45 +125,45 @@ pub(super) fn details(stack: &Stack) -> impl Iterator<Item = (u32, Detail)> {
 }
 
 fn largest_holders(meter: &Meter) -> [Option<LargeHolder>; MOST_HOLDERS] {
-    let mut largest: [Option<LargeHolder>; MOST_HOLDERS] = [const { None }; _];
-    let update = meter.update();
-    let ledger = &update.state.ledger;
-    let outside = ledger
-        .holders()
-        .filter(|(origin, ..)| origin.owner.is_none())
-        .map(|(_, now, _)| now.bytes)
-        .sum();
-    let scoped = ledger.holders().filter_map(|(origin, now, _)| {
-        let bytes = node_of(origin.owner.as_ref()?, None)?
-            .holding
-            .bytes(meter.index)
-            .max(0)
-            .unsigned_abs();
-        Some(LargeHolder {
-            owner: origin.owner.clone(),
-            bytes,
-            is_family: bytes != now.bytes,
-        })
-    });
-    for holder in scoped.chain([LargeHolder {
-        owner: None,
-        bytes: outside,
-        is_family: false,
-    }]) {
-        let family = |holder: &LargeHolder| holder.node().map(|node| Arc::as_ptr(&node.holding));
+    let mut largest: [Option<(Option<Arc<Holder>>, u64)>; MOST_HOLDERS] = [const { None }; _];
+    let mut offer = |holder: Option<&Arc<Holder>>| {
+        let family =
+            |holder: Option<&Arc<Holder>>| holder.map(|holder| Arc::as_ptr(&holder.holdings[0]));
+        let bytes = holder.map_or_else(
+            || meter.unscoped_bytes(),
+            |holder| holder.holdings[0].bytes(meter.index),
+        );
+        let bytes = bytes.max(0).unsigned_abs();
         let is_listed = largest
             .iter()
             .flatten()
-            .any(|listed| family(listed) == family(&holder));
+            .any(|(listed, _)| family(listed.as_ref()) == family(holder));
         let place = largest
             .iter()
-            .position(|listed| listed.as_ref().map_or(0, |listed| listed.bytes) < holder.bytes);
+            .position(|listed| listed.as_ref().map_or(0, |(_, bytes)| *bytes) < bytes);
         if let Some(at) = place.filter(|_| !is_listed) {
             largest[at..].rotate_right(1);
-            largest[at] = Some(holder);
+            largest[at] = Some((holder.cloned(), bytes));
         }
-    }
-    largest
+    };
+    meter.each_row(|row| row.holder.iter().for_each(|holder| offer(Some(holder))));
+    offer(None);
+    largest.map(|listed| {
+        let ((holder, bytes), mut own) = (listed?, 0);
+        let id = |holder: &Option<Arc<Holder>>| holder.as_ref().map(|holder| holder.id);
+        meter.each_row(|row| {
+            own += if id(&row.holder) == id(&holder) {
+                row.now.bytes
+            } else {
+                0
+            }
+        });
+        Some(LargeHolder {
+            is_family: holder.is_some() && bytes != own,
+            node: holder.and_then(|holder| node_of(&holder, None)),
+            bytes,
+        })
+    })
 }
 
 pub(crate) fn lock() -> LockGuard<'static, Failures> {

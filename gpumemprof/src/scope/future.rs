@@ -3,7 +3,6 @@
 #[cfg_attr(feature = "off", path = "future/transparent.rs")]
 mod in_scope;
 pub(crate) mod returned;
-#[cfg(feature = "tracing")]
 pub(super) mod stepped;
 #[cfg_attr(feature = "off", allow(dead_code))]
 mod task;
@@ -14,11 +13,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use gpumemprof_cpu::untracked;
-
 pub use self::in_scope::InScope;
 use self::task::{State, Task};
 use super::registry::Registry;
+use crate::base::internal;
 
 /// Puts a future in a scope.
 pub trait FutureExt: Future + Sized {
@@ -54,7 +52,7 @@ pub(crate) fn scoped<F>(
 #[inline]
 pub(crate) fn scoped_as<F>(registry: Option<&Arc<Registry>>, name: &str, future: F) -> InScope<F> {
     let copy = || {
-        let _own = untracked();
+        let _own = internal();
         name.to_owned().into()
     };
     InScope::new(not_started(registry, copy), future)
@@ -62,7 +60,7 @@ pub(crate) fn scoped_as<F>(registry: Option<&Arc<Registry>>, name: &str, future:
 
 #[inline(always)]
 fn not_started(registry: Option<&Arc<Registry>>, name: impl FnOnce() -> Cow<'static, str>) -> Task {
-    Task(if crate::OFF {
+    Task(if crate::base::OFF {
         State::Idle
     } else {
         State::NotStarted(registry.cloned(), name())

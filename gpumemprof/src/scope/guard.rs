@@ -5,14 +5,14 @@ use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use gpumemprof_cpu::untracked;
-
 use super::limits::{Limit, MAX_NAME_BYTES};
 use super::registry::Registry;
 use super::stack::Stack;
 use super::threads;
-use crate::fixed_text::FixedText;
-use crate::probe::poll::{self, Edge};
+use crate::base::fixed_text::FixedText;
+use crate::base::internal;
+use crate::meter::probes;
+use crate::meter::probes::Edge;
 
 /// Keeps a scope open until it is dropped.
 ///
@@ -53,7 +53,7 @@ impl ScopeGuard {
 impl Drop for ScopeGuard {
     #[inline(always)]
     fn drop(&mut self) {
-        if !crate::OFF
+        if !crate::base::OFF
             && let Some(frame) = self.frame
         {
             close(frame.get());
@@ -73,18 +73,18 @@ fn close(frame: u64) {
 /// such as a custom space's function, gets no scopes.
 #[inline]
 pub(super) fn at_edge<R>(work: impl FnOnce(&mut Stack, &Edge) -> Option<R>) -> Option<R> {
-    let own = untracked();
+    let own = internal();
     if own.is_nested() {
         return None;
     }
-    let edge = poll::at_edge();
+    let edge = probes::at_edge();
     threads::with_stack(|stack| work(stack, &edge))
 }
 
 /// False when the scope would certainly not be recorded.
 #[inline]
 fn may_record(registry: Option<&Arc<Registry>>) -> bool {
-    !crate::OFF
+    !crate::base::OFF
         && registry.map_or_else(
             || Registry::global_is_enabled() || threads::has_open_scopes(),
             |registry| registry.is_enabled(),
@@ -98,7 +98,7 @@ fn may_record(registry: Option<&Arc<Registry>>) -> bool {
 /// ```
 #[inline(always)]
 pub fn profile_context(name: impl AsRef<str>) -> ScopeGuard {
-    if crate::OFF {
+    if crate::base::OFF {
         return ScopeGuard::NONE;
     }
     enter(None, name.as_ref())
@@ -148,7 +148,7 @@ fn open_formatted(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'_>) ->
     if buffer.is_cut {
         at_edge(|stack, _| {
             let place = stack.top()?.place;
-            stack.books.registry(place).reached.note(Limit::NameLength);
+            stack.tables.registry(place).reached.note(Limit::NameLength);
             Some(())
         });
     }

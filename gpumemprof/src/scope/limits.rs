@@ -1,6 +1,7 @@
 //! The limits that keep the profiler's memory bounded.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The longest name, in bytes.
 pub(super) const MAX_NAME_BYTES: usize = 200;
@@ -12,7 +13,7 @@ pub(super) const MAX_DEPTH: u32 = 128;
 /// The most frames on one thread. Recursion and other profilers make a stack deeper than a path.
 pub(super) const MAX_FRAMES: usize = 512;
 /// The most scopes on one thread that are open although their parents have closed.
-pub(super) const MAX_STRAYS: usize = 16;
+pub(super) const MAX_ORPHANS: usize = 16;
 /// The most children of one scope, a family counting as one.
 pub(super) const MAX_KINDS_OF_CHILDREN: usize = 1024;
 /// The first rows take at their first call all the room that they will ever need. Later ones grow.
@@ -31,7 +32,7 @@ pub(super) enum Limit {
     Depth,
     Names,
     EarlyFold,
-    Strays,
+    Orphans,
     Tags,
 }
 
@@ -66,7 +67,7 @@ impl Reached {
             (Limit::Depth, format!("Scopes nested deeper than {MAX_DEPTH} have no rows; their memory is in the deepest row.")),
             (Limit::Names, "There were too many different names; the excess is in rows named (other).".into()),
             (Limit::EarlyFold, format!("There were over {CROWDED_ROWS} rows, so big families were folded early.")),
-            (Limit::Strays, format!("Over {MAX_STRAYS} guards on a thread outlived their parents; the oldest were closed early.")),
+            (Limit::Orphans, format!("Over {MAX_ORPHANS} guards on a thread outlived their parents; the oldest were closed early.")),
         ]
         .into_iter()
         .filter_map(|(limit, text)| self.has(limit).then_some(text))

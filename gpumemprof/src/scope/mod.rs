@@ -2,27 +2,26 @@
 //!
 //! Each thread keeps a stack of frames. At every edge, what the thread did since the last edge
 //! goes to the top frame, and a frame that ends hands its flow to the one below. Finished calls add
-//! up in the thread's own book, and only a summary looks at all threads.
+//! up in the thread's own table, and only a summary looks at all threads.
 //!
-//! Locks are taken in this order: the list of threads, a thread, a registry or a shared call, a
-//! meter. The third kind is taken only under one of the first two, which is what lets `fork` stop
+//! Locks are taken in this order: the list of threads, a thread, a registry or a shared call, the
+//! holders, a meter. The third kind is taken only under one of the first two, which is what lets `fork` stop
 //! everything by taking those.
 
 mod attach;
-mod book;
 mod call;
-mod course;
 mod events;
 pub(crate) mod failures;
 mod future;
 mod guard;
+mod holders;
 mod limits;
 mod names;
 mod observers;
-mod owner;
-#[cfg(feature = "tensorflow")]
 mod recording;
 mod registry;
+mod rows;
+mod series;
 mod shared;
 mod slices;
 mod snapshot;
@@ -30,29 +29,23 @@ mod stack;
 mod stats;
 mod tags;
 mod threads;
-mod track;
+mod usage;
 
 pub use attach::{AttachGuard, Attached, Parent, current};
-pub(crate) use course::Course;
-pub(crate) use events::{charge, charge_alloc, heap_moved};
-#[cfg(feature = "ort")]
-pub(crate) use future::scoped_as;
-#[cfg(feature = "tracing")]
+pub(crate) use events::{charge, charge_alloc, tally_moved};
 pub(crate) use future::stepped::{Running, Waiting};
 pub use future::{FutureExt, InScope};
-pub(crate) use future::{returned, scoped};
+pub(crate) use future::{returned, scoped, scoped_as};
 pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
+pub(crate) use holders::{name_holders, node_of};
 pub(crate) use names::Node;
-pub(crate) use owner::node_of;
-#[cfg(feature = "tensorflow")]
 pub(crate) use recording::recording_registry;
-pub(crate) use registry::{Focus, Registry};
+pub(crate) use registry::Registry;
+pub(crate) use series::CallSeries;
 pub(crate) use slices::Slices;
 pub(crate) use snapshot::{Row, Snapshot};
 pub(crate) use stats::Label;
 pub(crate) use tags::Inline;
 pub use tags::{ToTag, tag, tag_scope};
 pub(crate) use threads::flows_by_thread_name;
-#[cfg(unix)]
-pub(crate) use threads::{Frozen, freeze};

@@ -1,13 +1,15 @@
 //! The tree of scope names, and the folding that keeps it bounded.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
 use rustc_hash::FxHashMap;
 
-use super::limits::{self, Limit, Reached};
-use super::owner::Holding;
-use crate::family;
+use super::limits;
+use super::limits::{Limit, Reached};
+use crate::base::family;
+use crate::meter::Holding;
 
 /// A scope's place in the tree. It stays valid after a reset, and [`Names::adopt`] finds its
 /// successor.
@@ -17,6 +19,7 @@ pub(crate) struct Node {
     pub depth: u32,
     /// The id of its profiler.
     pub profiler: u64,
+    /// The live blocks allocated directly in it, or in any scope whose path differs only in digits.
     pub holding: Arc<Holding>,
     /// The place in [`Names::nodes`].
     pub id: usize,
@@ -24,8 +27,8 @@ pub(crate) struct Node {
     pub is_folded_family: AtomicBool,
     /// Async calls that have been suspended and have not ended.
     pub open_tasks: AtomicI64,
-    /// Its name on a capture's board, or 0 before it has one.
-    pub board_name: AtomicU32,
+    /// Its name on a capture's live section, or 0 before it has one.
+    pub live_name: AtomicU32,
 }
 
 impl Node {
@@ -45,7 +48,7 @@ impl Node {
             holding,
             is_folded_family: AtomicBool::new(false),
             open_tasks: AtomicI64::new(0),
-            board_name: AtomicU32::new(0),
+            live_name: AtomicU32::new(0),
         })
     }
 
@@ -69,7 +72,7 @@ struct Family {
     folded: bool,
 }
 
-struct Entry {
+struct NodeRecord {
     node: Arc<Node>,
     /// The place in [`Names::families`], if the name has digits.
     family: Option<usize>,
@@ -81,7 +84,7 @@ struct Entry {
 /// Folding a family only sends new calls to the family's row. The rows that its members have
 /// already are merged into that one when a summary is taken.
 pub(super) struct Names {
-    nodes: Vec<Entry>,
+    nodes: Vec<NodeRecord>,
     by_name: FxHashMap<(usize, Box<str>), usize>,
     families: Vec<Family>,
     by_pattern: FxHashMap<(usize, String), usize>,
@@ -92,7 +95,7 @@ pub(super) struct Names {
 impl Names {
     pub fn new(profiler: u64) -> Self {
         Self {
-            nodes: vec![Entry {
+            nodes: vec![NodeRecord {
                 node: Node::new("", None, 0, profiler, Arc::default()),
                 family: None,
                 kinds_of_children: 0,
@@ -205,7 +208,7 @@ impl Names {
             .entry((Arc::as_ptr(&outer.holding).addr(), family::pattern(name)))
             .or_default();
         let node = Node::new(name, Some(outer), id, outer.profiler, holding.clone());
-        self.nodes.push(Entry {
+        self.nodes.push(NodeRecord {
             node,
             family,
             kinds_of_children: 0,

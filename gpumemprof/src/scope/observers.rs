@@ -3,38 +3,44 @@
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::OsThread;
-
-use super::book::Book;
 use super::failures::{Detail, details};
 use super::names::Node;
+use super::rows::RowTable;
 use super::slices::{BATCH, Slice};
 use super::stack::{Frame, Role, Stack};
 use super::tags::Inline;
-use crate::fixed_text::FixedText;
-use crate::probe::board::{self, Board, LABEL_BYTES, NameRef};
-use crate::probe::level_log;
+use crate::base::OsThread;
+use crate::base::fixed_text::FixedText;
+use crate::meter::live::{LiveSection, NameRef};
+use crate::meter::{live, series};
+use crate::record::live_layout::LABEL_BYTES;
 
 impl Node {
-    /// Where the board has this node's name, which is written at first use.
-    pub(super) fn on_board(&self, board: Board) -> NameRef {
+    /// Where the live section has this node's name, which is written at first use.
+    pub(super) fn name_in(&self, section: LiveSection) -> NameRef {
         let Some(parent) = &self.parent else {
             return NameRef::ROOT;
         };
-        let known = self.board_name.load(Relaxed);
+        let known = self.live_name.load(Relaxed);
         if known != 0 {
             return NameRef(known);
         }
-        let name = board.add_name(parent.on_board(board), &self.name);
-        self.board_name.store(name.0, Relaxed);
+        let name = section.add_name(parent.name_in(section), &self.name);
+        self.live_name.store(name.0, Relaxed);
         name
     }
 }
 
 impl Frame {
-    pub(super) fn slice(&self, book: &Book, thread: u32, end: u64, is_open: bool) -> Option<Slice> {
-        (self.role != Role::Attachment && book.registry.has_timeline()).then(|| Slice {
-            node: book.rows[self.place.row].node.id as u32,
+    pub(super) fn slice(
+        &self,
+        table: &RowTable,
+        thread: u32,
+        end: u64,
+        is_open: bool,
+    ) -> Option<Slice> {
+        (self.role != Role::Attachment && table.registry.has_timeline()).then(|| Slice {
+            node: table.rows[self.place.row].node.id as u32,
             thread,
             start: self.pushed,
             end: end.max(self.pushed),
@@ -46,7 +52,7 @@ impl Frame {
     }
 }
 
-impl Book {
+impl RowTable {
     /// Hands the thread's slices to the registry.
     pub(super) fn flush_slices(&mut self) {
         if !self.slices.is_empty() {
@@ -68,18 +74,18 @@ impl Stack {
     /// The top frame has just been put on the stack, or given a tag.
     #[inline]
     pub fn top_changed(&mut self) {
-        if let Some(board) = board::get() {
+        if let Some(section) = live::get() {
             let has_label = self
                 .top()
                 .is_some_and(|top| !top.call.label.is_empty() || top.role != Role::Call);
-            self.show_on(board, has_label);
+            self.show_on(section, has_label);
         }
     }
 
     /// The frame just above the open ones has been taken off the stack.
     #[inline]
     pub fn popped(&mut self, ticks: u64) {
-        if level_log::is_wanted() {
+        if series::is_wanted() {
             self.observe_pop(ticks);
         }
     }
@@ -87,36 +93,36 @@ impl Stack {
     #[inline(never)]
     fn observe_pop(&mut self, ticks: u64) {
         let frame = &self.frames[self.depth];
-        let book = &mut self.books.0[frame.place.book];
-        if ticks.saturating_sub(frame.pushed) >= book.shortest_slice
-            || level_log::latest_peak() >= frame.pushed
+        let table = &mut self.tables.0[frame.place.table];
+        if ticks.saturating_sub(frame.pushed) >= table.shortest_slice
+            || series::latest_peak() >= frame.pushed
         {
-            let slice = frame.slice(book, self.number, ticks, false);
-            book.slices.extend(slice);
-            if book.slices.len() >= BATCH {
-                book.flush_slices();
+            let slice = frame.slice(table, self.number, ticks, false);
+            table.slices.extend(slice);
+            if table.slices.len() >= BATCH {
+                table.flush_slices();
             }
         }
         // A capture always has a timeline, so one test on the fast path serves both.
-        if let Some(board) = board::get() {
+        if let Some(section) = live::get() {
             let had_label = !frame.call.label.is_empty() || frame.role != Role::Call;
-            self.show_on(board, had_label);
+            self.show_on(section, had_label);
         }
     }
 
     #[inline(never)]
-    pub fn show_on(&mut self, board: Board, labels_changed: bool) {
-        if self.board_slot.is_none() {
-            self.board_slot = board.take_thread_slot();
+    pub fn show_on(&mut self, section: LiveSection, labels_changed: bool) {
+        if self.live_slot.is_none() {
+            self.live_slot = section.take_thread_slot();
         }
-        let Some(slot) = self.board_slot else { return };
+        let Some(slot) = self.live_slot else { return };
         let node = self
             .open_frames()
             .last()
-            .map(|top| self.books.node(top.place));
-        board.set_scope(
+            .map(|top| self.tables.node(top.place));
+        section.set_scope(
             slot,
-            node.map_or(NameRef::ROOT, |node| node.on_board(board)),
+            node.map_or(NameRef::ROOT, |node| node.name_in(section)),
         );
         if labels_changed {
             let mut text = FixedText::<LABEL_BYTES>::new();
@@ -131,7 +137,7 @@ impl Stack {
                     }
                 };
             }
-            board.set_labels(slot, text.as_str());
+            section.set_labels(slot, text.as_str());
         }
     }
 }

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::untracked;
-
 use super::registry::Registry;
 use super::threads;
+use crate::base::internal;
 
 /// `named`, else the innermost open scope's, else the global one; `None` if it is not recording.
 pub(crate) fn recording_registry(named: Option<&Arc<Registry>>) -> Option<Arc<Registry>> {
-    let own = untracked();
-    if crate::OFF || own.is_nested() {
+    let own = internal();
+    if crate::base::OFF || own.is_nested() {
         return None;
     }
     let innermost = || {
         threads::with_stack(|stack| {
             let place = stack.top()?.place;
-            Some(stack.books.registry(place).clone())
+            Some(stack.tables.registry(place).clone())
         })
     };
     let registry = named.cloned().or_else(innermost);

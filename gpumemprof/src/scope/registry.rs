@@ -1,27 +1,17 @@
 //! What one profiler shares between threads.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
-
-use gpumemprof_cpu::{Lock, untracked};
 
 use super::limits::Reached;
 use super::names::{Names, Node};
 use super::slices::Slices;
 use super::stats::Stats;
 use super::threads;
-use crate::footprints::Footprints;
-use crate::probe::{level_log, meters};
-use crate::tracking::Tracking;
-
-/// Which spaces may be a profiler's main one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Focus {
-    #[default]
-    Any,
-    Gpu,
-    Host,
-}
+use crate::base::{Lock, internal};
+use crate::meter::series;
+use crate::record::{Focus, Footprints, Tracking};
 
 /// Kept outside the registry, so that a scope can test it with one load.
 static GLOBAL_ENABLED: AtomicBool = AtomicBool::new(true);
@@ -62,7 +52,7 @@ impl Common {
 }
 
 impl Registry {
-    /// Call it untracked.
+    /// Call it as internal work.
     pub fn new(focus: Focus, enabled: bool) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Relaxed);
@@ -84,7 +74,7 @@ impl Registry {
     pub fn global() -> &'static Arc<Self> {
         static GLOBAL: OnceLock<Arc<Registry>> = OnceLock::new();
         GLOBAL.get_or_init(|| {
-            let _own = untracked();
+            let _own = internal();
             Arc::new(Self {
                 is_global: true,
                 ..Self::new(Focus::Any, true)
@@ -99,7 +89,7 @@ impl Registry {
 
     #[inline]
     pub fn is_enabled(&self) -> bool {
-        !crate::OFF && self.enabled.load(Relaxed)
+        !crate::base::OFF && self.enabled.load(Relaxed)
     }
 
     pub fn set_enabled(&self, enabled: bool) {
@@ -109,14 +99,10 @@ impl Registry {
         }
     }
 
-    /// Call it untracked.
+    /// Call it as internal work.
     pub fn start_timeline(&self) {
         self.timeline.store(true, Relaxed);
-        level_log::start();
-        // Each log begins with the level as it stands.
-        meters::all()
-            .filter(|meter| meter.is_exact())
-            .for_each(|meter| meter.change().shift(0, 0, None));
+        series::start();
     }
 
     #[inline]
@@ -125,7 +111,6 @@ impl Registry {
     }
 
     /// How often it has been reset. A summary between two equal readings is of that generation.
-    #[cfg(feature = "metrics")]
     pub fn resets(&self) -> u64 {
         self.resets.load(Relaxed)
     }
@@ -142,14 +127,14 @@ impl Registry {
         self.common.lock().names.adopt(node, &self.reached)
     }
 
-    /// Call it untracked.
+    /// Call it as internal work.
     pub fn with_footprints<T>(&self, work: impl FnOnce(&mut Footprints) -> T) -> T {
         // `fork` waits for this lock, and knows nothing of the registry's.
         let _threads = threads::all();
         work(&mut self.common.lock().footprints)
     }
 
-    /// Call it untracked.
+    /// Call it as internal work.
     pub fn with_tracking<T>(&self, work: impl FnOnce(&mut Tracking) -> T) -> T {
         // As for footprints.
         let _threads = threads::all();
@@ -158,7 +143,7 @@ impl Registry {
 
     /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
     pub fn reset(self: &Arc<Self>) {
-        let _own = untracked();
+        let _own = internal();
         let mut threads = threads::all();
         let mut common = self.common.lock();
         *common = Common {
@@ -168,13 +153,13 @@ impl Registry {
         drop(common);
         self.resets.fetch_add(1, Relaxed);
         self.reached.clear();
-        threads.each(|stack| stack.start_book_again(self));
+        threads.each(|stack| stack.start_table_again(self));
     }
 
     /// Lets go of what threads keep for this registry, because its last handle is gone.
     pub fn abandon(&self) {
-        let _own = untracked();
+        let _own = internal();
         self.abandoned.store(true, Relaxed);
-        threads::all().each(super::stack::Stack::drop_abandoned_books);
+        threads::all().each(super::stack::Stack::drop_abandoned_tables);
     }
 }

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Flow, Lock};
-
-use super::book::Books;
 use super::names::Node;
 use super::registry::Registry;
+use super::rows::RowTables;
 use super::stats::{ExactCall, slot};
-use crate::probe::clock;
+use crate::base::{Flow, Lock, clock};
 
 /// A call to which threads can attach. Its own thread adds here too, so the peak is the joint one.
 pub(super) struct SharedCall {
@@ -65,8 +63,8 @@ impl SharedCall {
         state.flows.clone()
     }
 
-    /// Adds a thread's work. If the call has ended, the work goes straight to its row in `books`.
-    pub fn add(&self, work: &[Flow], books: &mut Books) {
+    /// Adds a thread's work. If the call has ended, the work goes straight to its row in `tables`.
+    pub fn add(&self, work: &[Flow], tables: &mut RowTables) {
         for (meter, flow) in work.iter().enumerate().filter(|(_, flow)| !flow.is_empty()) {
             let mut state = self.state.lock();
             let total = slot(&mut state.flows, meter);
@@ -81,13 +79,13 @@ impl SharedCall {
             };
             if state.closed {
                 drop(state);
-                let place = books.place_of(&self.registry, &self.node);
+                let place = tables.place_of(&self.registry, &self.node);
                 let late = ExactCall {
                     flow: late,
                     exit: clock::now(),
                     ..ExactCall::default()
                 };
-                books.row(place).stats.add(meter, &late.figures(), None);
+                tables.row(place).stats.add(meter, &late.figures(), None);
             }
         }
     }

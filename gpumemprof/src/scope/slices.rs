@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::probe::meters;
+use crate::meter::meters;
 
 const MOST_SLICES: usize = 20_000;
 /// A thread hands its slices to the registry this many at a time.

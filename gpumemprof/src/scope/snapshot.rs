@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::Flow;
-
 use super::names::Node;
 use super::registry::Registry;
 use super::slices::{Slice, Slices};
 use super::stack::{Role, Stack, flows_with_inner};
 use super::stats::{Stats, slot};
 use super::threads;
-use crate::probe::meters;
-use crate::probe::poll::Edge;
+use crate::base::Flow;
+use crate::meter::meters;
+use crate::meter::probes::Edge;
 
 /// One node's calls on all threads.
 pub(crate) struct Row {
@@ -31,7 +30,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Call it untracked.
+    /// Call it as internal work.
     pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
         let (mut finished, mut open) = (Vec::new(), Vec::new());
         let mut threads = threads::all();
@@ -42,10 +41,10 @@ impl Snapshot {
             .has_timeline()
             .then(|| registry.common.lock().slices.clone());
         threads.each_with_thread(|stack, thread| {
-            if let Some(book) = stack.books.position(registry) {
-                stack.books.0[book].add_to(&mut finished);
-                add_open_calls(stack, book, edge, &mut open);
-                on_threads.extend(slices.is_some().then(|| (thread, slices_on(stack, book))));
+            if let Some(table) = stack.tables.position(registry) {
+                stack.tables.0[table].add_to(&mut finished);
+                add_open_calls(stack, table, edge, &mut open);
+                on_threads.extend(slices.is_some().then(|| (thread, slices_on(stack, table))));
             }
         });
         let common = registry.common.lock();
@@ -87,29 +86,30 @@ impl Snapshot {
 }
 
 /// The slices that a thread has not handed over, and those of its open calls.
-fn slices_on(stack: &Stack, book: usize) -> Vec<Slice> {
+fn slices_on(stack: &Stack, table: usize) -> Vec<Slice> {
     let (open, now) = (
         stack
             .open_frames()
             .iter()
             .rev()
-            .filter(|frame| frame.place.book == book),
-        crate::probe::clock::now(),
+            .filter(|frame| frame.place.table == table),
+        crate::base::clock::now(),
     );
-    let book = &stack.books.0[book];
-    book.slices
+    let table = &stack.tables.0[table];
+    table
+        .slices
         .iter()
         .cloned()
-        .chain(open.filter_map(|frame| frame.slice(book, stack.number, now, true)))
+        .chain(open.filter_map(|frame| frame.slice(table, stack.number, now, true)))
         .collect()
 }
 
-fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<Stats>) {
+fn add_open_calls(stack: &mut Stack, table: usize, edge: &Edge, sums: &mut Vec<Stats>) {
     let mut latest: Vec<Flow> = Vec::new();
     let mut unshared = stack.unshared.clone();
     for (meter, tally) in [
         Some(&meters::HEAP).zip(stack.tally),
-        crate::probe::native::meter().zip(stack.native_tally),
+        meters::of_tally(crate::base::TallyKind::Native).zip(stack.native_tally),
     ]
     .into_iter()
     .flatten()
@@ -120,11 +120,14 @@ fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<St
 
     let frames = &mut stack.frames[..stack.depth];
     let inner = flows_with_inner(frames, latest.clone());
-    let strays = stack.strays.iter_mut().map(|stray| (stray, latest.clone()));
+    let orphans = stack
+        .orphans
+        .iter_mut()
+        .map(|orphan| (orphan, latest.clone()));
     let mut is_suspended = false;
-    for (frame, inner) in strays.chain(frames.iter_mut().rev().zip(inner)) {
+    for (frame, inner) in orphans.chain(frames.iter_mut().rev().zip(inner)) {
         is_suspended |= frame.role == Role::Attachment;
-        if frame.role == Role::Attachment || frame.place.book != book {
+        if frame.role == Role::Attachment || frame.place.table != table {
             continue;
         }
         let pending: &[Flow] = match frame.call.shared {
@@ -132,7 +135,7 @@ fn add_open_calls(stack: &mut Stack, book: usize, edge: &Edge, sums: &mut Vec<St
             Some(_) => &unshared,
             None => &inner,
         };
-        let stats = slot(sums, stack.books.node(frame.place).id);
+        let stats = slot(sums, stack.tables.node(frame.place).id);
         stats.calls += u64::from(frame.role == Role::Call);
         frame.call.peek(
             edge,

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Flow, Lane, Tally};
-
-use super::book::{Book, Books, Place, ROOT};
 use super::call::Call;
-use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_STRAYS};
-use super::owner::KnownOwners;
+use super::holders::KnownHolders;
+use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_ORPHANS};
 use super::registry::Registry;
+use super::rows::{Place, ROOT, RowTable, RowTables};
 use super::shared::SharedCall;
 use super::stats::slot;
-use crate::probe::meters::HEAP_INDEX;
-use crate::probe::poll::Edge;
+use crate::base::{Flow, Tally, TallyKind};
+use crate::meter::meters::HEAP_INDEX;
+use crate::meter::probes::Edge;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Role {
@@ -41,9 +40,9 @@ pub(super) struct Stack {
     pub frames: Vec<Frame>,
     pub depth: usize,
     /// Calls whose guards outlive their parents'. They go on measuring, and parent nothing.
-    pub strays: Vec<Frame>,
-    pub books: Books,
-    /// Whether an open frame or a stray has a shared call.
+    pub orphans: Vec<Frame>,
+    pub tables: RowTables,
+    /// Whether an open frame or an orphan has a shared call.
     sharing: bool,
     /// What has not yet been added to the shared calls, by meter.
     pub unshared: Vec<Flow>,
@@ -53,8 +52,8 @@ pub(super) struct Stack {
     pub latest_id: u64,
     /// The thread's number on timelines.
     pub number: u32,
-    pub board_slot: Option<usize>,
-    pub owners: KnownOwners,
+    pub live_slot: Option<usize>,
+    pub holders: KnownHolders,
     /// All that the thread has done in exact spaces other than the heap, by meter.
     pub totals: Vec<Flow>,
 }
@@ -70,7 +69,7 @@ impl Stack {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.depth == 0 && self.strays.is_empty()
+        self.depth == 0 && self.orphans.is_empty()
     }
 
     #[inline]
@@ -84,15 +83,15 @@ impl Stack {
         if let Some(top) = self.top() {
             top.call.running(meter).extend(flow);
         }
-        if self.sharing || !self.strays.is_empty() {
+        if self.sharing || !self.orphans.is_empty() {
             self.charge_others(meter, flow);
         }
     }
 
     #[inline(never)]
     fn charge_others(&mut self, meter: usize, flow: &Flow) {
-        for stray in &mut self.strays {
-            stray.call.running(meter).extend(flow);
+        for orphan in &mut self.orphans {
+            orphan.call.running(meter).extend(flow);
         }
         if self.sharing {
             slot(&mut self.unshared, meter).extend(flow);
@@ -103,23 +102,23 @@ impl Stack {
     #[inline(always)]
     pub fn cut(&mut self) {
         self.find_tallies();
-        if let Some(flow) = gpumemprof_cpu::cut(Lane::Heap) {
+        if let Some(flow) = crate::base::cut(TallyKind::Heap) {
             self.charge(HEAP_INDEX, &flow);
         }
-        if let Some(flow) = gpumemprof_cpu::cut(Lane::Native) {
+        if let Some(flow) = crate::base::cut(TallyKind::Native) {
             self.charge_native(&flow);
         }
     }
 
     #[inline(always)]
     pub fn find_tallies(&mut self) {
-        self.tally = gpumemprof_cpu::tally(Lane::Heap);
-        self.native_tally = gpumemprof_cpu::tally(Lane::Native);
+        self.tally = crate::base::tally(TallyKind::Heap);
+        self.native_tally = crate::base::tally(TallyKind::Native);
     }
 
     #[inline(never)]
     fn charge_native(&mut self, flow: &Flow) {
-        if let Some(meter) = crate::probe::native::meter() {
+        if let Some(meter) = crate::meter::meters::of_tally(TallyKind::Native) {
             self.charge(meter.index, flow);
         }
     }
@@ -139,14 +138,14 @@ impl Stack {
             .rposition(|frame| frame.role == Role::Attachment);
         let attached = at.and_then(|at| frames[at].call.shared.as_deref());
         let chain = || attached.into_iter().flat_map(SharedCall::chain);
-        // The attachment's call is in the chain, and a stray or a task that is being polled may be.
+        // The attachment's call is in the chain, and an orphan or a task that is being polled may be.
         let own = frames[at.unwrap_or(0)..]
             .iter()
-            .chain(&self.strays)
+            .chain(&self.orphans)
             .filter_map(|frame| frame.call.shared.as_deref())
             .filter(|&own| !chain().any(|call| std::ptr::eq(call, own)));
         for call in own.chain(chain()) {
-            call.add(&self.unshared, &mut self.books);
+            call.add(&self.unshared, &mut self.tables);
         }
         self.unshared.clear();
     }
@@ -156,7 +155,7 @@ impl Stack {
             .open_frames()
             .iter()
             .rev()
-            .chain(&self.strays)
+            .chain(&self.orphans)
             .any(|frame| frame.call.shared.is_some());
     }
 
@@ -165,23 +164,23 @@ impl Stack {
     fn parent(&mut self, registry: Option<&Arc<Registry>>) -> Option<Place> {
         let parent = match (self.top().map(|top| top.place), registry) {
             (Some(top), None) => top,
-            (Some(top), Some(registry)) if Arc::ptr_eq(self.books.registry(top), registry) => top,
+            (Some(top), Some(registry)) if Arc::ptr_eq(self.tables.registry(top), registry) => top,
             (Some(_), Some(registry)) => self.innermost_of(registry),
             (None, registry) => Place {
-                book: self
-                    .books
+                table: self
+                    .tables
                     .open(registry.unwrap_or_else(|| Registry::global())),
                 row: ROOT,
             },
         };
-        self.books.registry(parent).is_enabled().then_some(parent)
+        self.tables.registry(parent).is_enabled().then_some(parent)
     }
 
     /// The innermost open scope of one profiler, among those of others.
     fn innermost_of(&mut self, registry: &Arc<Registry>) -> Place {
-        let book = self.books.open(registry);
+        let table = self.tables.open(registry);
         for frame in self.frames[..self.depth].iter().rev() {
-            if frame.place.book == book {
+            if frame.place.table == table {
                 return frame.place;
             }
             if let (Role::Attachment, Some(shared)) = (frame.role, &frame.call.shared) {
@@ -189,12 +188,12 @@ impl Stack {
                     .chain()
                     .find(|call| Arc::ptr_eq(&call.registry, registry));
                 return Place {
-                    book,
-                    row: found.map_or(ROOT, |call| self.books.0[book].row_of(&call.node)),
+                    table,
+                    row: found.map_or(ROOT, |call| self.tables.0[table].row_of(&call.node)),
                 };
             }
         }
-        Place { book, row: ROOT }
+        Place { table, row: ROOT }
     }
 
     #[inline]
@@ -216,8 +215,8 @@ impl Stack {
         edge: &Edge,
     ) -> Option<u64> {
         let parent = self.parent(registry)?;
-        let book = &mut self.books.0[parent.book];
-        let (row, is_renamed) = match book.expected_child(parent.row, name) {
+        let table = &mut self.tables.0[parent.table];
+        let (row, is_renamed) = match table.expected_child(parent.row, name) {
             Some(row) if self.depth < MAX_FRAMES => (row, false),
             _ => self.unusual_row(parent, name)?,
         };
@@ -234,8 +233,8 @@ impl Stack {
     /// The row for a name that was not expected, and whether it goes by another name.
     #[inline(never)]
     fn unusual_row(&mut self, parent: Place, name: &str) -> Option<(usize, bool)> {
-        let book = &mut self.books.0[parent.book];
-        let row = &mut book.rows[parent.row];
+        let table = &mut self.tables.0[parent.table];
+        let row = &mut table.rows[parent.row];
         if parent.row != ROOT && *row.node.name == *name {
             // Deep in a recursion a call is only counted: the outer ones have its memory.
             let has_frame = self.depth < MAX_DEPTH as usize;
@@ -243,10 +242,10 @@ impl Stack {
             return has_frame.then_some((parent.row, false));
         }
         if row.node.depth >= MAX_DEPTH || self.depth >= MAX_FRAMES {
-            book.registry.reached.note(Limit::Depth);
+            table.registry.reached.note(Limit::Depth);
             return None;
         }
-        Some(book.child(parent.row, name))
+        Some(table.child(parent.row, name))
     }
 
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
@@ -257,8 +256,8 @@ impl Stack {
             Some(top) if top.id == id && top.call.shared.is_none() => self.pop(edge),
             _ => self.take_unusual(id, edge)?,
         }
-        if !self.strays.is_empty() {
-            self.end_stray_recursions(edge);
+        if !self.orphans.is_empty() {
+            self.end_orphan_recursions(edge);
         }
         Some(self.depth)
     }
@@ -280,14 +279,14 @@ impl Stack {
         if let Some(at) = self.open_frames().iter().rposition(|frame| frame.id == id) {
             while self.depth > at + 1 {
                 self.pop(edge);
-                self.make_stray(edge);
+                self.make_orphan(edge);
             }
             self.pop(edge);
         } else {
-            let stray = self
-                .strays
-                .remove(self.strays.iter().position(|stray| stray.id == id)?);
-            *slot(&mut self.frames, self.depth) = stray;
+            let orphan = self
+                .orphans
+                .remove(self.orphans.iter().position(|orphan| orphan.id == id)?);
+            *slot(&mut self.frames, self.depth) = orphan;
         }
         self.refresh_sharing();
         Some(())
@@ -295,22 +294,25 @@ impl Stack {
 
     /// Whether some call here adds the thread's work to this row's sums.
     fn is_summing(&self, place: Place) -> bool {
-        let strays = self.strays.iter().filter(|stray| !stray.call.is_recursive);
+        let orphans = self
+            .orphans
+            .iter()
+            .filter(|orphan| !orphan.call.is_recursive);
         // Those below an attachment see nothing of the work.
         let open = self.open_frames();
         let first = open
             .iter()
             .rposition(|frame| frame.role == Role::Attachment);
-        let mut frames = open[first.unwrap_or(0)..].iter().chain(strays);
+        let mut frames = open[first.unwrap_or(0)..].iter().chain(orphans);
         frames.any(|frame| frame.place == place)
     }
 
     /// Where the outermost call of a recursion has ended, the next takes over the sums.
     #[inline(never)]
-    fn end_stray_recursions(&mut self, edge: &Edge) {
-        for at in (0..self.strays.len()).rev() {
-            if self.strays[at].call.is_recursive && !self.is_summing(self.strays[at].place) {
-                let call = &mut self.strays[at].call;
+    fn end_orphan_recursions(&mut self, edge: &Edge) {
+        for at in (0..self.orphans.len()).rev() {
+            if self.orphans[at].call.is_recursive && !self.is_summing(self.orphans[at].place) {
+                let call = &mut self.orphans[at].call;
                 call.suspend(edge);
                 call.outlive_recursion(edge);
                 call.resume(edge);
@@ -318,19 +320,19 @@ impl Stack {
         }
     }
 
-    fn make_stray(&mut self, edge: &Edge) {
+    fn make_orphan(&mut self, edge: &Edge) {
         let frame = std::mem::take(&mut self.frames[self.depth]);
         if frame.role == Role::Attachment {
             return;
         }
-        self.strays.push(frame);
-        if self.strays.len() > MAX_STRAYS {
-            let mut oldest = self.strays.remove(0);
-            self.books
+        self.orphans.push(frame);
+        if self.orphans.len() > MAX_ORPHANS {
+            let mut oldest = self.orphans.remove(0);
+            self.tables
                 .registry(oldest.place)
                 .reached
-                .note(Limit::Strays);
-            oldest.call.finish(edge, self.books.row(oldest.place));
+                .note(Limit::Orphans);
+            oldest.call.finish(edge, self.tables.row(oldest.place));
         }
     }
 
@@ -343,7 +345,7 @@ impl Stack {
         let frame = &mut self.frames[at];
         match frame.role {
             Role::Attachment => frame.call.shared = None,
-            _ => frame.call.finish(edge, self.books.row(frame.place)),
+            _ => frame.call.finish(edge, self.tables.row(frame.place)),
         }
     }
 
@@ -373,7 +375,7 @@ impl Stack {
         self.cut();
         self.flush();
         self.sharing = true;
-        let place = self.books.place_of(&shared.registry, &shared.node);
+        let place = self.tables.place_of(&shared.registry, &shared.node);
         let frame = self.push(Role::Attachment, place, edge);
         frame.call.start(edge, false);
         frame.call.shared = Some(shared.clone());
@@ -395,7 +397,7 @@ impl Stack {
         let mut outer: Option<Arc<SharedCall>> = None;
         for Frame { place, call, .. } in frames {
             let (node, inner) = (
-                self.books.node(*place),
+                self.tables.node(*place),
                 flows_so_far.pop().unwrap_or_default(),
             );
             // Work handed from thread to thread for ever must not make the chain grow for ever.
@@ -408,7 +410,7 @@ impl Stack {
                     .iter_mut()
                     .zip(&inner)
                     .for_each(|(own, inner)| own.extend(inner));
-                let registry = self.books.registry(*place).clone();
+                let registry = self.tables.registry(*place).clone();
                 call.shared = Some(SharedCall::new(
                     registry,
                     node.clone(),
@@ -423,19 +425,19 @@ impl Stack {
         outer
     }
 
-    /// Starts a profiler's book again after a reset, with rows for the calls that are open.
-    pub fn start_book_again(&mut self, registry: &Arc<Registry>) {
-        let Some(book) = self.books.position(registry) else {
+    /// Starts a profiler's table again after a reset, with rows for the calls that are open.
+    pub fn start_table_again(&mut self, registry: &Arc<Registry>) {
+        let Some(table) = self.tables.position(registry) else {
             return;
         };
-        self.owners = KnownOwners::default();
-        let old = std::mem::replace(&mut self.books.0[book], Book::new(registry.clone()));
+        self.holders = KnownHolders::default();
+        let old = std::mem::replace(&mut self.tables.0[table], RowTable::new(registry.clone()));
         for frame in self.frames[..self.depth]
             .iter_mut()
-            .chain(&mut self.strays)
-            .filter(|frame| frame.place.book == book)
+            .chain(&mut self.orphans)
+            .filter(|frame| frame.place.table == table)
         {
-            frame.place.row = self.books.0[book].row_of(&old.rows[frame.place.row].node);
+            frame.place.row = self.tables.0[table].row_of(&old.rows[frame.place.row].node);
             // The new node does not count this task yet.
             if frame.role == Role::Resumed {
                 frame.role = Role::Call;
@@ -443,24 +445,24 @@ impl Stack {
         }
     }
 
-    pub fn drop_abandoned_books(&mut self) {
-        for book in (0..self.books.0.len()).rev() {
+    pub fn drop_abandoned_tables(&mut self) {
+        for table in (0..self.tables.0.len()).rev() {
             let frames = &mut self.frames[..self.depth];
             let in_use = || {
                 frames
                     .iter()
-                    .chain(&self.strays)
-                    .any(|frame| frame.place.book == book)
+                    .chain(&self.orphans)
+                    .any(|frame| frame.place.table == table)
             };
-            if self.books.0[book].registry.is_abandoned() && !in_use() {
-                self.books.0.remove(book);
-                self.owners = KnownOwners::default();
+            if self.tables.0[table].registry.is_abandoned() && !in_use() {
+                self.tables.0.remove(table);
+                self.holders = KnownHolders::default();
                 for frame in frames
                     .iter_mut()
-                    .chain(&mut self.strays)
-                    .filter(|frame| frame.place.book > book)
+                    .chain(&mut self.orphans)
+                    .filter(|frame| frame.place.table > table)
                 {
-                    frame.place.book -= 1;
+                    frame.place.table -= 1;
                 }
             }
         }

@@ -1,12 +1,11 @@
 //! The sums of one row's finished calls.
 
-use gpumemprof_cpu::Flow;
-
-use super::course::{Course, Levels};
 use super::limits::ROOMY_ROWS;
 use super::names::Node;
+use super::series::{CallSeries, Levels};
 use super::tags::{Inline, Tag};
-use crate::probe::meter::{Highs, Meter};
+use crate::base::Flow;
+use crate::meter::{Highs, Meter};
 use crate::record::{Memory, Precision, TaggedPeaks};
 
 /// What tells one call from the others of its row.
@@ -93,7 +92,7 @@ impl ExactCall {
 /// One row's figures in one meter.
 pub(crate) struct Cell {
     pub figures: Figures,
-    pub course: Course,
+    pub series: CallSeries,
     pub labelled: Option<Box<Labelled>>,
 }
 
@@ -112,7 +111,7 @@ impl Cell {
             unheld: meter.unheld_bytes(),
             unscoped: meter.unscoped_bytes(),
         };
-        self.course
+        self.series
             .checkpoint(&self.figures, levels, node.id < ROOMY_ROWS);
     }
 
@@ -157,7 +156,7 @@ impl Stats {
         node: &Node,
     ) {
         let cell = self.add(meter.index, figures, label);
-        if (meter.is_exact() || meter.space.is_custom()) && cell.course.count_call() {
+        if (meter.is_exact() || meter.spec.space.is_custom()) && cell.series.count_call() {
             cell.checkpoint(meter, node);
         }
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
@@ -198,7 +197,7 @@ impl Stats {
             .max(call.highs.level.cast_unsigned());
         figures.last_exit = figures.last_exit.max(call.exit);
         figures.peak_sequence = figures.peak_sequence.max(call.highs.peak_sequence);
-        if cell.course.count_call() {
+        if cell.series.count_call() {
             cell.checkpoint(meter, node);
         }
     }
@@ -226,7 +225,7 @@ impl Stats {
             empty => {
                 let cell = empty.insert(Cell {
                     figures: *figures,
-                    course: Course::default(),
+                    series: CallSeries::default(),
                     labelled: None,
                 });
                 cell.set_worst(label);
@@ -260,7 +259,7 @@ impl Stats {
                 .map(|labelled| &labelled.worst)
                 .filter(|worst| !worst.is_empty());
             let cell = self.add(meter, &other.figures, worst);
-            cell.course.merge(&other.course, &other.figures);
+            cell.series.merge(&other.series, &other.figures);
             if let Some(other) = &other.labelled {
                 cell.labelled
                     .get_or_insert_default()
@@ -284,7 +283,7 @@ pub(super) fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 mod tests {
     use super::super::names::Names;
     use super::*;
-    use crate::probe::meters::HEAP;
+    use crate::meter::meters::HEAP;
 
     #[test]
     fn a_row_has_the_sums_and_the_records_of_its_calls() {

@@ -1,12 +1,11 @@
 //! Tags: values that tell one call of a scope from another.
 
-use gpumemprof_cpu::untracked;
-
 use super::guard::ScopeGuard;
 use super::limits::{Limit, MAX_TAG_BYTES, MAX_TAGS};
 use super::stack::{Frame, Role, Stack};
 use super::threads;
-use crate::fixed_text::FixedText;
+use crate::base::fixed_text::FixedText;
+use crate::base::internal;
 use crate::record::TagValue;
 
 /// A tag's value, held without the heap.
@@ -81,7 +80,7 @@ pub fn tag(key: &'static str, value: impl ToTag) {
     tag_where(key, &value, |stack| {
         let place = stack.top()?.place;
         stack
-            .books
+            .tables
             .registry(place)
             .is_enabled()
             .then(|| stack.depth - 1)
@@ -91,12 +90,12 @@ pub fn tag(key: &'static str, value: impl ToTag) {
 /// Tags the innermost scope if it has this name, which it has not if it went unrecorded.
 #[inline(always)]
 pub fn tag_scope(name: &str, key: &'static str, value: impl ToTag) {
-    if crate::OFF {
+    if crate::base::OFF {
         return;
     }
     tag_where(key, &value, |stack| {
         let top = stack.open_frames().last()?;
-        (*stack.books.node(top.place).name == *name || top.call.label.real_name == name)
+        (*stack.tables.node(top.place).name == *name || top.call.label.real_name == name)
             .then(|| stack.depth - 1)
     });
 }
@@ -109,7 +108,7 @@ impl ScopeGuard {
     /// ```
     #[inline]
     pub fn tag(self, key: &'static str, value: impl ToTag) -> Self {
-        if !crate::OFF
+        if !crate::base::OFF
             && let Some(id) = self.frame()
         {
             tag_where(key, &value, |stack| {
@@ -122,10 +121,10 @@ impl ScopeGuard {
 
 #[inline]
 fn tag_where(key: &'static str, value: &dyn ToTag, find: impl FnOnce(&mut Stack) -> Option<usize>) {
-    if crate::OFF || !threads::has_open_scopes() {
+    if crate::base::OFF || !threads::has_open_scopes() {
         return;
     }
-    let (value, own) = (value.to_tag(), untracked());
+    let (value, own) = (value.to_tag(), internal());
     if !own.is_nested() {
         threads::with_stack(|stack| {
             let at = find(stack)?;
@@ -137,9 +136,9 @@ fn tag_where(key: &'static str, value: &dyn ToTag, find: impl FnOnce(&mut Stack)
                 _ if *role == Role::Attachment => {}
                 Some(known) => tags[known].1 = value,
                 None if tags.len() < MAX_TAGS => tags.push((key, value)),
-                None => stack.books.registry(*place).reached.note(Limit::Tags),
+                None => stack.tables.registry(*place).reached.note(Limit::Tags),
             }
-            crate::probe::board::get().map(|board| stack.show_on(board, true))
+            crate::meter::live::get().map(|section| stack.show_on(section, true))
         });
     }
 }

@@ -3,15 +3,15 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use gpumemprof_cpu::{
-    ByThreadName, ExitHook, Flow, Gate, Lock, LockGuard, OsThread, Owned, OwnedGuard, Visit,
-    untracked,
-};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::stack::Stack;
 use super::stats::slot;
+use crate::base::{
+    ByThreadName, ExitHook, Flow, Gate, Lock, LockGuard, OsThread, Owned, OwnedGuard, Visit, fork,
+    internal,
+};
 
 /// The alignment keeps two threads off one pair of cache lines.
 #[repr(align(128))]
@@ -44,12 +44,12 @@ pub(super) fn has_open_scopes() -> bool {
     LOCAL.with(|local| local.is_busy.get())
 }
 
-/// Runs `work` on this thread's stack. Call it untracked, and not from other untracked work.
+/// Runs `work` on this thread's stack. Call it as internal work, and not from other internal work.
 #[inline]
 pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
     let thread = LOCAL.with(|local| local.thread.get()).or_else(register)?;
     // SAFETY: `THREADS` holds the thread until `retire`, which clears the pointer first and cannot
-    // run during `work`. The stack is this thread's, and untracked work does not nest.
+    // run during `work`. The stack is this thread's, and internal work does not nest.
     let mut stack = unsafe { thread.as_ref().0.enter(&GATE) };
     let result = work(&mut stack);
     LOCAL.with(|local| local.is_busy.set(!stack.is_idle()));
@@ -76,10 +76,10 @@ fn register() -> Option<NonNull<Thread>> {
     Some(pointer)
 }
 
-/// Ends the calls that the thread left open, and hands its books to their registries.
+/// Ends the calls that the thread left open, and hands its tables to their registries.
 fn retire() {
-    let _own = untracked();
-    let edge = has_open_scopes().then(crate::probe::poll::at_edge);
+    let _own = internal();
+    let edge = has_open_scopes().then(crate::meter::probes::at_edge);
     let Some(pointer) = LOCAL.with(|local| local.thread.take()) else {
         return;
     };
@@ -97,18 +97,18 @@ fn retire() {
         stack
             .open_frames()
             .last()
-            .or(stack.strays.last())
+            .or(stack.orphans.last())
             .map(|frame| frame.id),
     ) {
         stack.close(id, &edge);
     }
     add_by_name(&mut ENDED.lock(), thread.1, &stack.totals, true);
-    if let Some((board, slot)) = crate::probe::board::get().zip(stack.board_slot) {
-        board.release_thread_slot(slot);
+    if let Some((section, slot)) = crate::meter::live::get().zip(stack.live_slot) {
+        section.release_thread_slot(slot);
     }
-    for book in &mut stack.books.0 {
-        book.flush_slices();
-        book.add_to(&mut book.registry.common.lock().ended);
+    for table in &mut stack.tables.0 {
+        table.flush_slices();
+        table.add_to(&mut table.registry.common.lock().ended);
     }
     LOCAL.with(|local| {
         local.is_busy.set(false);
@@ -120,7 +120,7 @@ fn retire() {
 pub(super) struct AllThreads(LockGuard<'static, Vec<Arc<Thread>>>);
 
 pub(super) fn all() -> AllThreads {
-    crate::fork::guard();
+    fork::guard();
     AllThreads(THREADS.lock())
 }
 
@@ -151,13 +151,16 @@ impl AllThreads {
 }
 
 /// Every stack, held still across `fork`. The fields drop in order.
-pub(crate) struct Frozen {
+struct Frozen {
     visit: Visit<'static>,
     threads: AllThreads,
 }
 
-pub(crate) fn freeze() -> Frozen {
-    super::Registry::global();
+fork::hold!(First, super::Registry::global());
+fork::hold!(Scopes, freeze());
+fork::in_child!(forget_other_threads);
+
+fn freeze() -> Frozen {
     let threads = all();
     let visit = threads.visit();
     threads
@@ -167,25 +170,23 @@ pub(crate) fn freeze() -> Frozen {
     Frozen { visit, threads }
 }
 
-impl Frozen {
-    /// In a forked child, forgets the open scopes of the threads that did not come along.
-    pub fn forget_other_threads(&self) {
-        let own = LOCAL.with(|local| local.thread.get());
-        for thread in self
-            .threads
-            .0
-            .iter()
-            .filter(|thread| Some(NonNull::from(&***thread)) != own)
-        {
-            // SAFETY: `freeze` had the guard and forgot it, this one is forgotten too, and the
-            // owner is gone.
-            let mut stack = std::mem::ManuallyDrop::new(unsafe {
-                thread.0.forget_owner();
-                thread.0.reclaim(&self.visit)
-            });
-            stack.depth = 0;
-            stack.strays.clear();
-        }
+/// In a forked child, forgets the open scopes of the threads that did not come along.
+fn forget_other_threads() {
+    // It is held only if a signal handler has forked in the middle of the profiler's work.
+    let Some(threads) = THREADS.try_lock().map(AllThreads) else {
+        return;
+    };
+    let (own, visit) = (LOCAL.with(|local| local.thread.get()), threads.visit());
+    for thread in threads
+        .0
+        .iter()
+        .filter(|thread| Some(NonNull::from(&***thread)) != own)
+    {
+        // SAFETY: its owner is gone.
+        unsafe { thread.0.forget_owner() };
+        let mut stack = thread.visit(&visit);
+        stack.depth = 0;
+        stack.orphans.clear();
     }
 }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from .markdown import table
 
 LIBRARY = Path(__file__).resolve().parents[3] / "gpumemprof"
+YARDSTICK = 'serde = { version = "1", features = ["derive"] }\nserde_json = "1"'
 
 # Cargo's own timings are wall time, which depends on the load.
 WRAPPER = """#!/usr/bin/env bash
@@ -58,6 +59,8 @@ def measure() -> None:
         (folder / "wrapper").chmod(0o755)
         create(folder, "")
         alone = build(folder, "alone")
+        create(folder, YARDSTICK)
+        yardstick = build(folder, "yardstick") - alone
         create(folder, f"gpumemprof = {{ {path}, default-features = false }}")
         without_cuda = crates(folder)
         create(folder, f"gpumemprof = {{ {path} }}")
@@ -86,6 +89,7 @@ def measure() -> None:
             added,
             f"{sum(seconds[crate] for crate in for_cuda):.1f} s",
         ),
+        (f"serde and serde_json alone, {added / yardstick:.1f} times less", yardstick, ""),
     ]
     table(
         ["Added to a first `cargo build`", "Processor time", "Only for `cuda`"],

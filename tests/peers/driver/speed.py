@@ -44,6 +44,11 @@ def pairs() -> None:
             for program in programs
         ],
     )
+    crowd = race([Entry(program, "pair-16k", 64) for program in (BARE, OURS)], 3, 5)
+    table(
+        ["16 KB, 64 threads on two cores", "A core's time for each pair"],
+        zip([BARE.label, OURS.label], map(timed, crowd)),
+    )
     one, two = (
         race([Entry(program, "malloc-64", threads) for program in (BARE, NATIVE)])
         for threads in (1, 2)
@@ -68,6 +73,11 @@ def pairs() -> None:
                 ours.ratio < column[rival].ratio,
             ),
         ]
+    large = [(name, column[OURS], 2.5) for name, column in list(columns.items())[2:]]
+    verdicts += [
+        (f"{name}: at most {most} times bare", f"{ours.ratio:.2f}×", ours.ratio <= most)
+        for name, ours, most in [*large, ("16 KB, 64 threads", crowd[1], 5)]
+    ]
     goals(verdicts)
 
 

@@ -2,8 +2,8 @@
 
 use burn_core::tensor::Device;
 
-use crate::model::name::snake_case;
-use crate::model::scale::HOST;
+use crate::api::model::name::snake_case;
+use crate::api::model::scale::HOST;
 
 /// `cpu`, `cuda:0`, `wgpu`, `wgpu:discrete_gpu:1` and so on. It does not start the device.
 pub(super) fn name(device: &Device) -> String {

@@ -5,14 +5,15 @@ use std::process;
 
 use burn_core::backend::{Backend, Dispatch};
 use burn_core::tensor::{Device, StreamId};
-use gpumemprof_cpu::{Lock, OsThread, untracked};
 
 use super::reader::{PATIENCE, Reader, Reading};
 use super::{backends, device};
-use crate::model::scale::HOST;
-use crate::probe::{custom, sampler};
-use crate::toolbox::caches;
-use crate::{CacheCleanup, OFF, Space, SpaceSummary};
+use crate::api::model::scale::HOST;
+use crate::api::toolbox::caches;
+use crate::base::{Lock, OFF, OsThread, internal};
+use crate::meter::sampler;
+use crate::source::custom;
+use crate::{CacheCleanup, Space, SpaceSummary};
 
 /// No thread has this stream. Fusion runs what is queued on the stream that asks, and a thread that
 /// asked in its own name would take a number from the program's.
@@ -73,14 +74,14 @@ fn read(device: &Device) -> Option<Reading> {
 
 fn sample(space: Space, name: &str, device: Device) -> Option<()> {
     let state = {
-        let _own = untracked();
+        let _own = internal();
         custom::find_or_add(space)?
     };
     let model = backends::model(&device).filter(|_| name != HOST);
     let has_fusion = Dispatch::name(device.as_dispatch()).contains("fusion<");
     let reader = Reader::start(move || {
         let (used, reserved) = read(&device)?;
-        let _own = untracked();
+        let _own = internal();
         state.publish(used, reserved);
         Some((used, reserved))
     })

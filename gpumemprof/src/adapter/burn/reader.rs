@@ -6,11 +6,12 @@
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use gpumemprof_cpu::{Lock, untracked};
+use crate::base::{Lock, internal};
 
 static READERS: Lock<Vec<Arc<Reader>>> = Lock::new(Vec::new());
 
@@ -42,7 +43,7 @@ struct State {
 
 impl Reader {
     /// The thread runs `read` as the program's code: the server thread allocates the answer, which
-    /// would seem to leak if it were freed untracked.
+    /// would seem to leak if it were freed as internal work.
     pub fn start(read: impl Fn() -> Option<Reading> + Send + 'static) -> io::Result<Arc<Self>> {
         let reader = Arc::new(Self {
             process: std::process::id(),
@@ -52,7 +53,7 @@ impl Reader {
         std::thread::Builder::new()
             .name("gpumemprof-burn".into())
             .spawn(move || served.serve(read))?;
-        let _own = untracked();
+        let _own = internal();
         READERS.lock().push(Arc::clone(&reader));
         // SAFETY: the handler is a plain function that lives as long as the program.
         #[cfg(unix)]

@@ -5,9 +5,9 @@ use burn_core::module::{Param, Parameter, RunningState};
 use burn_core::tensor::kind::Autodiff;
 use burn_core::tensor::{DType, Device, Tensor};
 
-use super::backends::{self, Storage, View};
-use super::{device, visitor};
-use crate::model::scale::Buffer;
+use super::backends::{Storage, View};
+use super::{backends, device, visitor};
+use crate::api::model::scale::Buffer;
 use crate::{Footprint, NoteKind, Scale};
 
 impl Footprint for Device {

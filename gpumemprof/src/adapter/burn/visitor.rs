@@ -5,8 +5,8 @@ use burn_core::tensor::kind::Autodiff;
 use burn_core::tensor::{Bool, Int, Tensor};
 
 use super::tensor::AnyTensor;
-use crate::model::dispatch::Foreign;
-use crate::model::name::snake_case;
+use crate::api::model::dispatch::Foreign;
+use crate::api::model::name::snake_case;
 use crate::{Footprint, FootprintTree, Scale};
 
 /// What each field of a burn module weighs. It initialises no parameter.

@@ -4,8 +4,8 @@ use candle_core::Tensor;
 use candle_nn as nn;
 use candle_nn::{kv_cache, rnn};
 
-use crate::model::layers::footprints;
-use crate::model::standard::weightless;
+use crate::api::model::layers::footprints;
+use crate::api::model::standard::weightless;
 use crate::{Footprint, Scale};
 
 weightless! {

@@ -3,7 +3,7 @@
 use candle_core::{Module, ModuleT, Result, Tensor};
 
 use crate::Profiled;
-use crate::model::training::ForwardT;
+use crate::api::model::training::ForwardT;
 
 impl<M: Module> Module for Profiled<M> {
     fn forward(&self, xs: &Tensor) -> Result<Tensor> {

@@ -2,7 +2,7 @@
 
 use candle_core::{CpuStorage, CudaStorage, DType, Layout, Storage};
 
-use crate::model::ranges::Ranges;
+use crate::api::model::ranges::Ranges;
 
 pub(super) struct Size {
     pub bytes: usize,

@@ -6,8 +6,8 @@ use candle_core::{DType, Device, DeviceLocation, StreamTensor, Tensor, Var};
 use half::{bf16, f16};
 
 use super::storage;
-use crate::model::scale::{Buffer, HOST, address};
-use crate::model::standard::{scalars, weightless};
+use crate::api::model::scale::{Buffer, HOST, address};
+use crate::api::model::standard::{scalars, weightless};
 use crate::{Footprint, NoteKind, Scale};
 
 scalars!(are_parameters = true: f16 bf16);

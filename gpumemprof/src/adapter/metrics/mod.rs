@@ -8,10 +8,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, io};
 
-use gpumemprof_cpu::untracked;
 use metrics::Label;
 
 use self::series::{Series, Update};
+use crate::base::internal;
 use crate::{Profiler, Summary};
 
 const DEFAULT_MAX_SCOPES: usize = 100;
@@ -52,7 +52,7 @@ impl Metrics {
     /// Sends the figures as they are now.
     pub fn publish(&mut self) {
         let (summary, resets) = self.summary_and_resets();
-        let own = untracked();
+        let own = internal();
         self.series
             .update(summary.profile(), resets, self.max_scopes);
         drop(own);
@@ -121,7 +121,7 @@ impl Metrics {
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        let _own = untracked();
+        let _own = internal();
         self.series = Series::default();
     }
 }

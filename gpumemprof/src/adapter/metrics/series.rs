@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::catalogue::{self, Metric};
-use crate::family;
+use super::catalogue;
+use super::catalogue::Metric;
+use crate::base::family;
 use crate::record::{Branch, Precision, Profile, ScopeSummary, SpaceSummary};
 use crate::report::export::joined;
 

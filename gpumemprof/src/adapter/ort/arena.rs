@@ -5,7 +5,8 @@ use std::ptr;
 
 use ort::sys::{OrtAllocator, OrtAllocatorType, OrtSession};
 
-use super::ffi::{self, Owned};
+use super::ffi;
+use super::ffi::Owned;
 use crate::Space;
 
 /// The ordinals that are tried, since a session does not list its devices.

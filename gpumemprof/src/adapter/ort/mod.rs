@@ -11,5 +11,4 @@ mod shared;
 mod shrink;
 mod value;
 
-pub(crate) use registry::Watch;
 pub use shared::share_ort_arena;

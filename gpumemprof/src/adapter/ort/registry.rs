@@ -3,22 +3,25 @@
 //! A session leaves here before its owner frees it. So no reading meets a freed session, and the
 //! sampler is never the one to free it, which would be late, and in no scope.
 
+use std::any::TypeId;
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{process, ptr, thread};
 
-use gpumemprof_cpu::{Lock, LockGuard, untracked};
 use ort::AsPointer;
 use ort::session::{Session, SharedSessionInner};
 use ort::sys::OrtSession;
 
 use super::arena::{Arena, Place};
 use super::shrink;
-use crate::probe::custom::Publish;
-use crate::probe::meter::Reading;
-use crate::toolbox::caches;
+use crate::api::model::watch::{WATCHERS, Watch, Watched, Watcher};
+use crate::api::toolbox::caches;
+use crate::base::{Lock, LockGuard, internal};
+use crate::meter::Reading;
+use crate::source::custom::Publish;
 
 /// Taken before an arena's lock or a meter's. Its contents are the profiler's own memory.
 static REGISTRY: Lock<Registry> = Lock::new(Registry {
@@ -29,14 +32,14 @@ static REGISTRY: Lock<Registry> = Lock::new(Registry {
 });
 
 pub(super) struct Registry {
-    pub sessions: Vec<Entry>,
+    pub sessions: Vec<WatchedSession>,
     pub arenas: Vec<Arena>,
     /// Those that have a space.
     pub places: Vec<Place>,
     last_id: u64,
 }
 
-pub(super) struct Entry {
+pub(super) struct WatchedSession {
     pub id: u64,
     pub session: Handle,
     /// The name of any of its outputs.
@@ -104,14 +107,14 @@ pub(super) fn add(
     output: &str,
     places: impl Iterator<Item = Place>,
 ) -> Option<u64> {
-    let own = untracked();
+    let own = internal();
     // SAFETY: the handle keeps the session alive.
     let found = places.filter_map(|place| unsafe { Arena::of(session.pointer(), place) });
     let found: Vec<Arena> = found.collect();
     let mut registry = lock()?;
     registry.last_id += 1;
     let id = registry.last_id;
-    registry.sessions.push(Entry {
+    registry.sessions.push(WatchedSession {
         id,
         session,
         output: CString::new(output).unwrap_or_default(),
@@ -138,7 +141,7 @@ pub(super) fn add(
 }
 
 fn next_new_place() -> Option<(Place, crate::Space)> {
-    let _own = untracked();
+    let _own = internal();
     let mut registry = lock()?;
     let mut used = registry.arenas.iter().map(|arena| arena.place);
     let place = used.find(|place| !registry.places.contains(place))?;
@@ -147,15 +150,15 @@ fn next_new_place() -> Option<(Place, crate::Space)> {
 }
 
 fn remove(id: u64) -> Option<()> {
-    let own = untracked();
+    let own = internal();
     let (mut registry, index) = lock_unshrinking(id)?;
     // The rest of the entry is dropped here, and the session below, as the program's memory.
-    let Entry { session, .. } = registry.sessions.swap_remove(index);
+    let WatchedSession { session, .. } = registry.sessions.swap_remove(index);
     let Registry {
         sessions, arenas, ..
     } = &mut *registry;
     arenas.retain(|arena| {
-        let uses = |entry: &Entry| entry.arenas.contains(&arena.identity);
+        let uses = |entry: &WatchedSession| entry.arenas.contains(&arena.identity);
         sessions.iter().any(uses)
     });
     drop((registry, own));
@@ -197,60 +200,40 @@ impl Registry {
     }
 }
 
-/// Keeps a session watched until it is dropped. Every `Profiled` has one, empty for other models.
-#[derive(Default)]
-pub(crate) struct Watch {
-    /// The entry's id, and the session's address.
-    session: Option<(u64, usize)>,
+crate::base::register!(always WATCHERS, Watcher {
+    model: TypeId::of::<Session>,
+    // SAFETY: it is given the address of a `Session`.
+    start: |session| watch(unsafe { &*session.cast() }),
+});
+
+/// Under `off` too, since a cleanup is the program's behaviour, not a measurement.
+fn watch(session: &Session) -> Watch {
+    let output = session.outputs().first().map_or("", |output| output.name());
+    let id = add(
+        Handle::Program(session.inner()),
+        output,
+        Place::of_sessions(),
+    );
+    Watch(id.map(|id| Watched {
+        id,
+        identity: session.ptr().addr(),
+        end: |id| _ = remove(id),
+    }))
 }
 
 impl Watch {
-    /// Rust cannot specialise `Profiled::new`, and waiting for the first run would charge the
-    /// weights to that.
-    pub fn of_any<M>(model: &M) -> Self {
-        if typeid::of::<M>() != typeid::of::<Session>() {
-            return Self::default();
-        }
-        // SAFETY: the types are equal but for lifetimes, and `Session` has none.
-        Self::of(unsafe { &*ptr::from_ref(model).cast() })
-    }
-
-    /// Under `off` too, since a cleanup is the program's behaviour, not a measurement.
-    fn of(session: &Session) -> Self {
-        let output = session.outputs().first().map_or("", |output| output.name());
-        let handle = Handle::Program(session.inner());
-        let id = add(handle, output, Place::of_sessions());
-        Self {
-            session: id.map(|id| (id, session.ptr().addr())),
-        }
-    }
-
     /// A watch on `session`, unless this is one already.
     pub(super) fn renewed(&self, session: &Session) -> Option<Self> {
-        let (_, address) = self.session?;
-        (address != session.ptr().addr()).then(|| Self::of(session))
+        (self.0.as_ref()?.identity != session.ptr().addr()).then(|| watch(session))
     }
 
     /// Keeps cleanups away from the session until the result is dropped.
     pub(super) fn run(&self) -> Run {
-        Run(self.session.and_then(|(id, _)| {
+        Run(self.0.as_ref().and_then(|&Watched { id, .. }| {
             let (mut registry, index) = lock_unshrinking(id)?;
             registry.sessions[index].state = State::Running;
             Some(id)
         }))
-    }
-}
-
-/// No session is `Clone`, so only an empty watch is ever cloned.
-impl Clone for Watch {
-    fn clone(&self) -> Self {
-        Self::default()
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.session.and_then(|(id, _)| remove(id));
     }
 }
 

@@ -9,9 +9,11 @@ use ort::environment::Environment;
 use ort::sys::{OrtAllocator, OrtAllocatorType, OrtEnv, OrtMemoryInfo, OrtSession};
 
 use super::arena::{Arena, Place};
-use super::ffi::{self, Owned, check};
-use super::registry::{self, Handle};
-use crate::{OFF, Space};
+use super::ffi::{Owned, check};
+use super::registry::Handle;
+use super::{ffi, registry};
+use crate::Space;
+use crate::base::OFF;
 
 /// The model `y = Identity(x)`, in ONNX's protobuf. Only a session can shrink an arena.
 const KEEPER_MODEL: &[u8] = b"\x08\x08\x42\x02\x10\x0d\x3a\x2b\
@@ -158,7 +160,7 @@ impl Counter {
     fn leak(arena: Arena) -> Result<*mut OrtAllocator, String> {
         // ONNX Runtime lets only its own allocators call themselves arenas.
         let info = ffi::memory_info(c"Cpu", 0, OrtAllocatorType::OrtDeviceAllocator)?;
-        let _own = gpumemprof_cpu::untracked();
+        let _own = crate::base::internal();
         let counter = Self {
             functions: Functions {
                 version: ALLOCATOR_VERSION,

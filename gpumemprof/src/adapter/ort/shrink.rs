@@ -6,13 +6,14 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use gpumemprof_cpu::untracked;
 use ort::sys::{OrtLoggingLevel, OrtSession};
 
 use super::arena::Place;
 use super::ffi::{Owned, check};
-use super::registry::{self, State};
+use super::registry;
+use super::registry::State;
 use crate::CacheCleanup;
+use crate::base::internal;
 
 const CANCELLED: &str = "terminate flag";
 
@@ -42,7 +43,7 @@ fn clear(place: Place) -> CacheCleanup {
 }
 
 fn reserved_bytes(place: Place) -> Option<u64> {
-    let _own = untracked();
+    let _own = internal();
     let registry = registry::lock()?;
     let arenas = registry.arenas.iter().filter(|arena| arena.place == place);
     arenas.map(|arena| Some(arena.read()?.reserved)).sum()

@@ -9,7 +9,7 @@ use ort::sys::OrtValue;
 use ort::value::{TensorElementType, Value, ValueRef, ValueRefMut, ValueType, ValueTypeMarker};
 
 use super::ffi::check;
-use crate::model::scale::HOST;
+use crate::api::model::scale::HOST;
 use crate::{Footprint, NoteKind, Scale};
 
 impl<T: ValueTypeMarker + ?Sized> Footprint for Value<T> {

@@ -1,9 +1,11 @@
 //! Emptying libtorch's CUDA cache.
 
-use crate::CacheCleanup;
+use crate::api::toolbox::caches::{CacheCleanup, UNANNOUNCED};
+
+crate::base::register!(always UNANNOUNCED, ("tch", clear));
 
 #[cfg(torch_shim)]
-pub(crate) fn clear() -> Vec<CacheCleanup> {
+fn clear() -> Vec<CacheCleanup> {
     let devices = (0..=i8::MAX).map_while(|device| Some((device, shim::reserved_bytes(device)?)));
     let in_use: Vec<_> = devices.filter(|&(_, bytes)| bytes > 0).collect();
     let skipped = shim::empty_cache().err();
@@ -11,9 +13,7 @@ pub(crate) fn clear() -> Vec<CacheCleanup> {
         let after = shim::reserved_bytes(device);
         // libtorch reports blocks, but not the segments that it gives back.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        if let Some((space, bytes)) = super::hooks::known_space(device).zip(after) {
-            space.record_reserved(bytes);
-        }
+        after.and_then(|bytes| super::hooks::note_reserved(device, bytes));
         CacheCleanup {
             space: format!("torch:{device}"),
             released_bytes: after.map(|after| before.cast_signed() - after.cast_signed()),
@@ -24,7 +24,7 @@ pub(crate) fn clear() -> Vec<CacheCleanup> {
 }
 
 #[cfg(not(torch_shim))]
-pub(crate) fn clear() -> Vec<CacheCleanup> {
+fn clear() -> Vec<CacheCleanup> {
     vec![CacheCleanup {
         space: "torch".into(),
         released_bytes: None,

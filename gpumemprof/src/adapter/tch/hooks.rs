@@ -8,9 +8,10 @@
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 
-use gpumemprof_cpu::untracked;
-
-use crate::Space;
+use crate::base::internal;
+use crate::meter::{Cache, Spec};
+use crate::record::{Class, Precision, Space};
+use crate::source::{Hook, Source};
 
 const METHOD: &str = "every block of libtorch's caching allocator, by a hook on its reports";
 /// `c10::DeviceType::CUDA`.
@@ -24,30 +25,41 @@ pub struct Device {
     index: i8,
 }
 
-static SPACES: [OnceLock<Space>; i8::MAX as usize] = [const { OnceLock::new() }; _];
+const CACHE: Cache = Cache {
+    key: "torch",
+    owner: "libtorch",
+};
+
+static SOURCES: [OnceLock<Option<Source>>; i8::MAX as usize] = [const { OnceLock::new() }; _];
 
 impl Device {
-    fn space(self) -> Option<Space> {
+    /// Tells the device's source what the allocator has reserved, and then whatever else it said.
+    fn report(self, reserved: usize, more: impl FnOnce(Source, Hook<'_>)) -> Option<()> {
         let ordinal = u8::try_from(self.index)
             .ok()
             .filter(|_| self.kind == CUDA)?;
-        let new = || {
-            let space = {
-                let _own = untracked();
-                Space::custom(&format!("torch:{ordinal}"))
-            };
-            space
-                .within(Space::cuda(ordinal.into()))
-                .measured_by(METHOD)
+        let own = internal();
+        let hook = Hook::of(&own)?;
+        let register = || {
+            let space = Space::custom(&format!("torch:{ordinal}"));
+            Source::register(Spec {
+                within: Some(Space::cuda(ordinal.into())),
+                cache: Some(CACHE),
+                ..Spec::new(space, Class::Cache, Precision::Exact, METHOD)
+            })
         };
-        Some(*SPACES.get(usize::from(ordinal))?.get_or_init(new))
+        let source = (*SOURCES.get(usize::from(ordinal))?.get_or_init(register))?;
+        source.reserves(reserved as u64);
+        more(source, hook);
+        Some(())
     }
 }
 
-/// The device's space, if libtorch has reported on it.
+/// Takes what a device has reserved, if libtorch has reported on it.
 #[cfg(torch_shim)]
-pub(super) fn known_space(device: i8) -> Option<Space> {
-    SPACES.get(usize::try_from(device).ok()?)?.get().copied()
+pub(super) fn note_reserved(device: i8, bytes: u64) -> Option<()> {
+    let _own = internal();
+    (*SOURCES.get(usize::try_from(device).ok()?)?.get()?).map(|source| source.reserves(bytes))
 }
 
 /// `libc10`'s own definition, which serves PyTorch's profiler.
@@ -56,7 +68,7 @@ pub(super) fn known_space(device: i8) -> Option<Space> {
 /// `F` must be the type of a pointer to the function.
 unsafe fn original<F: Copy>(known: &OnceLock<Option<F>>, name: &CStr) -> Option<F> {
     *known.get_or_init(|| {
-        let _own = untracked();
+        let _own = internal();
         // SAFETY: the name is terminated, and the caller vouches for the type. Null is `None`.
         unsafe { std::mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
     })
@@ -76,13 +88,10 @@ pub unsafe extern "C-unwind" fn report_memory_usage(
 ) {
     type Original = unsafe extern "C-unwind" fn(*mut c_void, i64, usize, usize, Device);
     static ORIGINAL: OnceLock<Option<Original>> = OnceLock::new();
-    if let Some(space) = device.space() {
-        space.record_reserved(reserved as u64);
-        match u64::try_from(bytes) {
-            Ok(bytes) => space.record_alloc(block.addr() as u64, bytes),
-            Err(_) => space.record_free(block.addr() as u64),
-        }
-    }
+    device.report(reserved, |source, hook| match u64::try_from(bytes) {
+        Ok(bytes) => source.alloc(hook, block.addr() as u64, bytes),
+        Err(_) => source.free(hook, block.addr() as u64),
+    });
     let name = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
     // SAFETY: the name spells this signature, and the arguments are the caller's.
     unsafe {
@@ -104,10 +113,9 @@ pub unsafe extern "C-unwind" fn report_out_of_memory(
 ) {
     type Original = unsafe extern "C-unwind" fn(i64, usize, usize, Device);
     static ORIGINAL: OnceLock<Option<Original>> = OnceLock::new();
-    if let Some(space) = device.space() {
-        space.record_reserved(reserved as u64);
-        space.record_failure(bytes.cast_unsigned());
-    }
+    device.report(reserved, |source, hook| {
+        source.failed(hook, bytes.cast_unsigned())
+    });
     let name = c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE";
     // SAFETY: the name spells this signature, and the arguments are the caller's.
     unsafe {

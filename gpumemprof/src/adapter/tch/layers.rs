@@ -2,8 +2,8 @@
 
 use tch::{Tensor, nn};
 
-use crate::model::layers::footprints;
-use crate::model::standard::weightless;
+use crate::api::model::layers::footprints;
+use crate::api::model::standard::weightless;
 use crate::{Footprint, Scale};
 
 weightless! {

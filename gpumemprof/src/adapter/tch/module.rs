@@ -4,7 +4,7 @@ use tch::Tensor;
 use tch::nn::{self, Module, ModuleT};
 
 use crate::Profiled;
-use crate::model::training::ForwardT;
+use crate::api::model::training::ForwardT;
 
 impl<M: Module> Module for Profiled<M> {
     fn forward(&self, xs: &Tensor) -> Tensor {

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use tch::Tensor;
 use torch_sys::C_tensor;
 
-use crate::model::scale::HOST;
+use crate::api::model::scale::HOST;
 
 /// tch's handle and that interface's are both a pointer to an `at::Tensor`. 0 is success.
 type Getter<T> = unsafe extern "C" fn(*const C_tensor, *mut T) -> i32;

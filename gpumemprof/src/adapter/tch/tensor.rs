@@ -3,8 +3,8 @@
 use tch::{Device, Kind, Tensor};
 
 use super::storage::Storage;
-use crate::model::scale::Buffer;
-use crate::model::standard::weightless;
+use crate::api::model::scale::Buffer;
+use crate::api::model::standard::weightless;
 use crate::{Footprint, NoteKind, Scale};
 
 weightless!(Device, Kind);

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::untracked;
 use prost::Message;
 use tensorflow::{Result, Session, SessionRunArgs};
 
 use super::proto::RunOptions;
 use super::trace;
-use crate::toolbox::caches;
+use crate::api::toolbox::caches;
+use crate::base::internal;
 use crate::{CacheCleanup, Profiled, scope};
 
 /// `trace_level: SOFTWARE_TRACE`. The higher levels would start CUPTI.
@@ -48,7 +48,7 @@ fn run<M>(model: &Profiled<M>, session: &Session, args: &mut SessionRunArgs<'_>)
             return session.run(args);
         };
         let result = run_traced(session, args);
-        let _own = untracked();
+        let _own = internal();
         let metadata = args.get_metadata();
         if let Some(run) = metadata.and_then(|bytes| trace::read(model.name(), bytes)) {
             registry.with_tracking(|tracking| tracking.add(run));

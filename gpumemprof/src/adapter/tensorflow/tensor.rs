@@ -3,7 +3,7 @@
 use tensorflow::{Tensor, TensorType};
 
 use super::dtype;
-use crate::model::scale::HOST;
+use crate::api::model::scale::HOST;
 use crate::{Footprint, Scale};
 
 /// A tensor of the C API is always on the host. Fetched ones may share a buffer, or parts of one.

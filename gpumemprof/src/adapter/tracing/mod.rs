@@ -88,7 +88,7 @@ impl TracingLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if crate::OFF {
+        if crate::base::OFF {
             return;
         }
         let is_reused = (self.is_reused)(attributes.metadata());

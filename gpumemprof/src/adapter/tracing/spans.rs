@@ -1,12 +1,12 @@
 //! What the layer knows of each span that has not closed. All of it is the profiler's own memory.
 
-use gpumemprof_cpu::{Lock, untracked};
 use rustc_hash::FxHashMap;
 use tracing_core::Metadata;
 use tracing_core::span::Id;
 
 use super::fields::Numbers;
 use super::thread::Thread;
+use crate::base::{Lock, internal};
 use crate::scope::{Running, Waiting};
 
 const SHARD_BITS: u32 = 5;
@@ -85,7 +85,7 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
-        let _own = untracked();
+        let _own = internal();
         self.entries = Vec::new();
     }
 }
@@ -111,7 +111,7 @@ pub struct Spans(Vec<Shard>);
 
 impl Spans {
     pub fn new() -> Self {
-        let _own = untracked();
+        let _own = internal();
         Self((0..1 << SHARD_BITS).map(|_| Shard::default()).collect())
     }
 
@@ -120,10 +120,10 @@ impl Spans {
         id: &Id,
         work: impl FnOnce(&mut FxHashMap<u64, Span>) -> Option<R>,
     ) -> Option<R> {
-        if crate::OFF {
+        if crate::base::OFF {
             return None;
         }
-        let _own = untracked();
+        let _own = internal();
         // The registry numbers each thread's spans from the same low bits, so all bits must count.
         let shard = id.into_u64().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARD_BITS);
         work(&mut self.0[shard as usize].lock())
@@ -137,7 +137,7 @@ impl Spans {
         self.in_shard(id, |spans| spans.remove(&id.into_u64()))
     }
 
-    /// Runs `work` untracked and under a lock.
+    /// Runs `work` as internal work and under a lock.
     pub fn with<R>(&self, id: &Id, work: impl FnOnce(&mut Span) -> R) -> Option<R> {
         self.in_shard(id, |spans| spans.get_mut(&id.into_u64()).map(work))
     }
@@ -145,7 +145,7 @@ impl Spans {
 
 impl Drop for Spans {
     fn drop(&mut self) {
-        let _own = untracked();
+        let _own = internal();
         self.0 = Vec::new();
     }
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::{Lock, untracked};
-
+use crate::base::{Lock, internal};
 use crate::scope::Running;
 
 /// It holds the thread's orphans: calls whose spans were exited on another thread.
@@ -17,10 +16,10 @@ thread_local! {
 impl Thread {
     /// `None` while the thread's locals are being destroyed.
     pub fn current() -> Option<Self> {
-        if crate::OFF {
+        if crate::base::OFF {
             return None;
         }
-        let _own = untracked();
+        let _own = internal();
         CURRENT.try_with(Self::clone).ok()
     }
 
@@ -29,7 +28,7 @@ impl Thread {
     }
 
     pub fn add_orphan(&self, call: Running) {
-        let _own = untracked();
+        let _own = internal();
         if let Some(orphans) = &self.0 {
             orphans.lock().push(call);
         }
@@ -45,7 +44,7 @@ impl Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        let _own = untracked();
+        let _own = internal();
         self.0 = None;
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Listing {
 pub(super) fn list() -> Result<Vec<Listing>, String> {
     use nvml_wrapper::enums::device::UsedGpuMemory;
 
-    let nvml = crate::probe::cuda::nvml::library()?;
+    let nvml = crate::source::cuda::nvml::library()?;
     let listing = |index| {
         let device = nvml.device_by_index(index)?;
         let processes =

@@ -14,15 +14,16 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, io, thread};
 
-use super::args::Run;
-use super::{Outcome, PASSED, TROUBLE, console, merge, report};
-use crate::Summary;
-use crate::compare::merge::Merger;
-use crate::report::format::Format;
-use crate::session::outputs::wants_colour;
 use ending::Ending;
 use sampler::Sampler;
 use signals::Relay;
+
+use super::args::Run;
+use super::{Outcome, PASSED, TROUBLE, console, merge, report};
+use crate::Summary;
+use crate::api::session::outputs::wants_colour;
+use crate::report::compare::merge::Merger;
+use crate::report::format::Format;
 
 const TICK: Duration = Duration::from_millis(10);
 /// How long the programs that a dead wrapper leaves behind get to end.

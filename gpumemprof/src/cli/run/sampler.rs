@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use super::gpus::{self, Listing};
+use super::gpus;
+use super::gpus::Listing;
 use super::tree::Tree;
 use crate::Summary;
 use crate::record::timeline::{LevelPoint, Levels, Timeline};
-use crate::record::{Precision, Process, Profile, SpaceSummary};
+use crate::record::{Class, Precision, Process, Profile, SpaceSummary};
 
 const MOST_POINTS: usize = 2048;
 const ANNOTATE: &str =
@@ -109,6 +110,7 @@ impl Sampler {
                         capacity_bytes: device.capacity_bytes,
                         ..sampled(
                             format!("gpu:{}", device.index),
+                            Class::Device,
                             "what nvidia-smi shows for the program's processes on the GPU of that index",
                         )
                     };
@@ -125,7 +127,8 @@ impl Sampler {
     /// The kernel's high-water mark of the largest process, which no spike escapes. It is passed
     /// over where it may be the compiler's, an earlier child's, or ours from before the `exec`.
     fn kernel_peak(&self) -> Option<u64> {
-        let own = gpumemprof_cpu::rss::read().map(|own| own.peak_bytes.unwrap_or(own.bytes));
+        let own =
+            crate::source::rss::resident::read().map(|own| own.peak_bytes.unwrap_or(own.bytes));
         record_of_children()
             .filter(|&record| !self.has_built && Some(record) > own.max(self.earlier_record))
     }
@@ -138,9 +141,12 @@ impl Sampler {
         let (mut profile, mut levels) = (Profile::default(), Vec::new());
         if self.gpus.is_empty() {
             let why = self.why_no_gpu.as_deref().unwrap_or("NVML listed none of the program's processes, as happens in a container without --pid=host");
-            profile
-                .spaces
-                .push(SpaceSummary::unavailable("cuda", why, ANNOTATE));
+            profile.spaces.push(SpaceSummary::unavailable(
+                "cuda",
+                Class::Device,
+                why,
+                ANNOTATE,
+            ));
         }
         for (space, series) in self.gpus.into_values() {
             profile.spaces.push(SpaceSummary {
@@ -161,15 +167,16 @@ impl Sampler {
         profile.set_main_space(busiest.or(resident_peak.map(|bytes| ("rss".into(), bytes))));
         profile.spaces.push(SpaceSummary::unavailable(
             "heap",
+            Class::Host,
             "the program wrote no capture",
             ANNOTATE,
         ));
         profile.spaces.push(match resident_peak {
             Some(_) => SpaceSummary {
                 peak_bytes: resident_peak,
-                ..sampled("rss".into(), "the resident sets of the program's processes added up, so pages that they share count in each")
+                ..sampled("rss".into(), Class::Resident, "the resident sets of the program's processes added up, so pages that they share count in each")
             },
-            None => SpaceSummary::unavailable("rss", "the program ended before it was sampled", "lower --interval"),
+            None => SpaceSummary::unavailable("rss", Class::Resident, "the program ended before it was sampled", "lower --interval"),
         });
         if !self.resident.0.is_empty() {
             levels.push(Levels {
@@ -189,7 +196,7 @@ impl Sampler {
                 .to_string_lossy()
                 .into(),
             pid,
-            rank: crate::probe::process::rank(),
+            rank: crate::summary::process::rank(),
             elapsed_ns: end_ns,
             ..Process::default()
         });
@@ -197,9 +204,10 @@ impl Sampler {
     }
 }
 
-fn sampled(name: String, method: &str) -> SpaceSummary {
+fn sampled(name: String, class: Class, method: &str) -> SpaceSummary {
     SpaceSummary {
         name,
+        class,
         precision: Precision::Sampled,
         method: Some(method.into()),
         ..SpaceSummary::default()

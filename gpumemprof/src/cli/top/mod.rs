@@ -5,16 +5,17 @@ pub(super) mod view;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
+use view::View;
 
 use super::args::Top;
 use super::{Outcome, PASSED, merge};
 use crate::Summary;
-use view::View;
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);

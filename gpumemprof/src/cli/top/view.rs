@@ -11,12 +11,14 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Sparkline, Table, TableState};
 use rustc_hash::FxHashMap;
 
-use crate::cli::sheet::{self, UNMEASURED};
-use crate::compare::path_name;
+use crate::Summary;
+use crate::base::family;
+use crate::base::units::{format_bytes, format_change, format_count, format_ns};
+use crate::cli::sheet;
+use crate::cli::sheet::UNMEASURED;
 use crate::record::{Branch, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::report::compare::path_name;
 use crate::report::page::{printable, shortened};
-use crate::units::{format_bytes, format_change, format_count, format_ns};
-use crate::{Summary, family};
 
 /// A capture that has not been written for this long is not of a running program.
 const STALE_NS: u64 = 5_000_000_000;

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::pickle::Object::{self, Dict, Int, List, Pair, Shared, Text};
+use super::pickle::Object;
+use super::pickle::Object::{Dict, Int, List, Pair, Shared, Text};
 use super::{pickle, space_title, stacks};
-use crate::record::Profile;
 use crate::record::timeline::{LevelPoint, Levels, Timeline};
+use crate::record::{Profile, Space};
 
 /// A GPU keeps its number, unless a damaged file gives it one that would need a huge list.
 const MAX_GPUS: usize = 256;
@@ -82,7 +83,7 @@ struct Device {
 
 fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
     let gpu = |levels: &Levels| {
-        let number = levels.space.strip_prefix("cuda:")?.parse::<usize>().ok()?;
+        let number = Space::built_in(&levels.space)?.ordinal()? as usize;
         (number < MAX_GPUS).then_some(number)
     };
     let mut next_number = timeline

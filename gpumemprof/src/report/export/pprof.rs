@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::protobuf::Message;
-use super::stacks::{self, Stack};
+use super::stacks;
+use super::stacks::Stack;
 use crate::record::Profile;
 use crate::report::page::printable;
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::FootprintTree;
+use crate::record::footprint::FootprintTree;
 use crate::record::timeline::Timeline;
 use crate::record::{
     Branch, Failure, Finding, Holder, Memory, Process, Profile, SpaceSummary, ThreadSummary,
 };
-use crate::report::inverse::{self, Named};
-use crate::report::predictions::{self, Prediction};
+use crate::report::inverse::Named;
+use crate::report::predictions::Prediction;
+use crate::report::{inverse, predictions};
 
 #[derive(Serialize)]
 pub(super) struct Report<'a> {

@@ -3,26 +3,26 @@
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
+use std::sync::Arc;
 
 use super::{InScope, State, Task};
-use crate::Profiler;
-use crate::scope::enter;
+use crate::scope::{Registry, enter};
 
 /// Runs `make` in a new call of the scope, which the polls of its result continue.
 #[inline]
-pub fn scoped_from<F>(
-    profiler: Option<&Profiler>,
+pub(crate) fn scoped_from<F>(
+    registry: Option<&Arc<Registry>>,
     name: &'static str,
     make: impl FnOnce() -> F,
 ) -> InScope<F> {
     let mut task = Task(State::Idle);
-    let scope = enter(profiler.map(Profiler::registry), name);
+    let scope = enter(registry, name);
     let future = make();
     task.suspend(scope);
     InScope::new(task, future)
 }
 
-/// Turns the result of [`scoped_from`] back into the function's return type.
+/// Turns the result of `scoped_from` back into the function's return type.
 ///
 /// A macro cannot see through an alias, so method resolution decides: boxed futures have a
 /// `finish` here, and every other type reaches that of `Unboxed` through `Deref`.
@@ -32,7 +32,7 @@ pub struct MaybeBoxed<F>(Unboxed<F>);
 pub struct Unboxed<F>(Option<InScope<F>>);
 
 impl<F> MaybeBoxed<F> {
-    /// Takes the result of [`scoped_from`].
+    /// Takes the result of `scoped_from`.
     #[inline]
     pub fn new(scoped: InScope<F>) -> Self {
         Self(Unboxed(Some(scoped)))
@@ -72,7 +72,7 @@ macro_rules! rebox {
             /// Boxes the future again, with its call.
             #[inline]
             pub fn finish(mut self) -> Pin<Box<dyn Future<Output = T> $(+ $marker)* + 'a>> {
-                if crate::OFF {
+                if crate::base::OFF {
                     return self.0.finish();
                 }
                 let boxed: Pin<Box<dyn Future<Output = T> $(+ $marker)* + '_>> = Box::pin(self.0.take());

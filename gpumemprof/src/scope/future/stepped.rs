@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use gpumemprof_cpu::untracked;
-
 use super::{Registry, State, Task};
 use crate::ScopeGuard;
+use crate::base::internal;
 
 /// A call that is on no thread's stack: not yet begun, or between two stretches.
 pub(crate) struct Waiting(Task);
@@ -18,7 +17,7 @@ pub(crate) struct Running {
 
 impl Waiting {
     pub fn new(registry: Option<&Arc<Registry>>, name: &'static str) -> Self {
-        let _own = untracked();
+        let _own = internal();
         Self(Task(State::NotStarted(registry.cloned(), name.into())))
     }
 

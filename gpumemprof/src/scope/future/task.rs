@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpumemprof_cpu::untracked;
-
+use crate::base::internal;
 use crate::scope::call::Call;
 use crate::scope::guard::{ScopeGuard, at_edge, enter};
 use crate::scope::names::Node;
@@ -36,7 +35,7 @@ pub(super) struct Task(pub State);
 
 impl Task {
     pub fn set(&mut self, state: State) {
-        let _own = untracked();
+        let _own = internal();
         self.0 = state;
     }
 
@@ -44,15 +43,15 @@ impl Task {
     #[inline]
     pub fn enter(&mut self) -> ScopeGuard {
         match &mut self.0 {
-            _ if crate::OFF => ScopeGuard::of(None),
+            _ if crate::base::OFF => ScopeGuard::of(None),
             State::NotStarted(registry, name) => {
                 let guard = enter(registry.as_ref(), name);
                 self.set(State::Idle);
                 guard
             }
             State::Started(task) => ScopeGuard::of(at_edge(|stack, edge| {
-                let place = stack.books.place_of(&task.registry, &task.node);
-                task.move_to(stack.books.node(place));
+                let place = stack.tables.place_of(&task.registry, &task.node);
+                task.move_to(stack.tables.node(place));
                 Some(stack.resume(place, &mut task.call, edge))
             })),
             State::Idle => ScopeGuard::of(None),
@@ -66,13 +65,13 @@ impl Task {
             let at = stack.take(id, edge)?;
             let frame = &mut stack.frames[at];
             frame.call.suspend(edge);
-            let node = stack.books.node(frame.place);
+            let node = stack.tables.node(frame.place);
             if let State::Started(task) = &mut self.0 {
                 task.move_to(node);
                 std::mem::swap(&mut task.call, &mut frame.call);
             } else {
                 node.open_tasks.fetch_add(1, Relaxed);
-                let registry = stack.books.registry(frame.place).clone();
+                let registry = stack.tables.registry(frame.place).clone();
                 self.0 = State::Started(Box::new(Suspended {
                     registry,
                     node: node.clone(),
@@ -100,7 +99,7 @@ impl Suspended {
 impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
-        if !crate::OFF && !matches!(self.0, State::Idle) {
+        if !crate::base::OFF && !matches!(self.0, State::Idle) {
             self.set(State::Idle);
         }
     }

@@ -1,0 +1,11 @@
+//! What programs call: profilers, the session, budgets, the watchdog, models and the toolbox.
+
+pub(crate) mod budget;
+#[cfg(all(feature = "hardware-check", target_os = "linux"))]
+pub(crate) mod hardware_check;
+pub(crate) mod macros;
+pub(crate) mod model;
+pub(crate) mod profiler;
+pub(crate) mod session;
+pub(crate) mod toolbox;
+pub(crate) mod watchdog;

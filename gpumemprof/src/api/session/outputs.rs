@@ -1,0 +1,136 @@
+//! Writing what the settings ask for, without ever failing the program.
+
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use super::capture::Capture;
+use super::settings::Settings;
+use crate::Summary;
+use crate::report::page::printable;
+
+/// The capture's tree is rewritten this often, or less often if that would take more than one part
+/// in `TIME_SHARE` of the background thread's time.
+const CAPTURE_INTERVAL: Duration = Duration::from_millis(100);
+const TIME_SHARE: u32 = 50;
+
+pub(super) struct Outputs {
+    settings: Settings,
+    capture: Option<Capture>,
+    capture_due: Instant,
+    files_due: Option<Instant>,
+    /// What has been complained of, so that a server does not say it at every interval.
+    said: Vec<String>,
+}
+
+impl Outputs {
+    /// Says at once what is wrong with the settings, since a server may run for weeks.
+    pub fn open(mut settings: Settings) -> Self {
+        let complaints = std::mem::take(&mut settings.complaints);
+        let now = Instant::now();
+        let files_due = settings
+            .interval
+            .and_then(|interval| now.checked_add(interval));
+        let mut outputs = Self {
+            settings,
+            capture: None,
+            capture_due: now,
+            files_due,
+            said: Vec::new(),
+        };
+        complaints
+            .into_iter()
+            .for_each(|complaint| outputs.complain(complaint));
+        if let Some(path) = outputs.settings.capture.take() {
+            match Capture::create(&path, &crate::get_summary()) {
+                Ok(capture) => outputs.capture = Some(capture),
+                Err(error) => outputs.complain(format!("cannot write {}: {error}", path.display())),
+            }
+        }
+        outputs
+    }
+
+    /// One line now, and the text report at the end in place of whatever is lost.
+    fn complain(&mut self, complaint: String) {
+        self.settings.text = true;
+        if !self.said.contains(&complaint) {
+            to_stderr(&format!("gpumemprof: {}\n", printable(&complaint)));
+            self.said.push(complaint);
+        }
+    }
+
+    pub fn write_what_is_due(&mut self) {
+        let started = Instant::now();
+        let are_files_due = self.files_due.is_some_and(|due| started >= due);
+        if !are_files_due && (self.capture.is_none() || started < self.capture_due) {
+            return;
+        }
+        let summary = crate::get_summary();
+        self.write_capture(&summary, false);
+        self.capture_due = started + CAPTURE_INTERVAL.max(started.elapsed() * TIME_SHARE);
+        if are_files_due {
+            self.write_files(&summary);
+            self.files_due = self
+                .settings
+                .interval
+                .and_then(|interval| Instant::now().checked_add(interval));
+        }
+    }
+
+    fn write_capture(&mut self, summary: &Summary, is_final: bool) {
+        let failure = self.capture.as_mut().and_then(|capture| {
+            Some((
+                capture.update(summary, is_final).err()?,
+                capture.path.display().to_string(),
+            ))
+        });
+        if let Some((error, path)) = failure {
+            self.complain(format!("cannot write {path}: {error}"));
+        }
+    }
+
+    pub fn write_files(&mut self, summary: &Summary) {
+        let failures: Vec<String> = self
+            .settings
+            .files
+            .iter()
+            .filter_map(|(path, format)| Some(summary.save_as(path, *format).err()?.to_string()))
+            .collect();
+        failures
+            .into_iter()
+            .for_each(|failure| self.complain(failure));
+    }
+
+    /// Returns whether the text report went to stderr.
+    pub fn write_all(&mut self, summary: &Summary, is_final: bool) -> bool {
+        self.write_capture(summary, is_final);
+        self.write_files(summary);
+        if self.settings.text {
+            let text = if wants_colour(&io::stderr()) {
+                format!("\n{summary:#}")
+            } else {
+                format!("\n{summary}")
+            };
+            to_stderr(&text);
+        }
+        self.settings.text
+    }
+}
+
+/// Writes past the lock of [`io::stderr`], which a logging thread may keep for as long as it lives.
+pub(crate) fn to_stderr(text: &str) {
+    // SAFETY: the descriptor is the one that `io::stderr` writes to, and is never closed here.
+    #[cfg(unix)]
+    let mut stderr = std::mem::ManuallyDrop::new(unsafe {
+        <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(libc::STDERR_FILENO)
+    });
+    #[cfg(not(unix))]
+    let mut stderr = io::stderr();
+    let _ = stderr.write_all(text.as_bytes());
+}
+
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
+}

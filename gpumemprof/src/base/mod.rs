@@ -1,0 +1,35 @@
+//! What every other room is built from. Nothing here knows what is measured.
+
+pub(crate) mod barrier;
+pub(crate) mod clock;
+pub(crate) mod disk;
+pub(crate) mod error;
+mod exit_hook;
+pub(crate) mod family;
+pub(crate) mod fixed_text;
+mod flow;
+pub(crate) mod fork;
+pub(crate) mod local;
+mod lock;
+mod owned;
+mod registry;
+pub(crate) mod sync;
+pub(crate) mod tallies;
+mod tally;
+mod thread_names;
+pub(crate) mod units;
+
+pub(crate) use exit_hook::ExitHook;
+pub(crate) use flow::Flow;
+pub(crate) use local::{
+    Internal, LARGE_BLOCK_BYTES, STRIPES, TallyKind, cut, internal, is_internal, own_bytes, stripe,
+    stripe_so_far, tally,
+};
+pub(crate) use lock::{Lock, LockGuard, Padded};
+pub(crate) use owned::{Gate, Owned, OwnedGuard, Visit};
+pub(crate) use registry::{Registered, register};
+pub(crate) use tally::{MAX_DRIFT_BYTES, Tally};
+pub(crate) use thread_names::{ByThreadName, OsThread};
+
+/// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
+pub(crate) const OFF: bool = cfg!(feature = "off");

@@ -1,0 +1,303 @@
+//! The meters of sources that tell of every block.
+//!
+//! Threads enter their blocks in ledgers of their own, and move the [`Level`](super::level::Level)
+//! while they hold one, so a row knows on which side of a peak each of its changes fell.
+//!
+//! Even one atomic word is slow when every thread writes it. So a thread that frees a medium-sized
+//! host block may leave its bytes in the level as *credit*, and spend that on its next block. The
+//! level reaches no new peak while anyone has credit: whoever would take it there calls it all in.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+
+use once_cell::race::OnceBox;
+
+use super::blocks::{Block, RowId};
+use super::ledger::{Amount, Holder, Ledger, Origin, Place, Row};
+use super::level::{Change, State};
+use super::stacks::CallStack;
+use super::{Meter, Reading, series};
+use crate::base::{Lock, LockGuard, STRIPES, stripe};
+
+/// The most that one ledger leaves in the level.
+const MOST_CREDIT: i64 = 32 * 1024;
+
+/// A ledger, and what can be read of it without its lock. All of it changes only under that.
+#[repr(align(128))]
+pub(super) struct Stripe {
+    pub ledger: Lock<Ledger>,
+    is_creditor: AtomicBool,
+    credit: AtomicI64,
+    held: AtomicI64,
+    unscoped: AtomicI64,
+}
+
+pub(super) struct Stripes {
+    all: [OnceBox<Stripe>; STRIPES],
+    adding: Lock<()>,
+    /// How many threads are calling credit in. None is given meanwhile.
+    callers: AtomicU32,
+}
+
+impl Stripes {
+    pub const fn new() -> Self {
+        Self {
+            all: [const { OnceBox::new() }; _],
+            adding: Lock::new(()),
+            callers: AtomicU32::new(0),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Stripe> {
+        self.all.iter().filter_map(OnceBox::get)
+    }
+
+    fn sum(&self, part: impl Fn(&Stripe) -> &AtomicI64) -> i64 {
+        self.iter().map(|stripe| part(stripe).load(Relaxed)).sum()
+    }
+
+    pub fn credit(&self) -> i64 {
+        self.sum(|stripe| &stripe.credit)
+    }
+
+    #[inline]
+    pub fn own_credit(&self) -> i64 {
+        let own = self.all[crate::base::stripe_so_far()].get();
+        own.map_or(0, |own| own.credit.load(Relaxed))
+    }
+
+    /// Keeps every ledger, and so an exact level, still until the result is dropped.
+    pub fn freeze(&self) -> (LockGuard<'_, ()>, Vec<LockGuard<'_, Ledger>>) {
+        let adding = self.adding.lock();
+        (
+            adding,
+            self.iter().map(|stripe| stripe.ledger.lock()).collect(),
+        )
+    }
+}
+
+/// One move of an exact level.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Step<'a> {
+    /// What small blocks did before it.
+    pub drift: i64,
+    pub by: i64,
+    pub ended: Option<&'a Block>,
+    pub started: Option<(u64, Origin<'a>)>,
+    pub reserved: Option<Reading>,
+}
+
+/// What the blocks of one origin amount to in one ledger.
+pub(crate) struct Held {
+    pub holder: Option<Arc<Holder>>,
+    pub stack: Option<&'static CallStack>,
+    pub now: Amount,
+    pub at_peak: Amount,
+}
+
+impl Meter {
+    #[inline]
+    fn stripe(&self, ledger: usize) -> &Stripe {
+        self.stripes.all[ledger % STRIPES]
+            .get()
+            .unwrap_or_else(|| self.add_stripe(ledger))
+    }
+
+    #[cold]
+    fn add_stripe(&self, ledger: usize) -> &Stripe {
+        let (_adding, meter) = (self.stripes.adding.lock(), self.index);
+        self.stripes.all[ledger].get_or_init(|| {
+            Box::new(Stripe {
+                ledger: Lock::new(Ledger::new(Place { meter, ledger })),
+                is_creditor: AtomicBool::new(false),
+                credit: AtomicI64::new(0),
+                held: AtomicI64::new(0),
+                unscoped: AtomicI64::new(0),
+            })
+        })
+    }
+
+    /// Makes the step, and returns the ledger and the row of the block that it started.
+    #[inline(always)]
+    pub fn step(&self, step: Step<'_>) -> (u8, Option<RowId>) {
+        let own = stripe();
+        // A block that is moved stays in its ledger, so that the move is one step.
+        let at = step.ended.map_or(own, |block| block.ledger.into());
+        let stripe = self.stripe(at);
+        if !series::is_wanted() && stripe.is_creditor.load(Relaxed) {
+            let mut ledger = stripe.ledger.lock();
+            let between = stripe.credit.load(Relaxed).wrapping_sub(step.drift);
+            let credit = between.wrapping_sub(step.by);
+            let is_covered = between >= 0 && (0..=MOST_CREDIT).contains(&credit);
+            // No peak has come since the credit was given, so the ledger's epoch still holds.
+            if is_covered && at == own && stripe.is_creditor.load(Relaxed) {
+                stripe.credit.store(credit, Relaxed);
+                return (at as u8, stripe.enter(&mut ledger, &step));
+            }
+        }
+        (at as u8, self.step_in_common(stripe, at == own, step))
+    }
+
+    #[inline(never)]
+    fn step_in_common(&self, stripe: &Stripe, is_own: bool, mut step: Step<'_>) -> Option<RowId> {
+        if step.drift > 0 && step.by < 0 {
+            // The level between the two may be a peak, with the ended block among its holders.
+            let drift = std::mem::take(&mut step.drift);
+            self.step_in_common(
+                stripe,
+                is_own,
+                Step {
+                    drift,
+                    ..Step::default()
+                },
+            );
+        }
+        let ticks = self.before_change();
+        let is_for_credit = is_own
+            && ticks.is_none()
+            && self.spec.tally.is_some()
+            && (-MOST_CREDIT..0).contains(&step.by)
+            && self.stripes.callers.load(Relaxed) == 0;
+        let credit = if is_for_credit { -step.by } else { 0 };
+        let change = Change {
+            by: step.drift.wrapping_add(step.by).wrapping_add(credit),
+            // The old level is in the history already, and would be news to those who marked since.
+            overshoot: if step.drift == 0 {
+                0
+            } else {
+                step.by.wrapping_neg().max(0) - credit
+            },
+            creditors: is_for_credit.into(),
+            reserved: self.note_reserved(step.reserved),
+        };
+        let (to, row) = loop {
+            let mut ledger = stripe.ledger.lock();
+            if let Some(to) = self.settle(stripe, &mut ledger, change) {
+                stripe.is_creditor.store(is_for_credit, Relaxed);
+                stripe.credit.store(credit, Relaxed);
+                break (to, stripe.enter(&mut ledger, &step));
+            }
+            drop(ledger);
+            self.call_in_credit();
+        };
+        if let Some(ticks) = ticks {
+            self.after_change(ticks, to, to.level.wrapping_add(change.overshoot));
+        }
+        row
+    }
+
+    /// Makes a change, and with it takes the ledger's credit out of the level.
+    #[inline]
+    fn settle(&self, stripe: &Stripe, ledger: &mut Ledger, change: Change) -> Option<State> {
+        let changed = self.level.try_change(Change {
+            by: change.by.wrapping_sub(stripe.credit.load(Relaxed)),
+            creditors: change.creditors - i8::from(stripe.is_creditor.load(Relaxed)),
+            ..change
+        })?;
+        stripe.is_creditor.store(false, Relaxed);
+        stripe.credit.store(0, Relaxed);
+        ledger.epoch = changed.epoch;
+        Some(changed.to)
+    }
+
+    fn call_in(&self, stripe: &Stripe) {
+        if stripe.is_creditor.load(Relaxed) {
+            self.settle(stripe, &mut stripe.ledger.lock(), Change::default());
+        }
+    }
+
+    #[cold]
+    pub(super) fn call_in_credit(&self) {
+        self.stripes.callers.fetch_add(1, Relaxed);
+        self.stripes.iter().for_each(|stripe| self.call_in(stripe));
+        self.stripes.callers.fetch_sub(1, Relaxed);
+    }
+
+    /// For a thread that is ending.
+    pub fn give_up_credit(&self) {
+        self.stripes.all[stripe()]
+            .get()
+            .inspect(|own| self.call_in(own));
+    }
+
+    /// Starts the peak again from the level as it stands, and returns that.
+    pub(super) fn restart_peak(&self) -> State {
+        let _readings = self.readings.lock();
+        let (_adding, mut ledgers) = self.stripes.freeze();
+        for (stripe, ledger) in self.stripes.iter().zip(&mut ledgers) {
+            self.settle(stripe, ledger, Change::default());
+        }
+        let (sequence, level) = self.level.mark();
+        let now = State {
+            sequence,
+            level,
+            creditors: 0,
+        };
+        self.level.restart_peak(now);
+        now
+    }
+
+    /// Takes a block from its holder, and leaves its bytes in the level.
+    #[cold]
+    pub fn disown(&self, block: &Block) {
+        self.step(Step {
+            ended: Some(block),
+            ..Step::default()
+        });
+    }
+
+    /// The level at the peak, and who held what then and now.
+    pub fn held(&self) -> (i64, Vec<Held>) {
+        let (_adding, ledgers) = self.stripes.freeze();
+        let peak = self.level.peak();
+        let rows = ledgers.iter().flat_map(|ledger| ledger.rows(peak.sequence));
+        let holdings = rows.map(|row| Held {
+            holder: row.holder.clone(),
+            stack: row.stack,
+            now: row.now,
+            at_peak: row.at(peak.sequence),
+        });
+        (peak.level, holdings.collect())
+    }
+
+    /// Visits the rows that hold something, one ledger at a time. Allocates nothing.
+    pub fn each_row(&self, mut visit: impl FnMut(&Row)) {
+        for stripe in self.stripes.iter() {
+            let ledger = stripe.ledger.lock();
+            let rows = ledger.rows(ledger.epoch);
+            rows.filter(|row| row.now.bytes > 0).for_each(&mut visit);
+        }
+    }
+
+    /// The part of the level that is in no holder's large blocks.
+    pub fn unheld_bytes(&self) -> i64 {
+        self.level()
+            .wrapping_sub(self.stripes.sum(|stripe| &stripe.held))
+    }
+
+    /// The large blocks that were allocated outside any scope.
+    pub fn unscoped_bytes(&self) -> i64 {
+        self.stripes.sum(|stripe| &stripe.unscoped)
+    }
+}
+
+impl Stripe {
+    #[inline(always)]
+    fn enter(&self, ledger: &mut Ledger, step: &Step<'_>) -> Option<RowId> {
+        if let Some(&Block {
+            bytes,
+            row: Some(row),
+            ..
+        }) = step.ended
+        {
+            ledger.close(bytes, row);
+        }
+        let row = step
+            .started
+            .and_then(|(bytes, origin)| ledger.open(bytes, origin));
+        self.held.store(ledger.held_bytes, Relaxed);
+        self.unscoped.store(ledger.unscoped_bytes, Relaxed);
+        row
+    }
+}

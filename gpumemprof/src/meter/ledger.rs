@@ -1,0 +1,296 @@
+//! Who holds the live blocks that some threads have allocated, now and at the meter's peak.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32};
+
+use rustc_hash::FxHashMap;
+
+use super::blocks::RowId;
+use super::live::{self, LiveSection, NameRef};
+use super::stacks::CallStack;
+use crate::base::Lock;
+
+/// Whatever blocks are allocated for. To a meter it is a number, which stays in use for as long as
+/// anyone has this.
+pub(crate) struct Holder {
+    /// Never 0.
+    pub id: u64,
+    pub holdings: Vec<Arc<Holding>>,
+    /// Its name in the live section.
+    pub live_name: AtomicU32,
+}
+
+/// The sum of several holders' live blocks. Each ledger keeps a share of it, so none waits.
+#[derive(Default)]
+pub(crate) struct Holding(Lock<Vec<(Place, Arc<AtomicI64>)>>);
+
+impl Holding {
+    pub fn bytes(&self, meter: usize) -> i64 {
+        let shares = self.0.lock();
+        let in_meter = shares.iter().filter(|(place, _)| place.meter == meter);
+        in_meter.map(|(_, bytes)| bytes.load(Relaxed)).sum()
+    }
+
+    fn share_of(&self, ledger: Place) -> Arc<AtomicI64> {
+        let mut shares = self.0.lock();
+        let known = shares.iter().position(|(place, _)| *place == ledger);
+        let at = known.unwrap_or_else(|| {
+            shares.push((ledger, Arc::default()));
+            shares.len() - 1
+        });
+        shares[at].1.clone()
+    }
+}
+
+/// Which ledger of which meter.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    pub meter: usize,
+    pub ledger: usize,
+}
+
+/// Where a block comes from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin<'a> {
+    pub holder: Option<&'a Arc<Holder>>,
+    pub stack: Option<&'static CallStack>,
+}
+
+impl Origin<'_> {
+    #[inline]
+    fn key(&self) -> (u64, usize) {
+        (
+            self.holder.map_or(0, |holder| holder.id),
+            self.stack
+                .map_or(0, |stack| std::ptr::from_ref(stack).addr()),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Amount {
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+/// The blocks of one origin.
+#[derive(Default)]
+pub(crate) struct Row {
+    pub holder: Option<Arc<Holder>>,
+    pub stack: Option<&'static CallStack>,
+    pub now: Amount,
+    /// What it held at the peak whose sequence number is `epoch`. At any later peak it held what
+    /// it does now, so a new peak need not visit the rows.
+    then: Amount,
+    epoch: u64,
+    shares: Vec<Arc<AtomicI64>>,
+    /// Its place in the live section, which passes to the next row with this index.
+    live_slot: Option<u32>,
+    is_shown: bool,
+}
+
+impl Row {
+    fn show_in(&mut self, section: LiveSection, meter: usize) {
+        if !std::mem::replace(&mut self.is_shown, true) {
+            let name = self
+                .holder
+                .as_ref()
+                .map(|holder| holder.live_name.load(Relaxed));
+            let name = name.map_or(NameRef::ROOT, NameRef);
+            self.live_slot = section.start_holder(self.live_slot, meter, name);
+        }
+        if let Some(slot) = self.live_slot {
+            section.set_holder(slot, self.now.bytes, self.now.blocks);
+        }
+    }
+
+    #[inline]
+    pub fn at(&self, epoch: u64) -> Amount {
+        if self.epoch == epoch {
+            self.then
+        } else {
+            self.now
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    place: Place,
+    /// The sequence number of the meter's latest peak, as of the change that is being entered.
+    pub epoch: u64,
+    pub allocated_bytes: u64,
+    pub allocations: u64,
+    /// The sum of all rows.
+    pub held_bytes: i64,
+    /// The part of that which has no holder.
+    pub unscoped_bytes: i64,
+    rows: Vec<Row>,
+    by_origin: FxHashMap<(u64, usize), u32>,
+    latest: Option<((u64, usize), u32)>,
+    spare: Vec<u32>,
+    sweep_at: usize,
+}
+
+impl Ledger {
+    const FIRST_SWEEP: usize = 64;
+
+    pub fn new(place: Place) -> Self {
+        Self {
+            place,
+            sweep_at: Self::FIRST_SWEEP,
+            ..Self::default()
+        }
+    }
+
+    /// Enters a block, and returns its row.
+    #[inline]
+    pub fn open(&mut self, bytes: u64, origin: Origin<'_>) -> Option<RowId> {
+        self.allocated_bytes = self.allocated_bytes.wrapping_add(bytes);
+        self.allocations += 1;
+        let row = match self.latest {
+            Some((key, row)) if key == origin.key() => row,
+            _ => self.find_row(origin)?,
+        };
+        self.change(row, bytes.cast_signed(), 1);
+        RowId::new(row + 1)
+    }
+
+    #[inline]
+    pub fn close(&mut self, bytes: u64, row: RowId) {
+        self.change(row.get() - 1, bytes.cast_signed().wrapping_neg(), -1);
+    }
+
+    #[inline]
+    fn change(&mut self, row: u32, bytes: i64, blocks: i64) {
+        let row = &mut self.rows[row as usize];
+        (row.then, row.epoch) = (row.at(self.epoch), self.epoch);
+        row.now = Amount {
+            bytes: row.now.bytes.wrapping_add_signed(bytes),
+            blocks: row.now.blocks.wrapping_add_signed(blocks),
+        };
+        self.held_bytes = self.held_bytes.wrapping_add(bytes);
+        if row.holder.is_none() {
+            self.unscoped_bytes = self.unscoped_bytes.wrapping_add(bytes);
+        }
+        for share in &row.shares {
+            share.store(share.load(Relaxed).wrapping_add(bytes), Relaxed);
+        }
+        if let Some(section) = live::get() {
+            row.show_in(section, self.place.meter);
+        }
+    }
+
+    /// Shows the rows that are older than the live section.
+    pub fn show_in(&mut self, section: LiveSection) {
+        let holding = self.rows.iter_mut().filter(|row| row.now.blocks > 0);
+        holding.for_each(|row| row.show_in(section, self.place.meter));
+    }
+
+    #[inline(never)]
+    fn find_row(&mut self, origin: Origin<'_>) -> Option<u32> {
+        let known = self.by_origin.get(&origin.key()).copied();
+        let row = known.or_else(|| self.add_row(origin))?;
+        self.latest = Some((origin.key(), row));
+        Some(row)
+    }
+
+    /// `None` if memory has run out, which must not be the profiler's doing to end the program.
+    #[cold]
+    fn add_row(&mut self, origin: Origin<'_>) -> Option<u32> {
+        if self.by_origin.len() >= self.sweep_at {
+            self.sweep();
+        }
+        self.by_origin.try_reserve(1).ok()?;
+        self.rows.try_reserve(1).ok()?;
+        let at = self.spare.pop().unwrap_or_else(|| {
+            self.rows.push(Row::default());
+            self.rows.len() as u32 - 1
+        });
+        let row = &mut self.rows[at as usize];
+        (row.holder, row.stack) = (origin.holder.cloned(), origin.stack);
+        let holdings = origin.holder.iter().flat_map(|holder| &holder.holdings);
+        row.shares = holdings
+            .map(|holding| holding.share_of(self.place))
+            .collect();
+        self.by_origin.insert(origin.key(), at);
+        Some(at)
+    }
+
+    /// Forgets those who hold nothing and held nothing at the peak.
+    fn sweep(&mut self) {
+        if self.spare.try_reserve(self.by_origin.len()).is_err() {
+            return;
+        }
+        self.latest = None;
+        self.by_origin.retain(|_, &mut at| {
+            let row = &mut self.rows[at as usize];
+            let matters = row.now.blocks + row.at(self.epoch).blocks > 0;
+            if !matters {
+                *row = Row {
+                    live_slot: row.live_slot,
+                    ..Row::default()
+                };
+                self.spare.push(at);
+            }
+            matters
+        });
+        self.sweep_at = Self::FIRST_SWEEP.max(2 * self.by_origin.len());
+    }
+
+    /// The rows that hold something now, or did at the peak of this epoch.
+    pub fn rows(&self, epoch: u64) -> impl Iterator<Item = &Row> {
+        let matters = move |row: &&Row| row.now.blocks + row.at(epoch).blocks > 0;
+        self.rows.iter().filter(matters)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holder(id: u64) -> Arc<Holder> {
+        Arc::new(Holder {
+            id,
+            holdings: Vec::new(),
+            live_name: AtomicU32::new(0),
+        })
+    }
+
+    fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> RowId {
+        let holder = Some(holder);
+        ledger
+            .open(
+                bytes,
+                Origin {
+                    holder,
+                    stack: None,
+                },
+            )
+            .unwrap()
+    }
+
+    #[test]
+    fn holders_that_no_longer_matter_are_let_go_and_the_others_stay() {
+        let mut ledger = Ledger::new(Place::default());
+        let at_peak = open(&mut ledger, 1000, &holder(1));
+        ledger.epoch = 1;
+        ledger.close(1000, at_peak);
+        let steady = holder(2);
+        open(&mut ledger, 7, &steady);
+        let mut holders = Vec::new();
+        for id in 3..1003 {
+            let passing = holder(id);
+            holders.push(Arc::downgrade(&passing));
+            let row = open(&mut ledger, 1, &passing);
+            ledger.close(1, row);
+        }
+        open(&mut ledger, 7, &steady);
+        let now_and_at_peak = ledger.rows(1).map(|row| (row.now.bytes, row.at(1).bytes));
+        assert_eq!(now_and_at_peak.collect::<Vec<_>>(), [(0, 1000), (14, 0)]);
+        assert!(ledger.rows.len() <= Ledger::FIRST_SWEEP);
+        holders.retain(|holder| holder.strong_count() > 0);
+        assert_eq!(holders.len() + 2, ledger.by_origin.len());
+    }
+}

@@ -1,0 +1,236 @@
+//! A meter's level over time, in a bounded number of points that keep the peaks.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use rustc_hash::FxHashMap;
+
+use super::level::State;
+use super::{Holder, Meter, Step, live, meters};
+use crate::base::{Lock, Padded, clock};
+
+const MOST_BUCKETS: usize = 512;
+const MOST_HOLDERS: usize = 10;
+/// Holders are read again once the level has risen by one part in this many.
+const RISE_PER_READING: i64 = 50;
+
+static WANTED: AtomicBool = AtomicBool::new(false);
+/// The clock's ticks at the latest new peak of any exact meter.
+static LATEST_PEAK: AtomicU64 = AtomicU64::new(0);
+
+/// Makes every meter keep a log from now on. Call it as internal work.
+pub(crate) fn start() {
+    WANTED.store(true, Relaxed);
+    // Each log begins with the level as it stands.
+    for meter in meters::all().filter(|meter| meter.is_exact()) {
+        meter.call_in_credit();
+        meter.step(Step::default());
+    }
+}
+
+#[inline]
+pub(crate) fn is_wanted() -> bool {
+    WANTED.load(Relaxed)
+}
+
+#[inline]
+pub(crate) fn latest_peak() -> u64 {
+    LATEST_PEAK.load(Relaxed)
+}
+
+#[derive(Clone)]
+pub(crate) struct Point {
+    pub ticks: u64,
+    pub level: i64,
+    /// The largest holdings, each by one of its holders.
+    pub held: Vec<(Option<Arc<Holder>>, u64)>,
+}
+
+/// A stretch of time: its highest point and its last.
+struct Bucket {
+    number: u64,
+    high: Point,
+    /// The level when the high point's holders were read.
+    read_at: i64,
+    last: Point,
+}
+
+struct Log {
+    buckets: Vec<Bucket>,
+    /// A bucket is 2 to this power ticks wide.
+    width: u32,
+}
+
+/// The log, and enough of its last bucket that a change which adds nothing needs no lock.
+pub(super) struct Series {
+    log: Lock<Log>,
+    bucket_end: AtomicU64,
+    bucket_high: AtomicI64,
+    changed_at: Padded<AtomicU64>,
+}
+
+impl Series {
+    pub const fn new() -> Self {
+        Self {
+            log: Lock::new(Log::EMPTY),
+            bucket_end: AtomicU64::new(0),
+            bucket_high: AtomicI64::new(0),
+            changed_at: Padded(AtomicU64::new(0)),
+        }
+    }
+
+    pub fn clear(&self) {
+        let mut log = self.log.lock();
+        *log = Log::EMPTY;
+        self.bucket_end.store(0, Relaxed);
+    }
+
+    pub fn freeze(&self) -> impl Sized {
+        self.log.lock()
+    }
+}
+
+impl Meter {
+    /// The time of the change that is about to be made, if a log is kept.
+    #[inline]
+    pub(super) fn before_change(&self) -> Option<u64> {
+        let (series, ticks) = (&self.series, is_wanted().then(clock::now)?);
+        if ticks >= series.bucket_end.load(Relaxed) {
+            let mut log = series.log.lock();
+            if ticks >= series.bucket_end.load(Relaxed) {
+                self.note_last_point(&mut log);
+            }
+        }
+        Some(ticks)
+    }
+
+    fn note_last_point(&self, log: &mut Log) {
+        if let Some(bucket) = log.buckets.last_mut() {
+            let ticks = self.series.changed_at.load(Relaxed);
+            let end = self.series.bucket_end.load(Relaxed);
+            bucket.last = self.point(ticks.min(end - 1).max(bucket.high.ticks), self.level());
+        }
+    }
+
+    /// `high` is the highest level since the previous change.
+    #[inline(never)]
+    pub(super) fn after_change(&self, ticks: u64, to: State, high: i64) {
+        let series = &self.series;
+        series.changed_at.store(ticks, Relaxed);
+        if self.is_exact() && self.peak().sequence == to.sequence {
+            LATEST_PEAK.fetch_max(ticks, Relaxed);
+        }
+        if ticks >= series.bucket_end.load(Relaxed) || high > series.bucket_high.load(Relaxed) {
+            self.log_high(ticks, high);
+        }
+        live::get().inspect(|&section| self.show_level_in(section));
+    }
+
+    fn log_high(&self, ticks: u64, high: i64) {
+        let mut log = self.series.log.lock();
+        let number = ticks >> log.width;
+        match log
+            .buckets
+            .last_mut()
+            .filter(|bucket| bucket.number >= number)
+        {
+            Some(bucket) if high > bucket.high.level => {
+                (bucket.high.ticks, bucket.high.level) = (ticks.max(bucket.high.ticks), high);
+                if high - bucket.read_at > bucket.read_at / RISE_PER_READING {
+                    (bucket.high, bucket.read_at) = (self.point(bucket.high.ticks, high), high);
+                }
+            }
+            Some(_) => {}
+            None => {
+                let point = self.point(ticks, high);
+                log.buckets.push(Bucket {
+                    number,
+                    last: point.clone(),
+                    high: point,
+                    read_at: high,
+                });
+                log.thin();
+            }
+        }
+        if let Some(bucket) = log.buckets.last() {
+            self.series
+                .bucket_end
+                .store((bucket.number + 1) << log.width, Relaxed);
+            self.series.bucket_high.store(bucket.high.level, Relaxed);
+        }
+    }
+
+    /// A point with the holders as they stand.
+    fn point(&self, ticks: u64, level: i64) -> Point {
+        let mut by_holdings = FxHashMap::default();
+        self.each_row(|row| {
+            let holdings = row.holder.iter().flat_map(|holder| &holder.holdings);
+            let key = holdings.fold(0usize, |key, holding| {
+                key.rotate_left(17) ^ Arc::as_ptr(holding).addr()
+            });
+            by_holdings
+                .entry(key)
+                .or_insert_with(|| (row.holder.clone(), 0))
+                .1 += row.now.bytes;
+        });
+        let mut held: Vec<_> = by_holdings.into_values().collect();
+        held.sort_unstable_by_key(|(_, bytes)| Reverse(*bytes));
+        held.truncate(MOST_HOLDERS);
+        held.shrink_to_fit();
+        Point { ticks, level, held }
+    }
+
+    /// Every point, in order.
+    pub fn logged_points(&self) -> Vec<Point> {
+        let mut log = self.series.log.lock();
+        self.note_last_point(&mut log);
+        let buckets = log.buckets.iter().rev();
+        let mut points: Vec<Point> = buckets
+            .flat_map(|bucket| [bucket.last.clone(), bucket.high.clone()])
+            .collect();
+        // Where the two are one moment, the last has the fresher holders.
+        points.dedup_by_key(|point| (point.ticks, point.level));
+        points.reverse();
+        points
+    }
+
+    /// The clock's ticks at the highest point of its log.
+    pub fn highest_logged_ticks(&self) -> Option<u64> {
+        let log = self.series.log.lock();
+        let highest = log
+            .buckets
+            .iter()
+            .rev()
+            .max_by_key(|bucket| bucket.high.level);
+        highest.map(|bucket| bucket.high.ticks)
+    }
+}
+
+impl Log {
+    const EMPTY: Self = Self {
+        buckets: Vec::new(),
+        width: 12,
+    };
+
+    fn thin(&mut self) {
+        while self.buckets.len() > MOST_BUCKETS {
+            self.width += 1;
+            self.buckets
+                .iter_mut()
+                .for_each(|bucket| bucket.number >>= 1);
+            self.buckets.dedup_by(|later, earlier| {
+                let is_same = later.number == earlier.number;
+                if is_same {
+                    std::mem::swap(&mut earlier.last, &mut later.last);
+                    if later.high.level > earlier.high.level {
+                        std::mem::swap(&mut earlier.high, &mut later.high);
+                        earlier.read_at = later.read_at;
+                    }
+                }
+                is_same
+            });
+        }
+    }
+}

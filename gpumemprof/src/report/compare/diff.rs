@@ -1,0 +1,344 @@
+//! What changed between two runs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::pairs::{Pair, pair};
+use super::{FLOOR_BYTES, is_unfinished, measured_spaces, path_name, why_unmeasured};
+use crate::base::units::{format_bytes, parse_bytes};
+use crate::record::{Class, Precision, Profile, ScopeSummary, SpaceSummary};
+
+const SIDES: [&str; 2] = ["old", "new"];
+
+/// How much a figure may rise.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Allowance {
+    Percent(f64),
+    Bytes(u64),
+}
+
+impl FromStr for Allowance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if let Some(number) = text.strip_suffix('%') {
+            let percent = number
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
+            return percent
+                .map(Self::Percent)
+                .ok_or_else(|| "expected a percentage such as `10%` or `2.5%`".into());
+        }
+        if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
+            return Err(format!(
+                "it needs `%` or a unit, as in `{text}%` or `{text}MB`"
+            ));
+        }
+        parse_bytes(text)
+            .map(Self::Bytes)
+            .map_err(|error| error.to_string())
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Percent(percent) => write!(f, "{percent}%"),
+            Self::Bytes(bytes) => f.write_str(&format_bytes(*bytes)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub fail_above: Option<Allowance>,
+    pub floor_bytes: Option<u64>,
+    /// Empty for the usual choice.
+    pub spaces: Vec<String>,
+    pub process_only: bool,
+}
+
+impl Options {
+    pub fn floor_bytes(&self) -> u64 {
+        self.floor_bytes.unwrap_or(match self.fail_above {
+            Some(Allowance::Bytes(bytes)) => bytes.min(FLOOR_BYTES),
+            _ => FLOOR_BYTES,
+        })
+    }
+
+    fn is_notable(&self, old: u64, new: u64) -> bool {
+        old != new && old.abs_diff(new) >= self.floor_bytes()
+    }
+
+    fn judge(&self, old: u64, new: u64) -> Status {
+        let rise = new.saturating_sub(old);
+        let is_too_much = self.fail_above.is_some_and(|allowance| match allowance {
+            Allowance::Percent(percent) => rise as f64 * 100.0 > old as f64 * percent,
+            Allowance::Bytes(bytes) => rise > bytes,
+        });
+        match rise {
+            _ if !self.is_notable(old, new) => Status::Same,
+            0 => Status::Lower,
+            _ if is_too_much => Status::Regression,
+            _ => Status::Higher,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Regression,
+    Higher,
+    Added,
+    Lower,
+    Removed,
+    Same,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Change {
+    pub space: String,
+    /// Empty for the whole process.
+    pub path: Vec<String>,
+    pub figure: &'static str,
+    pub precision: Precision,
+    pub old_bytes: Option<u64>,
+    pub new_bytes: Option<u64>,
+    pub status: Status,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Diff {
+    /// Each space's process peak, and every figure of a scope that moved; the worst first.
+    pub changes: Vec<Change>,
+    /// How many figures were compared.
+    pub compared: usize,
+    /// What could not be compared, and why.
+    pub incomparable: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Diff {
+    pub fn between(old: &Profile, new: &Profile, options: &Options) -> Self {
+        let (mut diff, runs) = (Self::default(), [old, new]);
+        for (side, run) in SIDES.iter().zip(runs) {
+            if is_unfinished(run) {
+                diff.incomparable.push(format!(
+                    "the {side} run was killed or is still running, so its figures are partial"
+                ));
+            }
+        }
+        match runs.map(|run| run.failures.is_empty()) {
+            [true, false] => diff.incomparable.push(
+                "an allocation failed in the new run, so its figures leave out what it wanted"
+                    .into(),
+            ),
+            [false, true] => diff
+                .notes
+                .push("An allocation failed in the old run.".into()),
+            [false, false] => diff.notes.push("An allocation failed in both runs.".into()),
+            [true, true] => {}
+        }
+        let pairs = if options.process_only {
+            Vec::new()
+        } else {
+            pair(&old.scopes, &new.scopes)
+        };
+        if !pairs.is_empty() && new.scopes.is_empty() {
+            diff.incomparable
+                .push("the old run has scopes and the new run has none".into());
+        }
+        for name in diff.choose_spaces(runs, options) {
+            match comparable(runs, name) {
+                Ok(spaces) => diff.add_space(spaces, &pairs, options),
+                Err(why) => diff.incomparable.push(why),
+            }
+        }
+        if diff.compared == 0 && diff.incomparable.is_empty() {
+            diff.incomparable
+                .push("nothing was measured in both runs".into());
+        }
+        diff.changes.sort_by_key(|change| {
+            let moved = change
+                .old_bytes
+                .unwrap_or(0)
+                .abs_diff(change.new_bytes.unwrap_or(0));
+            (!change.path.is_empty(), change.status, Reverse(moved))
+        });
+        diff
+    }
+
+    pub fn regressions(&self) -> usize {
+        self.changes
+            .iter()
+            .filter(|change| change.status == Status::Regression)
+            .count()
+    }
+
+    /// Sampled host spaces vary from run to run, so they count only where they are the story.
+    fn choose_spaces<'a>(
+        &mut self,
+        runs: [&'a Profile; 2],
+        options: &'a Options,
+    ) -> BTreeSet<&'a str> {
+        if !options.spaces.is_empty() {
+            return options.spaces.iter().map(String::as_str).collect();
+        }
+        let (mut chosen, mut all) = (BTreeSet::new(), BTreeSet::new());
+        for run in runs {
+            for space in measured_spaces(run) {
+                all.insert(&*space.name);
+                let is_noisy = space.precision == Precision::Sampled
+                    && matches!(space.class, Class::Host | Class::Resident);
+                if !is_noisy || run.peak_space.as_ref() == Some(&space.name) {
+                    chosen.insert(&*space.name);
+                }
+            }
+        }
+        let left_out: Vec<&str> = all.difference(&chosen).copied().collect();
+        if !left_out.is_empty() {
+            self.notes.push(format!(
+                "Sampled, and compared only with --space: {}.",
+                left_out.join(", ")
+            ));
+        }
+        chosen
+    }
+
+    fn add_space(&mut self, [old, new]: [&SpaceSummary; 2], pairs: &[Pair], options: &Options) {
+        let name = &new.name;
+        match old.peak_bytes.zip(new.peak_bytes) {
+            Some((old_bytes, new_bytes)) => {
+                self.compared += 1;
+                self.changes.push(Change {
+                    space: name.clone(),
+                    path: Vec::new(),
+                    figure: "peak",
+                    precision: new.precision,
+                    old_bytes: Some(old_bytes),
+                    new_bytes: Some(new_bytes),
+                    status: options.judge(old_bytes, new_bytes),
+                });
+            }
+            None if old.peak_bytes == new.peak_bytes => {}
+            None => self
+                .incomparable
+                .push(format!("{name} has a peak in only one of the runs")),
+        }
+        if new.precision == Precision::Sampled {
+            self.notes.push(format!(
+                "The peaks in {name} are sampled, and so lower bounds in both runs."
+            ));
+        }
+        for pair in pairs {
+            if let Err(why) = self.add_scope(name, pair, options) {
+                self.incomparable
+                    .push(format!("{} in {name} {why}", path_name(&pair.path)));
+            }
+        }
+    }
+
+    fn add_scope(&mut self, space: &str, pair: &Pair, options: &Options) -> Result<(), String> {
+        let [old, new] = pair.rows.each_ref().map(|row| {
+            row.as_ref()?
+                .memory_so_far(space)
+                .filter(|memory| memory.precision != Precision::Unavailable)
+        });
+        let Some(known) = new.or(old) else {
+            return Ok(());
+        };
+        let mut add = |figure, old_bytes, new_bytes, status| {
+            if status != Status::Same {
+                self.changes.push(Change {
+                    space: space.into(),
+                    path: pair.path.clone(),
+                    figure,
+                    precision: known.precision,
+                    old_bytes,
+                    new_bytes,
+                    status,
+                });
+            }
+        };
+        let is_small = !options.is_notable(0, known.peak_bytes);
+        match (&pair.rows, old, new) {
+            ([None, _] | [_, None], ..) if is_small => {}
+            ([None, _], ..) => add("peak", None, Some(known.peak_bytes), Status::Added),
+            ([_, None], ..) => add("peak", Some(known.peak_bytes), None, Status::Removed),
+            // Whatever it was before, it cannot have risen by the floor.
+            (_, None, _) if is_small && known.precision != Precision::Sampled => {}
+            (_, None, _) => return Err("was not measured in the old run".into()),
+            (_, _, None) => return Err("was not measured in the new run".into()),
+            (_, Some(old), Some(new)) if old.precision != new.precision => {
+                return Err(format!(
+                    "is {} in the old run and {} in the new",
+                    old.precision, new.precision
+                ));
+            }
+            ([Some(old_row), Some(new_row)], Some(old), Some(new)) => {
+                add(
+                    "peak",
+                    Some(old.peak_bytes),
+                    Some(new.peak_bytes),
+                    options.judge(old.peak_bytes, new.peak_bytes),
+                );
+                let kept = [old, new].map(|memory| memory.net_bytes.max(0).unsigned_abs());
+                let expected = expected_net(kept, [old_row, new_row]);
+                add(
+                    "net",
+                    Some(kept[0]),
+                    Some(kept[1]),
+                    options.judge(expected, kept[1]),
+                );
+                self.compared += 2;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With another number of calls, a scope that has not changed keeps anything between the same in
+/// all and the same per call. This is the value in that range that is nearest to the new one.
+fn expected_net([old, new]: [u64; 2], rows: [&ScopeSummary; 2]) -> u64 {
+    let [old_calls, new_calls] =
+        rows.map(|row| u128::from(row.calls.saturating_add(row.open_calls).max(1)));
+    let scaled = u64::try_from(u128::from(old) * new_calls / old_calls).unwrap_or(u64::MAX);
+    new.clamp(old.min(scaled), old.max(scaled))
+}
+
+fn comparable<'a>(runs: [&'a Profile; 2], name: &str) -> Result<[&'a SpaceSummary; 2], String> {
+    let find = |side: usize| {
+        measured_spaces(runs[side])
+            .find(|space| space.name == name)
+            .ok_or_else(|| {
+                format!(
+                    "{name} was not measured in the {} run: {}",
+                    SIDES[side],
+                    why_unmeasured(runs[side], name)
+                )
+            })
+    };
+    let (old, new) = (find(0)?, find(1)?);
+    if old.precision != new.precision {
+        return Err(format!(
+            "{name} is {} in the old run and {} in the new",
+            old.precision, new.precision
+        ));
+    }
+    // Samples may be of different things: a pool or the whole context, a process or a tree of them.
+    if old.precision == Precision::Sampled && old.method != new.method {
+        let [old, new] = [old, new].map(|space| space.method.as_deref().unwrap_or("not stated"));
+        return Err(format!(
+            "{name} was sampled differently: \"{old}\" in the old run, \"{new}\" in the new"
+        ));
+    }
+    Ok([old, new])
+}

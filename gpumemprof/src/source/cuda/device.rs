@@ -1,0 +1,393 @@
+//! One device that the program uses, and which of its three sources stands for it.
+//!
+//! The hooks do, from their first allocation and for as long as the pool bears them out. Otherwise
+//! the pool does, once it has been used. Otherwise NVML does.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::audit::{Audits, InFlight, Verdict};
+use super::driver::{Counter, DeviceHandle, DriverError, Pool, PoolId};
+use super::nvml::Figure;
+use super::options::options;
+use super::pool::{Marks, PoolMarks, PoolReading};
+use super::reconcile::{Hooked, Sample};
+use super::{devices, nvml};
+use crate::base::{Lock, clock};
+use crate::meter::meters::Fresh;
+use crate::meter::{Reading, Spec, meters};
+use crate::record::Class;
+use crate::source::Source;
+use crate::{Precision, Space};
+
+/// Scope edges spend at most one part in this many of the time on NVML.
+const NVML_TIME_SHARE: u64 = 100;
+/// How far ahead of that share they may run, in ticks.
+const NVML_CREDIT: u64 = 10_000_000_000;
+
+pub(crate) struct Device {
+    pub(super) ordinal: u32,
+    pub(crate) handle: DeviceHandle,
+    pub(super) name: Option<String>,
+    pub(super) total_bytes: Option<u64>,
+    pub(super) shares_host_memory: bool,
+    uuid: Figure<String>,
+    pub(super) pool: Source,
+    pub(super) nvml: Source,
+    pub(super) hooked: OnceLock<Option<Source>>,
+    pub(crate) audits: Lock<Audits>,
+    /// What the hooks have seen that is in no pool, and the part of that which is managed.
+    pub(crate) unpooled_bytes: AtomicU64,
+    pub(crate) managed_bytes: AtomicU64,
+    /// Allocations that were captured into graphs, and so took no memory then.
+    pub(crate) captured: AtomicU64,
+    /// Set by the hooks, which know of contexts that the driver does not list.
+    has_hooked_context: AtomicBool,
+    nvml_paid_until: AtomicU64,
+    sampled_high: AtomicU64,
+    /// Held for a whole reading, since the marks are one for the process.
+    pub(super) watch: Lock<Watch>,
+    /// Held for a whole reading of NVML, and taken before `watch`.
+    pub(super) samples: Lock<Samples>,
+}
+
+#[derive(Default)]
+pub(super) struct Watch {
+    marks: PoolMarks,
+    pub failure: Option<DriverError>,
+    /// The clock's ticks when the pool last bore the hooks out.
+    pub agreed_at: u64,
+    /// What the pool held that the hooks did not see, once that has happened.
+    pub missed_bytes: Option<u64>,
+    /// The current pool, if the program made it.
+    own_pool: Option<PoolId>,
+    pub has_left_own_pool: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Samples {
+    /// `None` while the device has no context.
+    pub latest: Option<Sample>,
+    pub highest: Option<Sample>,
+}
+
+fn spec(ordinal: u32, precision: Precision, method: &'static str) -> Spec {
+    Spec {
+        addresses: Some(super::blocks::ADDRESSES),
+        ..Spec::new(Space::cuda(ordinal), Class::Device, precision, method)
+    }
+}
+
+impl Device {
+    pub(super) fn new(ordinal: u32, handle: DeviceHandle) -> Option<Self> {
+        let precision = if options().no_reset {
+            Precision::Sampled
+        } else {
+            Precision::Watermark
+        };
+        let source = |precision, method| Source::for_probe(spec(ordinal, precision, method));
+        Some(Self {
+            ordinal,
+            handle,
+            name: handle.name().ok(),
+            total_bytes: handle.total_bytes().ok(),
+            shares_host_memory: handle.shares_host_memory(),
+            uuid: handle.uuid().map_err(|failure| failure.to_string()),
+            pool: source(
+                precision,
+                "the high-water marks of the driver's memory pool",
+            )?,
+            nvml: source(
+                Precision::Sampled,
+                "this process's memory in NVML, context included",
+            )?,
+            hooked: OnceLock::new(),
+            audits: Lock::default(),
+            unpooled_bytes: AtomicU64::new(0),
+            managed_bytes: AtomicU64::new(0),
+            captured: AtomicU64::new(0),
+            has_hooked_context: AtomicBool::new(false),
+            nvml_paid_until: AtomicU64::new(0),
+            sampled_high: AtomicU64::new(0),
+            watch: Lock::default(),
+            samples: Lock::default(),
+        })
+    }
+
+    /// The hooks' source, for a hook that has just seen an allocation here.
+    #[inline]
+    pub(crate) fn source_for_hook(&self) -> Option<Source> {
+        if !self.has_hooked_context.load(Relaxed) {
+            self.has_hooked_context.store(true, Relaxed);
+        }
+        self.hooked
+            .get()
+            .copied()
+            .unwrap_or_else(|| self.start_hooked_meter())
+    }
+
+    #[cold]
+    fn start_hooked_meter(&self) -> Option<Source> {
+        let watch = self.watch.lock();
+        self.note_current_pool();
+        let meter = *self.hooked.get_or_init(|| {
+            Source::for_probe(spec(
+                self.ordinal,
+                Precision::Exact,
+                "every allocation, by hooks on the driver's calls",
+            ))
+        });
+        meter?.set_active(watch.missed_bytes.is_none());
+        self.pool.set_active(watch.missed_bytes.is_some());
+        self.nvml.set_active(false);
+        drop(watch);
+        crate::meter::probes::refresh_edge_duty();
+        meter
+    }
+
+    pub(super) fn hooked_meter(&self) -> Option<Source> {
+        *self.hooked.get()?
+    }
+
+    pub(super) fn is_exact(&self) -> bool {
+        self.hooked_meter().is_some_and(|hooked| hooked.is_active())
+    }
+
+    fn has_context(&self) -> bool {
+        devices::driver().is_some()
+            && (self.has_hooked_context.load(Relaxed) || self.handle.has_context())
+    }
+
+    fn note_current_pool(&self) {
+        if let Ok(pool) = self.handle.driver().relaxed(|| self.handle.pool()) {
+            self.audits.lock().current = pool.id();
+        }
+    }
+
+    /// Runs a call that may end a context, with no reading under way that could meet it half gone.
+    pub(crate) fn while_ending_context<R>(call: impl FnOnce() -> R) -> R {
+        for device in devices::known() {
+            device.sample(&mut Fresh::default(), Marks::Keep);
+        }
+        let _watches: Vec<_> = devices::known().map(|device| device.watch.lock()).collect();
+        devices::known().for_each(|device| device.has_hooked_context.store(false, Relaxed));
+        call()
+    }
+
+    /// Runs a call that may replace or destroy a current pool, after a last reading of it.
+    pub(crate) fn while_changing_pools<R>(call: impl FnOnce() -> R) -> R {
+        let devices: Vec<_> = devices::known()
+            .filter(|device| {
+                device
+                    .read_pool(&mut Fresh::default(), Marks::Reset)
+                    .is_some()
+            })
+            .collect();
+        let _watches: Vec<_> = devices.iter().map(|device| device.watch.lock()).collect();
+        let result = call();
+        devices.iter().for_each(|device| device.note_current_pool());
+        result
+    }
+
+    /// Lagging frees have run, and the room that they leave under the ceiling could hide a miss.
+    pub(crate) fn after_synchronising() {
+        for device in devices::known().filter(|device| device.is_exact()) {
+            if device.audits.lock().awaits_frees() {
+                device.read_pool(&mut Fresh::default(), Marks::Reset);
+            }
+        }
+    }
+
+    /// One of the pool's counters, for a hook.
+    pub(crate) fn pool_counter(&self, counter: Counter) -> Option<u64> {
+        self.handle
+            .driver()
+            .relaxed(|| self.handle.pool()?.current(counter))
+            .ok()
+    }
+
+    /// What the hooks have seen that is not in the current pool.
+    pub(crate) fn outside_pool_bytes(&self) -> u64 {
+        self.unpooled_bytes.load(Relaxed) + self.audits.lock().live_elsewhere()
+    }
+
+    /// Reads the current pool. `None` means that there is no context.
+    pub(super) fn read_pool(
+        &self,
+        fresh: &mut Fresh,
+        marks: Marks,
+    ) -> Option<Result<PoolReading, DriverError>> {
+        let mut watch = self.watch.lock();
+        if !self.has_context() {
+            return None;
+        }
+        let read = || self.read_and_judge(self.handle.pool()?, &mut watch, marks);
+        let reading = self.handle.driver().relaxed(read);
+        watch.failure = reading.err();
+        if reading.is_ok() {
+            fresh.insert(&self.pool);
+        }
+        Some(reading)
+    }
+
+    fn read_and_judge(
+        &self,
+        current: Pool,
+        watch: &mut Watch,
+        marks: Marks,
+    ) -> Result<PoolReading, DriverError> {
+        let started = clock::now();
+        let mut audits = self.audits.lock();
+        audits.current = current.id();
+        audits.of(current.id()).begin_reading();
+        drop(audits);
+        let pool = watch.marks.read(current, marks)?;
+        let in_flight = InFlight::bytes();
+        let verdict = self
+            .audits
+            .lock()
+            .of(current.id())
+            .judge(pool.used, in_flight);
+
+        let default = self
+            .handle
+            .default_pool()
+            .ok()
+            .filter(|default| default.id() != current.id());
+        let whole = default.map_or(pool, |default| pool.with_what_is_left_in(default));
+        self.pool.publish(whole.used, Some(whole.reserved));
+        let earlier = std::mem::replace(&mut watch.own_pool, default.map(|_| current.id()));
+        watch.has_left_own_pool |= earlier.is_some_and(|earlier| earlier != current.id());
+
+        match verdict {
+            Verdict::Agrees => watch.agreed_at = started,
+            Verdict::TooEarly => {}
+            Verdict::Missed(bytes) => {
+                watch.missed_bytes.get_or_insert(bytes);
+                self.stand_on_pool();
+            }
+        }
+        if let Some(hooked) = self.hooked_meter().filter(|meter| meter.is_active()) {
+            hooked.reserves(pool.reserved.now + self.outside_pool_bytes());
+        }
+        Ok(pool)
+    }
+
+    /// The pool has been used, and not only through the hooks.
+    fn stand_on_pool(&self) {
+        if !self.pool.is_active() {
+            self.hooked_meter().inspect(|meter| meter.set_active(false));
+            self.nvml.set_active(false);
+            self.pool.set_active(true);
+            crate::meter::probes::refresh_edge_duty();
+        }
+    }
+
+    /// Reads the pool and NVML as of one moment.
+    pub(super) fn sample(&self, fresh: &mut Fresh, marks: Marks) {
+        let mut samples = self.samples.lock();
+        samples.latest = self.steady_sample(fresh, marks);
+        let Some(sample) = samples.latest.clone() else {
+            return;
+        };
+        if let Ok(process) = sample.nvml.process {
+            self.nvml.publish(Reading::of(process), None);
+            fresh.insert(&self.nvml);
+            let _no_other_choice_meanwhile = self.watch.lock();
+            self.nvml
+                .set_active(!self.pool.is_active() && self.hooked_meter().is_none());
+        }
+        if sample.is_steady
+            && samples
+                .highest
+                .as_ref()
+                .is_none_or(|highest| sample.size() > highest.size())
+        {
+            samples.highest = Some(sample);
+        }
+    }
+
+    /// Whether live memory is a tenth above where this last said so.
+    pub(super) fn is_new_high(&self, pool_used: u64) -> bool {
+        let live = pool_used + self.outside_pool_bytes();
+        self.sampled_high
+            .fetch_update(Relaxed, Relaxed, |high| {
+                (live > high + high / 10).then_some(live)
+            })
+            .is_ok()
+    }
+
+    /// Tries a few times for a sample during which the device's reserved memory stood still.
+    fn steady_sample(&self, fresh: &mut Fresh, marks: Marks) -> Option<Sample> {
+        let cache = || {
+            let meter = meters::cache_within(self.pool.spec.space)?;
+            Some((
+                meter.spec.cache?,
+                meter.level().max(0).unsigned_abs(),
+                meter.reserved()?,
+            ))
+        };
+        let held = |pool: &Result<PoolReading, DriverError>| {
+            (
+                cache().map(|(.., reserved)| reserved),
+                pool.ok().map(|pool| pool.reserved.now),
+                self.outside_pool_bytes(),
+            )
+        };
+        let mut before = held(&self.read_pool(fresh, marks)?);
+        for tries_left in (0..3).rev() {
+            let nvml = nvml::read(&self.uuid);
+            let pool = self.read_pool(fresh, marks)?;
+            let is_steady =
+                std::mem::replace(&mut before, held(&pool)) == before && InFlight::bytes() == 0;
+            if is_steady || tries_left == 0 {
+                let hooked = self
+                    .hooked_meter()
+                    .map(|_| self.hooked_now(pool.map_or(0, |pool| pool.used.now)));
+                return Some(Sample {
+                    pool,
+                    hooked,
+                    cache: cache(),
+                    nvml,
+                    is_steady,
+                });
+            }
+        }
+        None
+    }
+
+    fn hooked_now(&self, pool_used: u64) -> Hooked {
+        let (outside, managed) = (self.outside_pool_bytes(), self.managed_bytes.load(Relaxed));
+        let mut audits = self.audits.lock();
+        let current = audits.current;
+        let audit = audits.of(current);
+        let missed = self.pool.is_active().then(|| audit.unexplained(pool_used));
+        Hooked {
+            in_pool: audit.live_bytes,
+            outside: outside.saturating_sub(managed),
+            managed,
+            missed,
+        }
+    }
+
+    pub(super) fn at_edge(&self, fresh: &mut Fresh) {
+        if self.is_exact() || self.read_pool(fresh, Marks::Reset).is_none() || self.pool.is_active()
+        {
+            return;
+        }
+        // NVML is all there is. Edges read it while they can afford to, and the background does.
+        let paid_until = self.nvml_paid_until.load(Relaxed);
+        if paid_until < clock::now() + NVML_CREDIT && nvml::library().is_ok() {
+            let started = clock::now();
+            self.sample(fresh, Marks::Reset);
+            let cost = clock::now().saturating_sub(started);
+            self.nvml_paid_until
+                .store(paid_until.max(started) + cost * NVML_TIME_SHARE, Relaxed);
+        }
+    }
+
+    pub(super) fn wait_for_readers(&self) {
+        drop((self.samples.lock(), self.watch.lock()));
+    }
+}

@@ -1,0 +1,282 @@
+//! Every call that the profiler makes to the driver.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUmemPool_attribute, CUresult, CUstreamCaptureMode,
+};
+
+use super::loader;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DriverError {
+    Missing(&'static str),
+    Failed(&'static str, CUresult),
+}
+
+impl DriverError {
+    pub fn is_before_init(self) -> bool {
+        matches!(self, Self::Failed(_, CUresult::CUDA_ERROR_NOT_INITIALIZED))
+    }
+}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(function) => write!(f, "the driver lacks {function}"),
+            Self::Failed(function, result) => write!(f, "{function} answered {result:?}"),
+        }
+    }
+}
+
+type Result<T> = std::result::Result<T, DriverError>;
+
+/// Calls a driver function if it exists: cudarc panics on one that does not.
+macro_rules! call {
+    ($function:ident($($argument:expr),*)) => {{
+        const NAME: &str = stringify!($function);
+        static EXISTS: AtomicBool = AtomicBool::new(false);
+        if exists(&EXISTS, concat!(stringify!($function), "\0")) {
+            // SAFETY: a `Driver` proves that the library is loaded, and the symbol was just found.
+            // Every pointer passed in this file is to a live local of the type that `cuda.h` gives,
+            // and every handle came from the driver.
+            match unsafe { sys::$function($($argument),*) } {
+                CUresult::CUDA_SUCCESS => Ok(()),
+                failure => Err(DriverError::Failed(NAME, failure)),
+            }
+        } else {
+            Err(DriverError::Missing(NAME))
+        }
+    }};
+}
+
+pub(super) mod requested;
+
+#[inline]
+fn exists(known: &AtomicBool, terminated_name: &str) -> bool {
+    known.load(Relaxed) || {
+        let found = CStr::from_bytes_with_nul(terminated_name.as_bytes())
+            .ok()
+            .and_then(loader::symbol)
+            .is_some();
+        known.store(found, Relaxed);
+        found
+    }
+}
+
+/// Proof that the program has loaded the driver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Driver(());
+
+/// The driver's handle for a device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DeviceHandle(Driver, c_int);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pool(sys::CUmemoryPool);
+
+/// Tells pools apart. Unlike a [`Pool`], it may outlive one.
+pub(crate) type PoolId = usize;
+
+/// One of a pool's two counters, each of which has a high-water mark.
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    Used,
+    Reserved,
+}
+
+impl Driver {
+    #[inline]
+    pub fn loaded() -> Option<Self> {
+        loader::is_loaded().then_some(Self(()))
+    }
+
+    pub fn device_count(self) -> Result<u32> {
+        let mut count = 0;
+        call!(cuDeviceGetCount(&raw mut count)).map(|()| count.unsigned_abs())
+    }
+
+    pub fn device(self, ordinal: u32) -> Result<DeviceHandle> {
+        let mut device = 0;
+        call!(cuDeviceGet(&raw mut device, ordinal.cast_signed()))
+            .map(|()| DeviceHandle(self, device))
+    }
+
+    /// The device of this thread's current context.
+    #[inline]
+    pub fn current_device(self) -> Option<DeviceHandle> {
+        let mut device = 0;
+        call!(cuCtxGetDevice(&raw mut device))
+            .ok()
+            .map(|()| DeviceHandle(self, device))
+    }
+
+    pub fn current_context(self) -> Option<usize> {
+        let mut context = std::ptr::null_mut();
+        call!(cuCtxGetCurrent(&raw mut context))
+            .ok()
+            .map(|()| context.addr())
+    }
+
+    /// `stream` must be one that the driver has just accepted.
+    pub fn context_of(self, stream: *mut c_void) -> Option<usize> {
+        let mut context = std::ptr::null_mut();
+        call!(cuStreamGetCtx(stream.cast(), &raw mut context))
+            .ok()
+            .map(|()| context.addr())
+    }
+
+    /// `stream` must be one that the driver has just accepted.
+    #[inline]
+    pub fn is_capturing(self, stream: *mut c_void) -> bool {
+        let mut status = 0u32;
+        call!(cuStreamIsCapturing(stream.cast(), (&raw mut status).cast())).is_ok() && status != 0
+    }
+
+    #[inline]
+    pub fn ordinal_of(self, address: u64) -> Option<usize> {
+        let mut ordinal: c_int = 0;
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        call!(cuPointerGetAttribute(
+            (&raw mut ordinal).cast(),
+            attribute,
+            address
+        ))
+        .ok()?;
+        ordinal.try_into().ok()
+    }
+
+    /// Runs `work` so that it cannot invalidate a graph capture on any thread.
+    pub fn relaxed<R>(self, work: impl FnOnce() -> R) -> R {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut exchange = || call!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+        let exchanged = exchange().is_ok();
+        let result = work();
+        if exchanged {
+            let _ = exchange();
+        }
+        result
+    }
+}
+
+impl DeviceHandle {
+    pub fn driver(self) -> Driver {
+        self.0
+    }
+
+    pub fn has_primary_context(self) -> Result<bool> {
+        let (mut flags, mut active) = (0, 0);
+        call!(cuDevicePrimaryCtxGetState(
+            self.1,
+            &raw mut flags,
+            &raw mut active
+        ))
+        .map(|()| active != 0)
+    }
+
+    pub fn raw(self) -> c_int {
+        self.1
+    }
+
+    /// Whether it has a primary context, or the one that is current on this thread.
+    pub fn has_context(self) -> bool {
+        self.has_primary_context() == Ok(true) || self.0.current_device() == Some(self)
+    }
+
+    /// As NVML writes it after `GPU-` or `MIG-`.
+    pub fn uuid(self) -> Result<String> {
+        let mut bytes = [0u8; 16];
+        call!(cuDeviceGetUuid_v2(bytes.as_mut_ptr().cast(), self.1))?;
+        let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+        Ok([
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..],
+        ]
+        .join("-"))
+    }
+
+    pub fn name(self) -> Result<String> {
+        let mut name = [0u8; 256];
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.1))?;
+        Ok(CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned())
+    }
+
+    pub fn total_bytes(self) -> Result<u64> {
+        let mut bytes = 0;
+        call!(cuDeviceTotalMem_v2(&raw mut bytes, self.1)).map(|()| bytes as u64)
+    }
+
+    fn attribute(self, attribute: CUdevice_attribute) -> Result<u32> {
+        let mut value = 0;
+        call!(cuDeviceGetAttribute(&raw mut value, attribute, self.1))
+            .map(|()| value.unsigned_abs())
+    }
+
+    pub fn shares_host_memory(self) -> bool {
+        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1)
+    }
+
+    /// The pool that stream-ordered allocations come from.
+    pub fn pool(self) -> Result<Pool> {
+        let mut pool = std::ptr::null_mut();
+        call!(cuDeviceGetMemPool(&raw mut pool, self.1)).map(|()| Pool(pool))
+    }
+
+    pub fn default_pool(self) -> Result<Pool> {
+        let mut pool = std::ptr::null_mut();
+        call!(cuDeviceGetDefaultMemPool(&raw mut pool, self.1)).map(|()| Pool(pool))
+    }
+}
+
+impl Pool {
+    pub fn id(self) -> PoolId {
+        self.0.addr()
+    }
+
+    fn attribute(self, attribute: CUmemPool_attribute) -> Result<u64> {
+        let mut value = 0u64;
+        call!(cuMemPoolGetAttribute(
+            self.0,
+            attribute,
+            (&raw mut value).cast()
+        ))
+        .map(|()| value)
+    }
+
+    fn mark(counter: Counter) -> CUmemPool_attribute {
+        match counter {
+            Counter::Used => CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+            Counter::Reserved => CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+        }
+    }
+
+    pub fn current(self, counter: Counter) -> Result<u64> {
+        self.attribute(match counter {
+            Counter::Used => CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+            Counter::Reserved => CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+        })
+    }
+
+    pub fn high(self, counter: Counter) -> Result<u64> {
+        self.attribute(Self::mark(counter))
+    }
+
+    /// The one call here that changes anything.
+    pub fn reset_high(self, counter: Counter) -> Result<()> {
+        let mut zero = 0u64;
+        call!(cuMemPoolSetAttribute(
+            self.0,
+            Self::mark(counter),
+            (&raw mut zero).cast()
+        ))
+    }
+}

@@ -1,0 +1,138 @@
+//! Noticing that the program has loaded the driver, without loading it.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+
+use super::options::options;
+use crate::base::{Lock, fork};
+
+static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
+static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
+/// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
+static COUNTING: Lock<()> = Lock::new(());
+
+/// How many libraries the process has ever loaded.
+fn loads() -> u64 {
+    unsafe extern "C" fn first(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        loads: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid record, and `loads` is the variable below.
+        unsafe { *loads.cast::<u64>() = (*library).dlpi_adds };
+        1
+    }
+    let _counting = COUNTING.lock();
+    let mut loads = 0u64;
+    // SAFETY: the callback writes only to `loads`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
+    loads
+}
+
+pub(crate) fn look_for_driver() {
+    if !options().off {
+        find_driver();
+    }
+}
+
+/// The same from a scope's edge, which should take no lock, not even the loader's. Hooks find the
+/// driver themselves. If they are bypassed the background does, long before a context can be made.
+pub(crate) fn look_for_driver_at_edge() {
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if !HAS_LOOKED.load(Ordering::Relaxed) {
+        // SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) };
+        look_for_driver();
+        HAS_LOOKED.store(true, Ordering::Relaxed);
+    } else if !(HAS_HOOKS.load(Ordering::Relaxed) && options().hooks_are_on()) {
+        look_for_driver();
+    }
+}
+
+pub(crate) fn note_hooks() {
+    HAS_HOOKS.store(true, Ordering::Relaxed);
+}
+
+/// Whether the program has loaded the driver.
+#[inline]
+pub(crate) fn find_driver() -> bool {
+    is_loaded() || {
+        search();
+        is_loaded()
+    }
+}
+
+/// Searches if any library was loaded since the last time. A miss goes through the file system,
+/// and the count of loads costs next to nothing.
+fn search() {
+    let loads = loads();
+    if LOADS_SEEN.load(Ordering::Acquire) == loads {
+        return;
+    }
+    for name in [c"libcuda.so.1", c"libcuda.so"] {
+        // SAFETY: the name is terminated, and with `RTLD_NOLOAD` no library's code runs. The handle
+        // is never closed, which keeps the driver's functions valid.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+        if !handle.is_null() {
+            return HANDLE.store(handle, Ordering::Release);
+        }
+    }
+    // SAFETY: it only clears the miss, which the program's next `dlerror` would take for its own.
+    unsafe { libc::dlerror() };
+    LOADS_SEEN.store(loads, Ordering::Release);
+}
+
+#[inline]
+pub(super) fn is_loaded() -> bool {
+    !HANDLE.load(Ordering::Acquire).is_null()
+}
+
+/// The driver's own function of this name.
+pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
+    let handle = Some(HANDLE.load(Ordering::Acquire)).filter(|handle| !handle.is_null())?;
+    // SAFETY: the handle is open and the name is terminated.
+    Some(unsafe { real_dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
+}
+
+fork::hold!(First, options());
+fork::hold!(Sources, COUNTING.lock());
+
+/// The `dlsym` that the program would call if `install!` had not defined one.
+///
+/// # Safety
+/// As for `dlsym`.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+
+    let mut next = NEXT.load(Ordering::Relaxed);
+    // SAFETY: the names are terminated, every address is checked, and each is that of a `dlsym`.
+    unsafe {
+        if next.is_null() {
+            let versions = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"];
+            let mut found = versions
+                .iter()
+                .map(|version| libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()));
+            let Some(glibc) = found.find(|address| !address.is_null()) else {
+                return null_mut();
+            };
+            // A preloaded library may have a `dlsym` of its own, which keeps its turn.
+            next = std::mem::transmute::<*mut c_void, Dlsym>(glibc)(
+                libc::RTLD_NEXT,
+                c"dlsym".as_ptr(),
+            );
+            next = if next.is_null() { glibc } else { next };
+            NEXT.store(next, Ordering::Relaxed);
+        }
+        std::mem::transmute::<*mut c_void, Dlsym>(next)(handle, name)
+    }
+}
+
+#[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller keeps the same contract.
+    unsafe { libc::dlsym(handle, name) }
+}

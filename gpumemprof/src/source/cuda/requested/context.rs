@@ -1,0 +1,150 @@
+//! Work in a context that the program has made: waiting, trimming and timing.
+//!
+//! Call none of it as internal work. Ours may be the last reference to a primary context, and the hooks must
+//! then see it end.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::Gpu;
+use crate::source::cuda::devices;
+use crate::source::cuda::devices::MAX_DEVICES;
+use crate::source::cuda::driver::requested::{ContextHandle, EventHandle};
+use crate::source::cuda::driver::{Driver, DriverError};
+
+/// Our one reference to each primary context, and its number of users. Nested timers share it,
+/// since the hook on a release is slow enough to show in the outer one.
+static PRIMARIES: [Mutex<Option<(ContextHandle, usize)>>; MAX_DEVICES] =
+    [const { Mutex::new(None) }; _];
+
+/// The thread's context on a device, or else the primary one, which this keeps alive.
+struct Context {
+    gpu: Gpu,
+    handle: ContextHandle,
+    primary: Option<ContextHandle>,
+}
+
+impl Context {
+    fn of(gpu: Gpu) -> Option<Self> {
+        let driver = devices::driver()?;
+        let mut shared = PRIMARIES[gpu.ordinal as usize]
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *shared = match *shared {
+            Some((primary, users)) => Some((primary, users + 1)),
+            None => gpu
+                .handle
+                .retain_primary_context()
+                .map(|primary| (primary, 1)),
+        };
+        let primary = shared.map(|(primary, _)| primary);
+        let own = driver
+            .context_of_thread()
+            .filter(|_| driver.current_device() == Some(gpu.handle));
+        Some(Self {
+            gpu,
+            handle: own.or(primary)?,
+            primary,
+        })
+    }
+
+    /// `None` if the context may have ended: only a primary one can be kept alive.
+    fn run<R>(
+        &self,
+        work: impl FnOnce(Driver) -> Result<R, DriverError>,
+    ) -> Option<Result<R, DriverError>> {
+        let driver = devices::driver()?;
+        let is_alive = if self.primary == Some(self.handle) {
+            self.gpu.handle.has_primary_context() == Ok(true)
+        } else {
+            driver.context_of_thread() == Some(self.handle) && driver.current_device().is_some()
+        };
+        is_alive.then(|| driver.within(self.handle, || work(driver)))
+    }
+
+    fn run_outside_capture<R>(
+        &self,
+        work: impl FnOnce(Driver) -> Result<R, DriverError>,
+    ) -> Option<Result<R, DriverError>> {
+        self.run(|driver| driver.check_no_capture().and_then(|()| work(driver)))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.primary.is_none() || devices::driver().is_none() {
+            return;
+        }
+        let mut shared = PRIMARIES[self.gpu.ordinal as usize]
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *shared = shared
+            .map(|(primary, users)| (primary, users - 1))
+            .filter(|(_, users)| *users > 0);
+        if shared.is_none() {
+            self.gpu.handle.release_primary_context();
+        }
+    }
+}
+
+impl Gpu {
+    /// Waits for queued frees and hands the pool's unused memory back, or says why not.
+    pub fn trim(self) -> Result<(), String> {
+        let trim = |driver: Driver| {
+            driver.wait_for_blocking_streams()?;
+            self.handle.pool()?.trim()
+        };
+        match Context::of(self).and_then(|context| context.run_outside_capture(trim)) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(failure)) if failure.is_capture() => Err("a graph is being captured".into()),
+            Some(Err(failure)) => Err(failure.to_string()),
+            None => Err("the context has ended".into()),
+        }
+    }
+
+    pub fn wait(self) {
+        if let Some(context) = Context::of(self) {
+            let _ = context.run_outside_capture(Driver::wait_for_blocking_streams);
+        }
+    }
+
+    pub fn total_and_free_by_driver(self) -> Option<(u64, u64)> {
+        Context::of(self)?.run(Driver::total_and_free)?.ok()
+    }
+
+    pub fn start_stopwatch(self) -> Option<Stopwatch> {
+        let context = Context::of(self)?;
+        let start = context.run_outside_capture(Driver::record_event)?.ok()?;
+        Some(Stopwatch { context, start })
+    }
+}
+
+/// An event that marks a start.
+pub(crate) struct Stopwatch {
+    context: Context,
+    start: EventHandle,
+}
+
+impl Stopwatch {
+    /// Waits for the work queued so far, and gives the time since the start.
+    pub fn milliseconds(&self) -> Option<f64> {
+        let measure = |driver: Driver| {
+            let end = driver.record_event()?;
+            let milliseconds = driver.milliseconds_between(self.start, end);
+            driver.destroy_event(end);
+            milliseconds
+        };
+        self.context
+            .run_outside_capture(measure)?
+            .ok()
+            .map(f64::from)
+    }
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        let _ = self.context.run(|driver| {
+            driver.destroy_event(self.start);
+            Ok(())
+        });
+    }
+}

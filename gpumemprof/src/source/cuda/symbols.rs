@@ -1,0 +1,91 @@
+//! Finding the driver's function behind a hook, and handing out hooks from `dlsym`.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::loader::real_dlsym;
+use super::options::options;
+use super::{hooks, loader};
+
+/// Where a hook forwards to.
+pub(super) struct Target {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Target {
+    pub const fn new(terminated_name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(terminated_name.as_bytes()) else {
+            panic!("a name must end in its only NUL")
+        };
+        Self {
+            name,
+            address: AtomicPtr::new(null_mut()),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<*mut c_void> {
+        Some(self.address.load(Relaxed))
+            .filter(|address| !address.is_null())
+            .or_else(|| self.find())
+    }
+
+    #[cold]
+    fn find(&self) -> Option<*mut c_void> {
+        let _own = crate::base::internal();
+        // SAFETY: the name is terminated.
+        let next = unsafe { real_dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+        // `RTLD_NEXT` misses a driver that was loaded with `RTLD_LOCAL`.
+        let address = if next.is_null() {
+            loader::find_driver().then(|| loader::symbol(self.name))??
+        } else {
+            next
+        };
+        self.address.store(address, Relaxed);
+        Some(address)
+    }
+
+    /// Whether the hook forwards to `address`, which it now does if it had nowhere to.
+    fn accepts(&self, address: *mut c_void) -> bool {
+        self.address
+            .compare_exchange(null_mut(), address, Relaxed, Relaxed)
+            .unwrap_or_else(|known| if known == address { null_mut() } else { known })
+            .is_null()
+    }
+}
+
+fn object_of(address: *const c_void) -> Option<*mut c_void> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
+}
+
+/// The executable's `dlsym`: the real one, except that a hooked function's hook is returned.
+///
+/// Shared libraries never come here, so their `RTLD_NEXT` keeps its meaning; and this code is in
+/// the same object as its callers, so theirs does too.
+///
+/// # Safety
+/// As for `dlsym`.
+pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    loader::note_hooks();
+    // SAFETY: the caller keeps the same contract.
+    let address = unsafe { real_dlsym(handle, name) };
+    if address.is_null() {
+        return address;
+    }
+    // SAFETY: the real `dlsym` has just read it as a C string.
+    let Some((hook, target)) = hooks::find(unsafe { CStr::from_ptr(name) }.to_bytes()) else {
+        return address;
+    };
+    let is_hook_already = object_of(address) == object_of(hook);
+    if options().hooks_are_on() && !is_hook_already && target.accepts(address) {
+        hook
+    } else {
+        address
+    }
+}

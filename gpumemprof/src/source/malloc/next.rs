@@ -1,0 +1,231 @@
+//! Finding the C allocator behind the program's own `malloc`.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
+
+type Allocate = unsafe extern "C" fn(usize) -> *mut c_void;
+type AllocateTwo = unsafe extern "C" fn(usize, usize) -> *mut c_void;
+
+pub(crate) struct Next {
+    pub malloc: Allocate,
+    pub calloc: AllocateTwo,
+    pub memalign: AllocateTwo,
+    pub aligned_alloc: AllocateTwo,
+    pub valloc: Allocate,
+    pub pvalloc: Allocate,
+    pub posix_memalign: unsafe extern "C" fn(*mut *mut c_void, usize, usize) -> c_int,
+    pub realloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
+    pub free: unsafe extern "C" fn(*mut c_void),
+    malloc_usable_size: unsafe extern "C" fn(*mut c_void) -> usize,
+    /// Whether a block's size can be read from glibc's header before it, which saves a call.
+    pub has_glibc_headers: bool,
+    /// False when the hooks are in a shared library, and would see only its own calls.
+    pub is_process_wide: bool,
+}
+
+static NEXT: OnceLock<Next> = OnceLock::new();
+
+thread_local!(static IS_LOOKING: Cell<bool> = const { Cell::new(false) });
+
+/// `None` while this thread is looking it up, since `dlsym` may allocate.
+#[inline(always)]
+pub(crate) fn get() -> Option<&'static Next> {
+    NEXT.get().or_else(look_up)
+}
+
+/// Whether the C allocator is being counted, for the whole process. `None` if it was never hooked.
+pub fn is_process_wide() -> Option<bool> {
+    NEXT.get().map(|next| next.is_process_wide)
+}
+
+#[cold]
+fn look_up() -> Option<&'static Next> {
+    if IS_LOOKING.replace(true) {
+        return None;
+    }
+    let next = NEXT.get_or_init(Next::find);
+    glibc::IS_IN_USE.store(next.has_glibc_headers, std::sync::atomic::Ordering::Relaxed);
+    IS_LOOKING.set(false);
+    Some(next)
+}
+
+fn address_of(handle: *mut c_void, name: &CStr) -> *mut c_void {
+    // SAFETY: the name is terminated, and the handle is one of the two that need no opening.
+    unsafe { libc::dlsym(handle, name.as_ptr()) }
+}
+
+fn object_of(address: *const c_void) -> Option<*mut c_void> {
+    let mut info = std::mem::MaybeUninit::uninit();
+    // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
+}
+
+impl Next {
+    fn find() -> Self {
+        /// `F` must be the type of a pointer to the function, which glibc always has.
+        unsafe fn function<F>(name: &CStr) -> F {
+            // SAFETY: the caller vouches for the type.
+            unsafe { std::mem::transmute_copy(&address_of(libc::RTLD_NEXT, name)) }
+        }
+        // SAFETY: the fields have these functions' signatures.
+        let mut next = unsafe {
+            Self {
+                malloc: function(c"malloc"),
+                calloc: function(c"calloc"),
+                memalign: function(c"memalign"),
+                aligned_alloc: function(c"aligned_alloc"),
+                valloc: function(c"valloc"),
+                pvalloc: function(c"pvalloc"),
+                posix_memalign: function(c"posix_memalign"),
+                realloc: function(c"realloc"),
+                free: function(c"free"),
+                malloc_usable_size: function(c"malloc_usable_size"),
+                has_glibc_headers: false,
+                is_process_wide: object_of(address_of(libc::RTLD_DEFAULT, c"malloc"))
+                    == object_of(Self::find as *const c_void),
+            }
+        };
+        // Preloaded allocators define `__libc_malloc` too, but not this.
+        let glibc = object_of(address_of(libc::RTLD_NEXT, c"gnu_get_libc_version"));
+        let in_use = [
+            next.malloc as *const c_void,
+            next.calloc as _,
+            next.free as _,
+        ];
+        let quick = [
+            glibc::__libc_malloc as *const c_void,
+            glibc::__libc_calloc as _,
+            glibc::__libc_free as _,
+        ];
+        let is_glibc =
+            cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;
+        // SAFETY: each block is checked, comes from glibc, and is freed once.
+        next.has_glibc_headers = is_glibc
+            && [1, 100, 5001].into_iter().all(|bytes| unsafe {
+                let block = (next.malloc)(bytes);
+                let usable = (next.malloc_usable_size)(block);
+                // Valgrind takes glibc's place unseen, gives what was asked, and objects to the read.
+                let agrees = !block.is_null() && usable > bytes && glibc::size(block) == usable;
+                (next.free)(block);
+                agrees
+            });
+        next
+    }
+
+    /// Runs a call of the allocator. Any but glibc's may serve one hooked function by calling another.
+    #[inline(always)]
+    pub fn forward<R>(&self, call: impl FnOnce() -> R) -> R {
+        if self.has_glibc_headers {
+            call()
+        } else {
+            crate::base::local::shielded(call)
+        }
+    }
+
+    /// `block` must be live, and from this allocator.
+    #[inline(always)]
+    pub unsafe fn usable_size(&self, block: *mut c_void) -> usize {
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            if self.has_glibc_headers {
+                glibc::size(block)
+            } else {
+                (self.malloc_usable_size)(block)
+            }
+        }
+    }
+}
+
+/// The word before one of glibc's blocks is its chunk's size, with three flags. Each function here
+/// takes a live block of glibc's.
+pub(crate) mod glibc {
+    use std::ffi::c_void;
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    unsafe extern "C" {
+        pub fn __libc_malloc(bytes: usize) -> *mut c_void;
+        pub fn __libc_calloc(items: usize, each: usize) -> *mut c_void;
+        pub fn __libc_free(block: *mut c_void);
+    }
+
+    pub(super) static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
+    /// Whether glibc is known to be the next allocator.
+    #[inline(always)]
+    pub fn is_in_use() -> bool {
+        IS_IN_USE.load(Relaxed)
+    }
+
+    const WORD: usize = size_of::<usize>();
+    const FLAGS: usize = 7;
+    const IS_MAPPED: usize = 2;
+
+    #[inline(always)]
+    unsafe fn header(block: *mut c_void) -> usize {
+        // SAFETY: the caller vouches for the block, and every such block has the header.
+        unsafe { block.cast::<usize>().sub(1).read_volatile() }
+    }
+
+    /// A mapped chunk cannot borrow a word from the next.
+    #[inline(always)]
+    pub unsafe fn size(block: *mut c_void) -> usize {
+        // SAFETY: the caller vouches for the block.
+        let header = unsafe { header(block) };
+        (header & !FLAGS) - WORD * if header & IS_MAPPED == 0 { 1 } else { 2 }
+    }
+
+    /// The size, if one test shows it to be small.
+    #[inline(always)]
+    pub unsafe fn small_size(block: *mut c_void) -> Option<usize> {
+        const { assert!(crate::base::LARGE_BLOCK_BYTES.is_power_of_two()) };
+        // SAFETY: the caller vouches for the block.
+        let header = unsafe { header(block) };
+        (header & (!(crate::base::LARGE_BLOCK_BYTES - 1) | IS_MAPPED) == 0)
+            .then(|| (header & !FLAGS) - WORD)
+    }
+}
+
+/// A little zeroed memory for what `dlsym` asks for before the real allocator is known. It is never
+/// reused.
+pub(crate) mod bootstrap {
+    use std::ffi::c_void;
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+    const BYTES: usize = 8192;
+    const ALIGNMENT: usize = 16;
+
+    #[repr(align(16))]
+    struct Memory([AtomicU8; BYTES]);
+
+    static MEMORY: Memory = Memory([const { AtomicU8::new(0) }; _]);
+    static USED: AtomicUsize = AtomicUsize::new(0);
+
+    #[cold]
+    pub fn allocate(bytes: usize, alignment: usize) -> *mut c_void {
+        let end = |used: usize| {
+            (used + ALIGNMENT)
+                .checked_add(bytes.max(1).checked_next_multiple_of(ALIGNMENT)?)
+                .filter(|&end| end <= BYTES && alignment <= ALIGNMENT)
+        };
+        USED.fetch_update(Relaxed, Relaxed, end)
+            .map_or(std::ptr::null_mut(), |start| {
+                // A header that `free` cannot take for that of a small block of glibc's.
+                let (header, block) = MEMORY.0[start..].split_at(ALIGNMENT);
+                header.iter().for_each(|byte| byte.store(u8::MAX, Relaxed));
+                block.as_ptr().cast_mut().cast()
+            })
+    }
+
+    #[inline(always)]
+    pub fn owns(block: *mut c_void) -> bool {
+        block.addr().wrapping_sub(MEMORY.0.as_ptr().addr()) < BYTES
+    }
+
+    /// How much can be read from one of these blocks onwards.
+    pub fn bytes_from(block: *mut c_void) -> usize {
+        MEMORY.0.as_ptr().addr() + BYTES - block.addr()
+    }
+}

@@ -1,0 +1,215 @@
+//! The kinds of memory, one folder or file each, and the one way in that they all use.
+//!
+//! docs/architecture.md shows how to add one.
+
+#[macro_use]
+mod hooks;
+
+#[cfg_attr(
+    not(all(feature = "cuda", target_os = "linux")),
+    path = "cuda/absent.rs"
+)]
+pub(crate) mod cuda;
+pub(crate) mod custom;
+#[cfg(test)]
+mod example;
+pub(crate) mod gpu;
+pub(crate) mod heap;
+pub(crate) mod malloc;
+pub(crate) mod rss;
+mod tallied;
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
+use crate::meter::blocks::{Addresses, Block, RowId};
+use crate::meter::meters::{self, BLOCKS};
+use crate::meter::probes::{Description, PROBES, Probe};
+use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks};
+use crate::scope;
+
+/// Proof that the thread has just come from the program into internal work, and so holds none of
+/// the profiler's locks.
+#[derive(Clone, Copy)]
+pub(crate) struct Hook<'a>(PhantomData<&'a Internal>);
+
+impl<'a> Hook<'a> {
+    /// `None` for a call that the profiler itself has caused, which is not counted.
+    #[inline]
+    pub fn of(own: &'a Internal) -> Option<Self> {
+        (!OFF && !own.is_nested()).then_some(Self(PhantomData))
+    }
+}
+
+/// Those who hear of each allocation that fails, with its size. They must allocate nothing.
+pub(crate) static ON_FAILURE: Registered<fn(u64)> = Registered::new();
+
+/// Where a source reports.
+#[derive(Clone, Copy)]
+pub(crate) struct Source(&'static Meter);
+
+impl Deref for Source {
+    type Target = Meter;
+
+    #[inline]
+    fn deref(&self) -> &Meter {
+        self.0
+    }
+}
+
+/// The sources of which their `Spec` says all there is to say.
+struct Plain(Lock<Vec<Source>>);
+
+static PLAIN: Plain = Plain(Lock::new(Vec::new()));
+
+register!(PROBES, &PLAIN);
+fork::hold!(Lists, PLAIN.0.lock());
+
+impl Probe for Plain {
+    fn describe(&self, _: bool) -> Vec<Description> {
+        let sources = self.0.lock().clone();
+        sources.into_iter().map(Source::describe).collect()
+    }
+}
+
+impl Source {
+    /// A source that scopes record and summaries show from now on, unless there are too many.
+    /// Call it as internal work.
+    pub fn register(spec: Spec) -> Option<Self> {
+        let source = Self::for_probe(spec)?;
+        source.set_active(true);
+        PLAIN.0.lock().push(source);
+        Some(source)
+    }
+
+    /// A source whose own [`Probe`] makes it active and describes it.
+    pub fn for_probe(spec: Spec) -> Option<Self> {
+        meters::add(spec).map(Self)
+    }
+
+    pub fn meter(self) -> &'static Meter {
+        self.0
+    }
+
+    pub fn describe(self) -> Description {
+        Description::of(self.0)
+    }
+
+    #[inline]
+    fn addresses(self) -> Addresses {
+        /// 2 MiB, which host allocators do not share between threads.
+        const HOST_REGION_BITS: u8 = 21;
+        self.spec.addresses.unwrap_or(Addresses {
+            id: self.index as u8,
+            region_bits: self.spec.tally.map_or(0, |_| HOST_REGION_BITS),
+        })
+    }
+
+    /// Counts a block, after the real call. A live one at the same address has been freed.
+    pub fn alloc(self, hook: Hook<'_>, address: u64, bytes: u64) {
+        self.free(hook, address);
+        self.alloc_noted(hook, address, bytes, 0, || None);
+    }
+
+    /// Counts a block, and keeps `note` with it. `reserved` is asked only when the answer may be a
+    /// scope's highest. Returns a block that had the address, which is now counted as freed.
+    #[inline]
+    pub fn alloc_noted(
+        self,
+        hook: Hook<'_>,
+        address: u64,
+        bytes: u64,
+        note: u64,
+        reserved: impl FnOnce() -> Option<u64>,
+    ) -> Option<Block> {
+        let (holder, is_at_peak) = scope::charge_alloc(self.0, bytes);
+        let origin = Origin {
+            holder: holder.as_ref(),
+            stack: stacks::capture(),
+        };
+        let entered = self.step(Step {
+            by: bytes.cast_signed(),
+            started: Some((bytes, origin)),
+            reserved: is_at_peak.then(reserved).flatten().map(Reading::of),
+            ..Step::default()
+        });
+        Taken(self.block(address, bytes, note, entered)).put_back(hook)
+    }
+
+    #[inline]
+    fn block(
+        self,
+        address: u64,
+        bytes: u64,
+        note: u64,
+        (ledger, row): (u8, Option<RowId>),
+    ) -> Block {
+        Block {
+            address,
+            bytes,
+            note,
+            addresses: self.addresses(),
+            meter: self.index as u8,
+            ledger,
+            row,
+        }
+    }
+
+    /// Counts a block as freed, before the real call. An unknown address is ignored.
+    pub fn free(self, hook: Hook<'_>, address: u64) {
+        if let Some(block) = Taken::at(hook, self.addresses(), address) {
+            block.freed(hook);
+        }
+    }
+
+    /// Counts a request that could not be met. Allocates nothing, since there may be nothing left.
+    pub fn failed(self, _: Hook<'_>, bytes: u64) {
+        self.failures.fetch_add(1, Relaxed);
+        scope::failures::record(self.0, bytes);
+        ON_FAILURE.iter().for_each(|listener| listener(bytes));
+    }
+
+    /// Takes what an exact source's allocator holds now, in use or not. Call it as internal work.
+    pub fn reserves(self, bytes: u64) {
+        self.step(Step {
+            reserved: Some(Reading::of(bytes)),
+            ..Step::default()
+        });
+    }
+}
+
+/// A block that is out of the table while a call that may fail is freeing it. Once that has
+/// succeeded, another thread may be given its address at once.
+#[must_use]
+pub(crate) struct Taken(pub Block);
+
+impl Taken {
+    #[inline]
+    pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
+        BLOCKS.take(addresses, address).map(Self)
+    }
+
+    #[inline]
+    pub fn freed(self, _: Hook<'_>) -> Block {
+        if let Some(meter) = meters::get(self.0.meter.into()) {
+            let flow = Flow::of_free(self.0.bytes);
+            scope::charge(meter, &flow);
+            meter.step(Step {
+                by: flow.net(),
+                ended: Some(&self.0),
+                ..Step::default()
+            });
+        }
+        self.0
+    }
+
+    /// Returns a block that had the address, which is now counted as freed.
+    #[inline]
+    pub fn put_back(self, hook: Hook<'_>) -> Option<Block> {
+        BLOCKS
+            .insert(self.0)
+            .map(|displaced| Self(displaced).freed(hook))
+    }
+}

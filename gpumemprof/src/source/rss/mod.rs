@@ -1,0 +1,150 @@
+//! The resident set, and the terms that add up to it.
+
+pub(crate) mod cgroup;
+pub(crate) mod malloc_stats;
+pub(crate) mod resident;
+mod terms;
+
+use self::resident::Resident;
+use self::terms::HostSample;
+use crate::base::{Lock, fork, register};
+use crate::meter::meters::{Fresh, HEAP, RSS, heap_is_counted};
+use crate::meter::probes::{Description, Occasion, PROBES, Probe};
+use crate::meter::{Mark, Reading, sampler};
+use crate::record::Reconciliation;
+
+/// The latest reading. Its lock keeps readings in order.
+static RESIDENT: Lock<Option<Resident>> = Lock::new(None);
+
+/// The latest reading of every term, and the one with the largest resident set.
+static TERMS: Lock<Option<[HostSample; 2]>> = Lock::new(None);
+
+/// The heap at the last two readings of RSS.
+static RECENT_HEAP: Lock<[Option<Mark>; 2]> = Lock::new([None; 2]);
+
+struct Rss;
+
+register!(PROBES, &Rss);
+fork::hold!(Sources, (RESIDENT.lock(), TERMS.lock(), RECENT_HEAP.lock()));
+
+impl Probe for Rss {
+    /// Without the allocator, RSS is all there is, and worth a system call at each edge.
+    fn needs_edges(&self) -> bool {
+        !heap_is_counted()
+    }
+
+    fn read(&self, occasion: Occasion, fresh: &mut Fresh) {
+        let (level, terms) = match occasion {
+            Occasion::Edge => (self.needs_edges(), false),
+            Occasion::Background => (true, false),
+            Occasion::Trend => (false, true),
+            Occasion::Summary => (true, true),
+        };
+        if level {
+            read_now(fresh);
+        }
+        if terms || occasion == Occasion::Background && has_outgrown_its_samples() {
+            sample_terms();
+        }
+    }
+
+    fn describe(&self, is_final: bool) -> Vec<Description> {
+        let Some(resident) = *RESIDENT.lock() else {
+            let reason = "the system does not tell the resident set's size";
+            return vec![Description::unavailable(
+                "rss",
+                RSS.spec.class,
+                reason,
+                "on Linux, mount /proc",
+            )];
+        };
+        let (mut rss, terms) = (Description::of(&RSS), *TERMS.lock());
+        let edges = if self.needs_edges() {
+            " and at scope edges"
+        } else {
+            ""
+        };
+        let interval = sampler::INTERVAL.as_millis();
+        rss.summary.method = Some(format!(
+            "{}, read every {interval} ms{edges}",
+            RSS.spec.method
+        ));
+        rss.summary.live_bytes = Some(resident.bytes);
+        rss.summary.capacity_bytes = terms.and_then(|[latest, _]| Some(latest.limit?.limit_bytes));
+        rss.summary.reconciliation = terms.map(|[latest, highest]| {
+            // The terms at the largest resident set say more than those at the program's end.
+            let (moment, sample) = if is_final {
+                ("at the highest of its samples", highest)
+            } else {
+                (Reconciliation::NOW, latest)
+            };
+            Reconciliation {
+                moment: moment.into(),
+                terms: sample.terms(),
+            }
+        });
+        vec![rss]
+    }
+}
+
+pub(crate) fn read_now(fresh: &mut Fresh) {
+    let mut latest = RESIDENT.lock();
+    let Some(resident) = resident::read() else {
+        return;
+    };
+    // The kernel's mark tells of a spike between two readings only when it has risen.
+    let risen = resident
+        .peak_bytes
+        .filter(|_| resident.peak_bytes > latest.and_then(|old| old.peak_bytes));
+    RSS.publish(
+        Reading {
+            now: resident.bytes,
+            high: risen.unwrap_or(0),
+        },
+        None,
+    );
+    RSS.set_active(true);
+    *latest = Some(resident);
+    let mut recent = RECENT_HEAP.lock();
+    *recent = [recent[1], Some(HEAP.mark(true))];
+    fresh.insert(&RSS);
+}
+
+fn sample_terms() {
+    let Some(resident) = resident::read() else {
+        return;
+    };
+    let sample = HostSample::take(resident, heap_is_counted());
+    let is_steady = !is_being_freed(&sample);
+    let mut terms = TERMS.lock();
+    let highest = terms
+        .map(|[_, highest]| highest)
+        .filter(|highest| !is_steady || highest.resident.bytes > resident.bytes);
+    *terms = Some([sample, highest.unwrap_or(sample)]);
+}
+
+/// A large block leaves the heap's level at once and RSS some milliseconds later. In between, it
+/// would be put down to something else.
+fn is_being_freed(sample: &HostSample) -> bool {
+    const NOISE_BYTES: u64 = 256 << 10;
+    let rss = sample.resident.bytes;
+    let [earlier, _] = *RECENT_HEAP.lock();
+    let fall = earlier.map_or(0, |mark| HEAP.highs_since(&mark).level - HEAP.level());
+    let rest = sample
+        .terms()
+        .iter()
+        .find(|term| term.key == "rest")
+        .and_then(|term| term.bytes)
+        .unwrap_or(0);
+    fall.min(rest) > (rss / 20).cast_signed()
+        || resident::read().is_some_and(|later| later.bytes + NOISE_BYTES < rss)
+}
+
+/// Whether RSS is a tenth above the highest reading of the terms, which a short run's peak would
+/// otherwise fall between.
+fn has_outgrown_its_samples() -> bool {
+    let highest = TERMS
+        .lock()
+        .map_or(0, |[_, highest]| highest.resident.bytes);
+    RSS.level().unsigned_abs() > highest + highest / 10
+}

@@ -1,0 +1,130 @@
+//! Growth in a term of a reconciliation, which needs no scope.
+
+use super::{rise, size};
+use crate::base::units::{MB, format_ns};
+use crate::record::evidence::TermSeries;
+use crate::record::{Finding, Profile};
+
+/// What a term must rise by, and over how many readings.
+const NOTABLE_TERM_BYTES: f64 = (32 * MB) as f64;
+const FEWEST_TERM_POINTS: usize = 16;
+
+/// Slack also rises while a program frees what its warm-up took, and then the space as a whole does not.
+pub(super) fn is_only_freed_memory(term: &TermSeries, all: &[TermSeries]) -> bool {
+    let (Some(&(start, _)), Some(&(end, _))) = (term.points.first(), term.points.last()) else {
+        return false;
+    };
+    let halfway = start.midpoint(end);
+    let late_rise = |term: &TermSeries| {
+        let then = term.points.iter().find(|&&(ns, _)| ns >= halfway);
+        then.zip(term.points.last())
+            .map_or(0, |(then, now)| now.1.saturating_sub(then.1))
+    };
+    let of_space = all.iter().filter(|other| other.space == term.space);
+    matches!(&*term.key, "pool_slack" | "allocator_slack")
+        && of_space.map(late_rise).fold(0, i64::saturating_add) < late_rise(term) / 2
+}
+
+pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
+    let points: Vec<_> = term
+        .points
+        .iter()
+        .map(|&(ns, bytes)| (ns as f64 / 1e9, bytes as f64))
+        .collect();
+    let seconds = points.last()?.0 - points.first()?.0;
+    let rise = rise::steady(&points).filter(|rise| {
+        points.len() >= FEWEST_TERM_POINTS
+            && (rise.slope * seconds).min(rise.bytes) >= NOTABLE_TERM_BYTES
+    })?;
+    // Pages that were allocated earlier and are only now being touched.
+    if term.key == "rest" && points.last()?.1 < NOTABLE_TERM_BYTES {
+        return None;
+    }
+    let space = profile
+        .spaces
+        .iter()
+        .find(|space| space.name == term.space)?;
+    let free = space
+        .reconciliation
+        .as_ref()
+        .and_then(|terms| terms.bytes("free"))
+        .map(|free| free.max(0) as f64);
+    let room = free.or_else(|| {
+        Some(
+            space
+                .capacity_bytes?
+                .saturating_sub(space.reserved_bytes.max(space.live_bytes)?) as f64,
+        )
+    });
+    let seconds_left = room.map(|room| room / rise.slope);
+    let outlook = seconds_left.map(|left| {
+        format!(
+            " At this pace the limit is reached in {}.",
+            format_ns((left * 1e9) as u64)
+        )
+    });
+    let remedy = match &*term.key {
+        "live" | "outside_pool" => {
+            "No repeated scope accounts for it. Put a scope around the body of the program's main loop."
+        }
+        "pool_slack" => {
+            "The pool keeps what is freed. Vary sizes less, lower its release threshold, or call `clear_cuda_cache()` now and then."
+        }
+        "allocator_slack" => {
+            "The allocator keeps what is freed. Try MALLOC_ARENA_MAX=2, `ultra_memory_cleanup()` now and then, or another allocator."
+        }
+        "mapped" => {
+            "Look for files that are mapped and never unmapped. Pages that are merely read can be dropped by the kernel."
+        }
+        _ => {
+            "It is not in any counted allocation. Look at the C libraries in use, and at handles, streams or threads that are never closed."
+        }
+    };
+    Some(Finding {
+        kind: "growth".into(),
+        space: term.space.clone(),
+        path: None,
+        message: format!(
+            "In {}, \"{}\" keeps rising: by {} in {}.{}",
+            term.space,
+            term.label,
+            size(rise.bytes),
+            format_ns((seconds * 1e9) as u64),
+            outlook.unwrap_or_default()
+        ),
+        remedy: remedy.into(),
+        bytes: rise.bytes as u64,
+        bytes_per_call: None,
+        seconds_left,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(key: &str, start: i64, step: i64) -> TermSeries {
+        TermSeries {
+            space: "rss".into(),
+            key: key.into(),
+            label: String::new(),
+            points: (0..20u64)
+                .map(|at| (at, start + step * at.cast_signed()))
+                .collect(),
+        }
+    }
+
+    #[test]
+    fn slack_grows_only_if_the_space_does() {
+        let beside = |key, live_step| {
+            let all = [series(key, 0, 100), series("live", 5000, live_step)];
+            is_only_freed_memory(&all[0], &all)
+        };
+        assert!(beside("allocator_slack", -100));
+        assert!(!beside("allocator_slack", 0));
+        assert!(
+            !beside("native", -100),
+            "a leak may well fill what was slack"
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! How high a space's level can go.
+
+use crate::record::{Class, Precision, Profile, SpaceSummary, Term};
+
+/// The space's capacity, less what its level does not count: a GPU's context and other processes,
+/// or the rest of the resident set.
+pub(super) fn highest_possible_level(profile: &Profile, space: &SpaceSummary) -> Option<u64> {
+    let is_on_host = matches!(space.class, Class::Host | Class::Pinned)
+        || space.within.as_deref() == Some(SpaceSummary::HOST_MEMORY);
+    let find =
+        |is_it: &dyn Fn(&SpaceSummary) -> bool| profile.spaces.iter().find(|other| is_it(other));
+    let (container, is_beside): (&SpaceSummary, fn(&str) -> bool) =
+        match (space.capacity_bytes, space.class) {
+            (None, _) if is_on_host => (find(&|other| other.class == Class::Resident)?, |key| {
+                matches!(key, "native" | "profiler" | "others")
+            }),
+            (None, Class::Cache) => (
+                find(&|other| Some(&other.name) == space.within.as_ref())?,
+                |key| {
+                    matches!(
+                        key,
+                        "live" | "pool_slack" | "outside_pool" | "context" | "others"
+                    )
+                },
+            ),
+            (Some(_), Class::Device) if space.precision != Precision::Sampled => (space, |key| {
+                Term::is_of_cache(key) || matches!(key, "context" | "others")
+            }),
+            _ => (space, |key| key == "others"),
+        };
+    let capacity = container.capacity_bytes?;
+    // A limit that the program gave is on the level itself.
+    let terms = container.reconciliation.as_ref().filter(|terms| {
+        terms
+            .bytes("total")
+            .is_some_and(|total| total.unsigned_abs().abs_diff(capacity) < capacity / 20)
+    });
+    let taken: i64 = terms
+        .iter()
+        .flat_map(|terms| &terms.terms)
+        .filter(|term| is_beside(&term.key))
+        .filter_map(|term| term.bytes)
+        .fold(0, i64::saturating_add);
+    Some(capacity.saturating_sub(taken.max(0).unsigned_abs()))
+}

@@ -1,0 +1,219 @@
+//! Memory that a program could do without: spikes, churn and slack.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{are_related, quote};
+use crate::Space;
+use crate::base::units::{MB, format_bytes, format_count};
+use crate::record::evidence::Evidence;
+use crate::record::{Finding, Memory, Precision, Profile, ScopeSummary, SpaceSummary};
+
+const NOTABLE_SPIKE: u64 = 16 * MB;
+/// Each is compared with every row.
+const MOST_SPIKES_EXAMINED: usize = 32;
+const NOTABLE_CHURN: u64 = 256 * MB;
+/// How many times its peak one call must allocate.
+const CHURN_RATIO: u64 = 100;
+const NOTABLE_SLACK: u64 = 128 * MB;
+
+type Row<'a> = (&'a ScopeSummary, Memory);
+
+pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
+    let in_space = |space: &SpaceSummary| {
+        let rows: Vec<Row<'_>> = profile
+            .scopes
+            .iter()
+            .filter_map(|row| Some((row, *row.memory.get(&space.name)?)))
+            .collect();
+        let slack = if space.is(Space::RSS) {
+            allocator_slack(space)
+        } else {
+            pool_slack(space, &rows, evidence.is_final)
+        };
+        [
+            spike(space, &rows),
+            churn(space, &rows),
+            slack.filter(|_| !(evidence.is_final && space.is(Space::RSS))),
+        ]
+    };
+    profile.spaces.iter().flat_map(in_space).flatten().collect()
+}
+
+fn finding(
+    kind: &str,
+    space: &SpaceSummary,
+    path: Option<&[String]>,
+    bytes: u64,
+    message: String,
+    remedy: &str,
+) -> Finding {
+    Finding {
+        kind: kind.into(),
+        space: space.name.clone(),
+        path: path.map(<[String]>::to_vec),
+        message,
+        remedy: remedy.into(),
+        bytes,
+        ..Finding::default()
+    }
+}
+
+/// The rows that were open at the space's peak and made most of their rise themselves, outermost first.
+fn peak_makers<'a>(
+    space: &'a SpaceSummary,
+    rows: &'a [Row<'a>],
+) -> impl DoubleEndedIterator<Item = &'a Row<'a>> {
+    let open: FxHashSet<&[String]> = space
+        .open_at_peak
+        .iter()
+        .flat_map(|path| (1..=path.len()).map(|depth| &path[..depth]))
+        .collect();
+    rows.iter().filter(move |(row, memory)| {
+        open.contains(&row.path[..]) && memory.peak_bytes >= memory.process_rise_bytes / 2
+    })
+}
+
+/// One call that set the peak far above what it kept and above all that the rest of the run needed.
+fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
+    let spiking = |(row, memory): &Row<'_>| {
+        let kept = memory
+            .process_peak_bytes
+            .saturating_sub(memory.process_rise_bytes)
+            .saturating_add_signed(memory.net_bytes);
+        let elsewhere = rows.iter().filter(|(other, _)| {
+            !other.path.starts_with(&row.path) && !row.path.starts_with(&other.path)
+        });
+        let needed = elsewhere
+            .map(|(_, other)| other.process_peak_bytes)
+            .fold(kept, u64::max);
+        let bytes = memory.process_peak_bytes.saturating_sub(needed);
+        (bytes >= NOTABLE_SPIKE.max(needed / 2) && !recurs_inside(row, memory, bytes, rows)).then(|| {
+            let message = format!(
+                "{} took {} to {} for a moment and left it at {}; nothing else needed more than {}.",
+                quote(&row.path),
+                space.name,
+                format_bytes(memory.process_peak_bytes),
+                format_bytes(kept),
+                format_bytes(needed)
+            );
+            let remedy = "That one call sets how much memory the program needs. Work piece by piece: map a weights file \
+                          instead of reading it whole, or split a long input.";
+            finding("spike", space, Some(&row.path), bytes, message, remedy)
+        })
+    };
+    // RSS falls late, and counts what the heap has counted already.
+    peak_makers(space, rows)
+        .rev()
+        .filter(|_| space.precision != Precision::Sampled)
+        .filter(|(row, memory)| row.calls == 1 && memory.process_rise_bytes >= NOTABLE_SPIKE)
+        .take(MOST_SPIKES_EXAMINED)
+        .find_map(spiking)
+}
+
+/// Whether scopes inside this one rose to its peak again and again, which makes that no spike.
+fn recurs_inside(outer: &ScopeSummary, memory: &Memory, bytes: u64, rows: &[Row<'_>]) -> bool {
+    let mut calls_by_depth: FxHashMap<usize, u64> = FxHashMap::default();
+    let rising = rows.iter().filter(|(row, inner)| {
+        row.path.starts_with(&outer.path)
+            && inner.peak_bytes >= bytes / 2
+            && inner.process_peak_bytes >= memory.process_peak_bytes - bytes / 4
+    });
+    rising.for_each(|(row, _)| *calls_by_depth.entry(row.path.len()).or_default() += row.calls);
+    calls_by_depth.values().any(|&calls| calls > 1)
+}
+
+/// The scope whose own code allocates the most, if that is many times what it ever holds.
+fn churn(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
+    let mut in_children: FxHashMap<&[String], u64> = FxHashMap::default();
+    for (row, memory) in rows {
+        let sum = in_children
+            .entry(&row.path[..row.path.len().saturating_sub(1)])
+            .or_default();
+        *sum = sum.saturating_add(memory.allocated_bytes.unwrap_or(0));
+    }
+    let own = rows.iter().filter_map(|(row, memory)| {
+        let bytes = memory
+            .allocated_bytes?
+            .saturating_sub(in_children.get(&row.path[..]).copied().unwrap_or(0));
+        (bytes >= NOTABLE_CHURN && bytes / row.calls.max(1) / CHURN_RATIO >= memory.peak_bytes)
+            .then_some((row, memory, bytes))
+    });
+    let (row, memory, bytes) = own.max_by_key(|(.., bytes)| *bytes)?;
+    let message = format!(
+        "{} allocated {} in {} over {} call(s), and never held more than {}.",
+        quote(&row.path),
+        format_bytes(bytes),
+        space.name,
+        format_count(row.calls),
+        format_bytes(memory.peak_bytes)
+    );
+    Some(finding(
+        "churn",
+        space,
+        Some(&row.path),
+        bytes,
+        message,
+        "That costs time rather than memory. Reuse buffers, or work in place.",
+    ))
+}
+
+/// A pool that stays far larger than what is done with it.
+fn pool_slack(space: &SpaceSummary, rows: &[Row<'_>], is_final: bool) -> Option<Finding> {
+    let guilty = peak_makers(space, rows)
+        .next_back()
+        .map(|(row, _)| &row.path[..]);
+    // Rows are in the order of their first calls, so these began after the one that made the peak.
+    let later = || {
+        let after = rows
+            .iter()
+            .skip_while(|(row, _)| Some(&row.path[..]) != guilty);
+        after.filter(|(row, _)| guilty.is_some_and(|guilty| !are_related(&row.path, guilty)))
+    };
+    let needed_later = later().map(|(_, memory)| memory.process_peak_bytes).max();
+    // At the end everything has been freed, so only the scopes' own readings say anything.
+    let (reserved, needed) = match is_final {
+        true => (
+            later()
+                .filter_map(|(_, memory)| memory.reserved_peak_bytes)
+                .last()?,
+            needed_later?,
+        ),
+        false => (space.reserved_bytes?, needed_later.max(space.live_bytes)?),
+    };
+    let bytes = reserved
+        .checked_sub(needed)
+        .filter(|&bytes| bytes >= NOTABLE_SLACK.max(needed))?;
+    let since = guilty.map(|path| format!(", since {} made the peak", quote(path)));
+    let message = format!(
+        "The pool of {} keeps {} reserved where {} is needed{}.",
+        space.name,
+        format_bytes(reserved),
+        format_bytes(needed),
+        since.unwrap_or_default()
+    );
+    let remedy = "Other processes cannot have that memory. After the peak, call `clear_cuda_cache()` or the allocator's like, or lower the pool's release threshold.";
+    Some(finding("slack", space, guilty, bytes, message, remedy))
+}
+
+fn allocator_slack(space: &SpaceSummary) -> Option<Finding> {
+    let terms = space.reconciliation.as_ref()?;
+    // What the allocator has handed back to the kernel, it may still count as its own.
+    let slack = terms.bytes("allocator_slack")? + terms.bytes("rest")?.min(0);
+    let live = terms.bytes("live")?.unsigned_abs();
+    let bytes = u64::try_from(slack)
+        .ok()
+        .filter(|&bytes| bytes >= NOTABLE_SLACK.max(live))?;
+    let message = format!(
+        "The allocator keeps {} that was freed, beside a live heap of {}.",
+        format_bytes(bytes),
+        format_bytes(live)
+    );
+    Some(finding(
+        "slack",
+        space,
+        None,
+        bytes,
+        message,
+        "`ultra_memory_cleanup()` hands back what it can. Or try MALLOC_ARENA_MAX=2, or another allocator.",
+    ))
+}

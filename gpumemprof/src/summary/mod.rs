@@ -1,0 +1,103 @@
+//! Taking a summary: what threads and meters hold as plain data, and then the findings in it.
+
+pub(crate) mod analysis;
+mod evidence;
+mod holders;
+pub(crate) mod process;
+mod rows;
+mod spaces;
+mod threads;
+mod timeline;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::{OFF, internal, units};
+use crate::meter::{meters, probes, stacks};
+use crate::record::evidence::Evidence;
+use crate::record::{Class, Profile, RowPaths, SpaceSummary, Summary, main_space};
+use crate::scope::{Registry, Snapshot};
+
+pub(crate) fn now(registry: &Arc<Registry>) -> Summary {
+    take(registry, false)
+}
+
+/// The summary at the program's end, when `main` has already freed what it held.
+pub(crate) fn at_exit() -> Summary {
+    take(Registry::global(), true)
+}
+
+fn take(registry: &Arc<Registry>, is_final: bool) -> Summary {
+    let _own = internal();
+    if OFF {
+        let reason = "gpumemprof was built with its `off` feature";
+        let off =
+            |(name, class)| SpaceSummary::unavailable(name, class, reason, "build without it");
+        return Summary::adopt(Profile {
+            spaces: [
+                ("cuda", Class::Device),
+                ("heap", Class::Host),
+                ("rss", Class::Resident),
+            ]
+            .map(off)
+            .into(),
+            ..Profile::default()
+        });
+    }
+    let (mut profile, evidence) = gather(registry, is_final);
+    profile.findings = analysis::findings(&profile, &evidence);
+    Summary::adopt(profile)
+}
+
+/// `is_final` says that `main` has ended, and has freed what it held. Call it as internal work.
+fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
+    let edge = probes::everything();
+    let snapshot = Snapshot::take(registry, &edge);
+    let sources = probes::describe(is_final);
+    let scopes = rows::scopes(&snapshot.rows, &sources);
+    let mut profile = Profile {
+        spaces: sources
+            .iter()
+            .map(|source| spaces::with_peaks(source, &scopes, registry.is_global))
+            .collect(),
+        scopes,
+        process: Some(process::describe()),
+        limits: snapshot
+            .limits
+            .into_iter()
+            .chain(meter_limits())
+            .chain(stacks::limit())
+            .collect(),
+        ..Profile::default()
+    };
+    profile.set_main_space(main_space(&profile.spaces, registry.focus));
+    let paths = RowPaths::new(&profile.scopes);
+    for (space, source) in profile.spaces.iter_mut().zip(&sources) {
+        space.open_at_peak = rows::open_at_peak(&snapshot.rows, source, &paths);
+    }
+    profile.timeline = snapshot
+        .slices
+        .as_ref()
+        .map(|slices| timeline::gather(slices, &snapshot.rows, &paths, &sources, registry));
+    (profile.at_peak, profile.alive) = holders::at_peak_and_alive(&profile, &sources, registry);
+    let footprints = registry.with_footprints(|known| known.clone());
+    profile.limits.extend(footprints.limit());
+    profile.footprints = footprints.trees;
+    let tracking = registry.with_tracking(|known| known.clone());
+    let is_tracking = registry.tracks_tensors.load(Relaxed);
+    profile.limits.extend(tracking.limits(is_tracking));
+    profile.graphs = tracking.graphs;
+    profile.threads = threads::by_name(&sources);
+    profile.failures = holders::failures(registry);
+    let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
+    profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
+    (profile, evidence)
+}
+
+fn meter_limits() -> impl Iterator<Item = String> {
+    let thinned = meters::all().filter(|meter| meter.is_active() && meter.shortfall() > 64 * 1024).map(|meter| {
+        let shortfall = units::format_bytes(meter.shortfall());
+        format!("The history of {} was thinned; a scope's process peak may be up to {shortfall} low.", meter.spec.space)
+    });
+    thinned.chain(probes::limits().map(Into::into))
+}
