@@ -95,10 +95,15 @@ impl Tally {
             .wrapping_sub(MAX_DRIFT_BYTES)
     }
 
-    /// Returns the drift and starts it again from zero.
+    /// Returns the drift and starts it again from zero. For the tally's own thread only.
     #[inline]
     pub(crate) fn take_drift(&self) -> i64 {
-        let (drift, level) = (self.drift(), self.level());
+        let level = own(&self.allocated)
+            .wrapping_sub(own(&self.freed))
+            .cast_signed();
+        let drift = level
+            .wrapping_sub(own_level(&self.floor))
+            .wrapping_sub(MAX_DRIFT_BYTES);
         self.highest_ever.store(
             own_level(&self.highest_ever).max(own_level(&self.high)),
             Relaxed,

@@ -1,6 +1,6 @@
 //! The live blocks of every exact source, by address, in shards that are locked apart.
 
-use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::base::{Lock, LockGuard, Padded};
 
@@ -30,66 +30,147 @@ pub(crate) struct Block {
     pub row: Option<RowId>,
 }
 
-pub(crate) struct BlockTable<const SHARDS: usize>([Padded<Lock<HashTable<Block>>>; SHARDS]);
+/// A block as its ledger knows it.
+#[derive(Clone, Copy)]
+pub(crate) struct Entered {
+    pub bytes: u64,
+    pub ledger: u8,
+    pub row: Option<RowId>,
+}
+
+impl Block {
+    #[inline(always)]
+    pub fn entered(&self) -> Entered {
+        Entered {
+            bytes: self.bytes,
+            ledger: self.ledger,
+            row: self.row,
+        }
+    }
+
+    #[inline(always)]
+    fn is_at(&self, addresses: Addresses, address: u64) -> bool {
+        self.address == address && self.addresses.id == addresses.id
+    }
+}
+
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Both ends of the product, since addresses differ only in their middle bits.
 #[inline]
 fn hash(key: u64) -> u64 {
-    let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
+    let product = u128::from(key) * u128::from(GOLDEN_RATIO);
     product as u64 ^ (product >> 64) as u64
 }
 
-impl<const SHARDS: usize> BlockTable<SHARDS> {
-    pub const fn new() -> Self {
-        Self([const { Padded(Lock::new(HashTable::new())) }; _])
-    }
+struct Shard {
+    /// The newest block is most often the next to be freed, and then is never hashed.
+    newest: Option<Block>,
+    older: HashTable<Block>,
+}
 
-    #[inline]
-    fn shard(&self, addresses: Addresses, address: u64) -> LockGuard<'_, HashTable<Block>> {
-        self.0[(hash(address >> addresses.region_bits) >> 32) as usize % SHARDS].lock()
-    }
-
-    /// Returns the block that is left out: one that had the address, or this one if there is no
-    /// memory to file it.
-    #[inline]
-    pub fn insert(&self, block: Block) -> Option<Block> {
-        let mut shard = self.shard(block.addresses, block.address);
+impl Shard {
+    #[inline(never)]
+    fn file(&mut self, block: Block) -> Option<Block> {
         let rehash = |block: &Block| hash(block.address);
-        if shard.try_reserve(1, rehash).is_err() {
+        if self.older.try_reserve(1, rehash).is_err() {
             return Some(block);
         }
-        let is_same =
-            |old: &Block| (old.address, old.addresses) == (block.address, block.addresses);
-        match shard.entry(hash(block.address), is_same, rehash) {
-            hashbrown::hash_table::Entry::Occupied(mut old) => {
-                Some(std::mem::replace(old.get_mut(), block))
-            }
-            hashbrown::hash_table::Entry::Vacant(free) => {
+        let is_same = |old: &Block| old.is_at(block.addresses, block.address);
+        match self.older.entry(hash(block.address), is_same, rehash) {
+            Entry::Occupied(mut old) => Some(std::mem::replace(old.get_mut(), block)),
+            Entry::Vacant(free) => {
                 free.insert(block);
                 None
             }
         }
     }
 
-    #[inline]
-    pub fn take(&self, addresses: Addresses, address: u64) -> Option<Block> {
-        let is_it = |block: &Block| (block.address, block.addresses) == (address, addresses);
-        let mut shard = self.shard(addresses, address);
-        Some(shard.find_entry(hash(address), is_it).ok()?.remove().0)
+    #[inline(never)]
+    fn take_older(&mut self, addresses: Addresses, address: u64) -> Option<Block> {
+        let found = self
+            .older
+            .find_entry(hash(address), |block| block.is_at(addresses, address));
+        Some(found.ok()?.remove().0)
+    }
+}
+
+pub(crate) struct BlockTable<const SHARDS: usize>([Padded<Lock<Shard>>; SHARDS]);
+
+impl<const SHARDS: usize> BlockTable<SHARDS> {
+    pub const fn new() -> Self {
+        Self(
+            [const {
+                Padded(Lock::new(Shard {
+                    newest: None,
+                    older: HashTable::new(),
+                }))
+            }; _],
+        )
     }
 
+    #[inline(always)]
+    fn shard(&self, addresses: Addresses, address: u64) -> LockGuard<'_, Shard> {
+        self.0[((address >> addresses.region_bits).wrapping_mul(GOLDEN_RATIO) >> 56) as usize
+            % SHARDS]
+            .lock()
+    }
+
+    /// Returns the block that is left out: one that had the address, or this one if there is no
+    /// memory to file it.
+    pub fn insert(&self, block: Block) -> Option<Block> {
+        self.shard(block.addresses, block.address).file(block)
+    }
+
+    /// Quicker, for a source that tells of every free and never uses `insert`. It hands `left_out`
+    /// an older block that cannot be kept.
+    #[inline(always)]
+    pub fn insert_newest(&self, block: Block, left_out: impl FnOnce(&Block)) {
+        let mut shard = self.shard(block.addresses, block.address);
+        if shard.newest.is_none() {
+            shard.newest = Some(block);
+        } else if let Some(unfiled) = shard
+            .newest
+            .replace(block)
+            .and_then(|older| shard.file(older))
+        {
+            drop(shard);
+            left_out(&unfiled);
+        }
+    }
+
+    /// Takes a block out, and returns as much of it as `read` wants.
+    #[inline(always)]
+    pub fn take<R>(
+        &self,
+        addresses: Addresses,
+        address: u64,
+        read: impl Fn(&Block) -> R,
+    ) -> Option<R> {
+        let mut shard = self.shard(addresses, address);
+        match &shard.newest {
+            Some(newest) if newest.is_at(addresses, address) => {
+                let taken = read(newest);
+                shard.newest = None;
+                Some(taken)
+            }
+            _ => shard.take_older(addresses, address).as_ref().map(read),
+        }
+    }
+
+    /// For a source that uses `insert`.
     pub fn take_all(&self, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Block> {
         let mut taken = Vec::new();
         for shard in &self.0 {
-            let mut shard = shard.lock();
+            let older = &mut shard.lock().older;
             taken
-                .extend(shard.extract_if(|block| block.addresses == addresses && is_wanted(block)));
+                .extend(older.extract_if(|block| block.addresses == addresses && is_wanted(block)));
         }
         taken
     }
 
     /// Keeps the table still until the result is dropped.
-    pub fn freeze(&self) -> Vec<LockGuard<'_, HashTable<Block>>> {
-        self.0.iter().map(|shard| shard.lock()).collect()
+    pub fn freeze(&self) -> impl Sized {
+        self.0.iter().map(|shard| shard.lock()).collect::<Vec<_>>()
     }
 }

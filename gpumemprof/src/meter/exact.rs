@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
 use once_cell::race::OnceBox;
 
-use super::blocks::{Block, RowId};
-use super::ledger::{Amount, Holder, Ledger, Origin, Place, Row};
+use super::blocks::Entered;
+use super::ledger::{Amount, Holder, Ledger, Origin, OriginKey, Place, Row};
 use super::level::{Change, State};
 use super::stacks::CallStack;
 use super::{Meter, Reading, series};
-use crate::base::{Lock, LockGuard, STRIPES, stripe};
+use crate::base::{Lock, LockGuard, STRIPES, stripe, stripe_so_far};
 
 /// The most that one ledger leaves in the level.
 const MOST_CREDIT: i64 = 32 * 1024;
@@ -63,8 +63,16 @@ impl Stripes {
 
     #[inline]
     pub fn own_credit(&self) -> i64 {
-        let own = self.all[crate::base::stripe_so_far()].get();
+        let own = self.all[stripe_so_far()].get();
         own.map_or(0, |own| own.credit.load(Relaxed))
+    }
+
+    /// A log needs every change, so none is made on credit while one is kept.
+    #[inline(always)]
+    fn creditor(&self, at: usize) -> Option<&Stripe> {
+        self.all[at]
+            .get()
+            .filter(|stripe| stripe.is_creditor.load(Relaxed) && !series::is_wanted())
     }
 
     /// Keeps every ledger, and so an exact level, still until the result is dropped.
@@ -83,7 +91,7 @@ pub(crate) struct Step<'a> {
     /// What small blocks did before it.
     pub drift: i64,
     pub by: i64,
-    pub ended: Option<&'a Block>,
+    pub ended: Option<Entered>,
     pub started: Option<(u64, Origin<'a>)>,
     pub reserved: Option<Reading>,
 }
@@ -118,40 +126,46 @@ impl Meter {
         })
     }
 
-    /// Makes the step, and returns the ledger and the row of the block that it started.
+    /// Enters a new block, if this thread's credit covers it and its origin has a row.
     #[inline(always)]
-    pub fn step(&self, step: Step<'_>) -> (u8, Option<RowId>) {
-        let own = stripe();
-        // A block that is moved stays in its ledger, so that the move is one step.
-        let at = step.ended.map_or(own, |block| block.ledger.into());
-        let stripe = self.stripe(at);
-        if !series::is_wanted() && stripe.is_creditor.load(Relaxed) {
-            let mut ledger = stripe.ledger.lock();
-            let between = stripe.credit.load(Relaxed).wrapping_sub(step.drift);
-            let credit = between.wrapping_sub(step.by);
-            let is_covered = between >= 0 && (0..=MOST_CREDIT).contains(&credit);
-            // No peak has come since the credit was given, so the ledger's epoch still holds.
-            if is_covered && at == own && stripe.is_creditor.load(Relaxed) {
-                stripe.credit.store(credit, Relaxed);
-                return (at as u8, stripe.enter(&mut ledger, &step));
-            }
-        }
-        (at as u8, self.step_in_common(stripe, at == own, step))
+    pub fn alloc_on_credit(&self, drift: i64, bytes: u64, origin: OriginKey) -> Option<Entered> {
+        let own = stripe_so_far();
+        let stripe = self.stripes.creditor(own)?;
+        let (mut ledger, credit) = stripe.credit_after(drift, bytes.cast_signed())?;
+        let row = Some(ledger.find(origin)?);
+        ledger.open(bytes, row);
+        stripe.note(&ledger, credit);
+        Some(Entered {
+            bytes,
+            ledger: own as u8,
+            row,
+        })
     }
 
-    #[inline(never)]
-    fn step_in_common(&self, stripe: &Stripe, is_own: bool, mut step: Step<'_>) -> Option<RowId> {
+    /// Adds a freed block to this thread's credit, if it is its own and there is room.
+    #[inline(always)]
+    pub fn free_on_credit(&self, drift: i64, block: Entered) -> Option<()> {
+        let own = Some(stripe_so_far()).filter(|&own| own == usize::from(block.ledger))?;
+        let stripe = self.stripes.creditor(own)?;
+        let (mut ledger, credit) =
+            stripe.credit_after(drift, block.bytes.cast_signed().wrapping_neg())?;
+        ledger.close(block.bytes, block.row);
+        stripe.note(&ledger, credit);
+        Some(())
+    }
+
+    /// Makes the step, and returns the block that it started, which has no bytes if there is none.
+    pub fn step(&self, mut step: Step<'_>) -> Entered {
+        // A block that is moved stays in its ledger, so that the move is one step.
+        let at = step.ended.map_or_else(stripe, |block| block.ledger.into());
+        let (is_own, stripe) = (at == stripe(), self.stripe(at));
         if step.drift > 0 && step.by < 0 {
             // The level between the two may be a peak, with the ended block among its holders.
             let drift = std::mem::take(&mut step.drift);
-            self.step_in_common(
-                stripe,
-                is_own,
-                Step {
-                    drift,
-                    ..Step::default()
-                },
-            );
+            self.step(Step {
+                drift,
+                ..Step::default()
+            });
         }
         let ticks = self.before_change();
         let is_for_credit = is_own
@@ -175,8 +189,14 @@ impl Meter {
             let mut ledger = stripe.ledger.lock();
             if let Some(to) = self.settle(stripe, &mut ledger, change) {
                 stripe.is_creditor.store(is_for_credit, Relaxed);
-                stripe.credit.store(credit, Relaxed);
-                break (to, stripe.enter(&mut ledger, &step));
+                step.ended
+                    .inspect(|block| ledger.close(block.bytes, block.row));
+                let row = step
+                    .started
+                    .and_then(|(_, origin)| ledger.find_or_add(origin));
+                step.started.inspect(|&(bytes, _)| ledger.open(bytes, row));
+                stripe.note(&ledger, credit);
+                break (to, row);
             }
             drop(ledger);
             self.call_in_credit();
@@ -184,7 +204,11 @@ impl Meter {
         if let Some(ticks) = ticks {
             self.after_change(ticks, to, to.level.wrapping_add(change.overshoot));
         }
-        row
+        Entered {
+            bytes: step.started.map_or(0, |(bytes, _)| bytes),
+            ledger: at as u8,
+            row,
+        }
     }
 
     /// Makes a change, and with it takes the ledger's credit out of the level.
@@ -240,7 +264,7 @@ impl Meter {
 
     /// Takes a block from its holder, and leaves its bytes in the level.
     #[cold]
-    pub fn disown(&self, block: &Block) {
+    pub fn disown(&self, block: Entered) {
         self.step(Step {
             ended: Some(block),
             ..Step::default()
@@ -283,21 +307,21 @@ impl Meter {
 }
 
 impl Stripe {
+    /// The ledger, and the credit that a move would leave if it is covered. No peak has come since
+    /// the credit was given, so the ledger's epoch still holds.
     #[inline(always)]
-    fn enter(&self, ledger: &mut Ledger, step: &Step<'_>) -> Option<RowId> {
-        if let Some(&Block {
-            bytes,
-            row: Some(row),
-            ..
-        }) = step.ended
-        {
-            ledger.close(bytes, row);
-        }
-        let row = step
-            .started
-            .and_then(|(bytes, origin)| ledger.open(bytes, origin));
+    fn credit_after(&self, drift: i64, by: i64) -> Option<(LockGuard<'_, Ledger>, i64)> {
+        let ledger = self.ledger.lock();
+        let between = self.credit.load(Relaxed).wrapping_sub(drift);
+        let credit = between.wrapping_sub(by);
+        let is_covered = between >= 0 && (0..=MOST_CREDIT).contains(&credit);
+        (is_covered && self.is_creditor.load(Relaxed)).then_some((ledger, credit))
+    }
+
+    #[inline(always)]
+    fn note(&self, ledger: &Ledger, credit: i64) {
+        self.credit.store(credit, Relaxed);
         self.held.store(ledger.held_bytes, Relaxed);
         self.unscoped.store(ledger.unscoped_bytes, Relaxed);
-        row
     }
 }

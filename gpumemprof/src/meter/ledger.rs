@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32};
 
+use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
 
 use super::blocks::RowId;
 use super::live::{self, LiveSection, NameRef};
 use super::stacks::CallStack;
-use crate::base::Lock;
 
 /// Whatever blocks are allocated for. To a meter it is a number, which stays in use for as long as
 /// anyone has this.
@@ -23,23 +23,34 @@ pub(crate) struct Holder {
 
 /// The sum of several holders' live blocks. Each ledger keeps a share of it, so none waits.
 #[derive(Default)]
-pub(crate) struct Holding(Lock<Vec<(Place, Arc<AtomicI64>)>>);
+pub(crate) struct Holding(OnceBox<Share>);
+
+struct Share {
+    of: Place,
+    bytes: Arc<AtomicI64>,
+    next: OnceBox<Share>,
+}
 
 impl Holding {
     pub fn bytes(&self, meter: usize) -> i64 {
-        let shares = self.0.lock();
-        let in_meter = shares.iter().filter(|(place, _)| place.meter == meter);
-        in_meter.map(|(_, bytes)| bytes.load(Relaxed)).sum()
+        let shares = std::iter::successors(self.0.get(), |share| share.next.get());
+        let in_meter = shares.filter(|share| share.of.meter == meter);
+        in_meter.map(|share| share.bytes.load(Relaxed)).sum()
     }
 
-    fn share_of(&self, ledger: Place) -> Arc<AtomicI64> {
-        let mut shares = self.0.lock();
-        let known = shares.iter().position(|(place, _)| *place == ledger);
-        let at = known.unwrap_or_else(|| {
-            shares.push((ledger, Arc::default()));
-            shares.len() - 1
-        });
-        shares[at].1.clone()
+    fn share_of(&self, of: Place) -> Arc<AtomicI64> {
+        let new = || {
+            Box::new(Share {
+                of,
+                bytes: Arc::default(),
+                next: OnceBox::new(),
+            })
+        };
+        let mut share = self.0.get_or_init(new);
+        while share.of != of {
+            share = share.next.get_or_init(new);
+        }
+        share.bytes.clone()
     }
 }
 
@@ -57,13 +68,16 @@ pub(crate) struct Origin<'a> {
     pub stack: Option<&'static CallStack>,
 }
 
-impl Origin<'_> {
+/// An origin as numbers: the holder's, and the address of the stack. Either is 0 for none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct OriginKey(u64, usize);
+
+impl OriginKey {
     #[inline]
-    fn key(&self) -> (u64, usize) {
-        (
-            self.holder.map_or(0, |holder| holder.id),
-            self.stack
-                .map_or(0, |stack| std::ptr::from_ref(stack).addr()),
+    pub fn new(holder: u64, stack: Option<&'static CallStack>) -> Self {
+        Self(
+            holder,
+            stack.map_or(0, |stack| std::ptr::from_ref(stack).addr()),
         )
     }
 }
@@ -91,6 +105,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    #[inline(never)]
     fn show_in(&mut self, section: LiveSection, meter: usize) {
         if !std::mem::replace(&mut self.is_shown, true) {
             let name = self
@@ -127,8 +142,8 @@ pub(super) struct Ledger {
     /// The part of that which has no holder.
     pub unscoped_bytes: i64,
     rows: Vec<Row>,
-    by_origin: FxHashMap<(u64, usize), u32>,
-    latest: Option<((u64, usize), u32)>,
+    by_origin: FxHashMap<OriginKey, u32>,
+    latest: Option<(OriginKey, RowId)>,
     spare: Vec<u32>,
     sweep_at: usize,
 }
@@ -144,28 +159,48 @@ impl Ledger {
         }
     }
 
-    /// Enters a block, and returns its row.
-    #[inline]
-    pub fn open(&mut self, bytes: u64, origin: Origin<'_>) -> Option<RowId> {
+    /// The origin's row, if it has one.
+    #[inline(always)]
+    pub fn find(&mut self, origin: OriginKey) -> Option<RowId> {
+        match self.latest {
+            Some((latest, row)) if latest == origin => Some(row),
+            _ => self.search(origin),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, origin: OriginKey) -> Option<RowId> {
+        let row = RowId::new(self.by_origin.get(&origin)? + 1)?;
+        self.latest = Some((origin, row));
+        Some(row)
+    }
+
+    pub fn find_or_add(&mut self, origin: Origin<'_>) -> Option<RowId> {
+        let key = OriginKey::new(origin.holder.map_or(0, |holder| holder.id), origin.stack);
+        self.find(key)
+            .or_else(|| RowId::new(self.add_row(key, origin)? + 1))
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, bytes: u64, row: Option<RowId>) {
         self.allocated_bytes = self.allocated_bytes.wrapping_add(bytes);
         self.allocations += 1;
-        let row = match self.latest {
-            Some((key, row)) if key == origin.key() => row,
-            _ => self.find_row(origin)?,
-        };
         self.change(row, bytes.cast_signed(), 1);
-        RowId::new(row + 1)
     }
 
-    #[inline]
-    pub fn close(&mut self, bytes: u64, row: RowId) {
-        self.change(row.get() - 1, bytes.cast_signed().wrapping_neg(), -1);
+    #[inline(always)]
+    pub fn close(&mut self, bytes: u64, row: Option<RowId>) {
+        self.change(row, bytes.cast_signed().wrapping_neg(), -1);
     }
 
-    #[inline]
-    fn change(&mut self, row: u32, bytes: i64, blocks: i64) {
-        let row = &mut self.rows[row as usize];
-        (row.then, row.epoch) = (row.at(self.epoch), self.epoch);
+    #[inline(always)]
+    fn change(&mut self, row: Option<RowId>, bytes: i64, blocks: i64) {
+        let Some(row) = row.and_then(|row| self.rows.get_mut(row.get() as usize - 1)) else {
+            return;
+        };
+        if row.epoch != self.epoch {
+            (row.then, row.epoch) = (row.now, self.epoch);
+        }
         row.now = Amount {
             bytes: row.now.bytes.wrapping_add_signed(bytes),
             blocks: row.now.blocks.wrapping_add_signed(blocks),
@@ -174,8 +209,12 @@ impl Ledger {
         if row.holder.is_none() {
             self.unscoped_bytes = self.unscoped_bytes.wrapping_add(bytes);
         }
-        for share in &row.shares {
-            share.store(share.load(Relaxed).wrapping_add(bytes), Relaxed);
+        let add =
+            |share: &Arc<AtomicI64>| share.store(share.load(Relaxed).wrapping_add(bytes), Relaxed);
+        match &row.shares[..] {
+            // A loop costs more than the one share that nearly every row has.
+            [only] => add(only),
+            shares => shares.iter().for_each(add),
         }
         if let Some(section) = live::get() {
             row.show_in(section, self.place.meter);
@@ -188,17 +227,9 @@ impl Ledger {
         holding.for_each(|row| row.show_in(section, self.place.meter));
     }
 
-    #[inline(never)]
-    fn find_row(&mut self, origin: Origin<'_>) -> Option<u32> {
-        let known = self.by_origin.get(&origin.key()).copied();
-        let row = known.or_else(|| self.add_row(origin))?;
-        self.latest = Some((origin.key(), row));
-        Some(row)
-    }
-
     /// `None` if memory has run out, which must not be the profiler's doing to end the program.
     #[cold]
-    fn add_row(&mut self, origin: Origin<'_>) -> Option<u32> {
+    fn add_row(&mut self, key: OriginKey, origin: Origin<'_>) -> Option<u32> {
         if self.by_origin.len() >= self.sweep_at {
             self.sweep();
         }
@@ -214,7 +245,7 @@ impl Ledger {
         row.shares = holdings
             .map(|holding| holding.share_of(self.place))
             .collect();
-        self.by_origin.insert(origin.key(), at);
+        self.by_origin.insert(key, at);
         Some(at)
     }
 
@@ -258,17 +289,13 @@ mod tests {
         })
     }
 
-    fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> RowId {
-        let holder = Some(holder);
-        ledger
-            .open(
-                bytes,
-                Origin {
-                    holder,
-                    stack: None,
-                },
-            )
-            .unwrap()
+    fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> Option<RowId> {
+        let row = ledger.find_or_add(Origin {
+            holder: Some(holder),
+            stack: None,
+        });
+        ledger.open(bytes, row);
+        row
     }
 
     #[test]

@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 pub(crate) use exact::Step;
-pub(crate) use ledger::{Amount, Holder, Holding, Origin};
+pub(crate) use ledger::{Amount, Holder, Holding, Origin, OriginKey};
 pub(crate) use level::Highs;
 pub(crate) use polled::Reading;
 

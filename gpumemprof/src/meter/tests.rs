@@ -1,7 +1,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Barrier, Mutex};
 
-use super::blocks::Block;
+use super::blocks::Entered;
 use super::*;
 
 pub(crate) fn meter(precision: Precision) -> Meter {
@@ -34,41 +34,39 @@ pub(crate) fn shift(meter: &Meter, drift: i64, by: i64) {
     });
 }
 
-fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) -> Block {
-    let started = Some((
-        bytes,
-        Origin {
-            holder,
-            stack: None,
-        },
-    ));
-    let (ledger, row) = meter.step(Step {
-        drift,
-        by: bytes as i64,
-        started,
-        ..Step::default()
-    });
-    let addresses = Addresses {
-        id: 0,
-        region_bits: 0,
+fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) -> Entered {
+    let (by, started) = (
+        bytes as i64,
+        Some((
+            bytes,
+            Origin {
+                holder,
+                stack: None,
+            },
+        )),
+    );
+    let key = OriginKey::new(holder.map_or(0, |holder| holder.id), None);
+    let step = || {
+        meter.step(Step {
+            drift,
+            by,
+            started,
+            ..Step::default()
+        })
     };
-    Block {
-        address: 0,
-        bytes,
-        note: 0,
-        addresses,
-        meter: 0,
-        ledger,
-        row,
-    }
+    meter
+        .alloc_on_credit(drift, bytes, key)
+        .unwrap_or_else(step)
 }
 
-fn free(meter: &Meter, block: &Block) {
-    meter.step(Step {
-        by: -(block.bytes as i64),
-        ended: Some(block),
-        ..Step::default()
-    });
+fn free(meter: &Meter, block: &Entered) {
+    if meter.free_on_credit(0, *block).is_none() {
+        meter.step(Step {
+            by: -(block.bytes as i64),
+            ended: Some(*block),
+            ..Step::default()
+        });
+    }
 }
 
 fn holder(id: u64) -> Arc<Holder> {
@@ -183,7 +181,7 @@ fn the_peak_and_its_holders_are_those_of_one_list_whichever_threads_act() {
         let act = |thread: usize| {
             let (random, live, now, then) = &mut *truth.lock().unwrap();
             if random.bool() && !live.is_empty() {
-                let (block, of): (Block, usize) = live.swap_remove(random.usize(..live.len()));
+                let (block, of): (Entered, usize) = live.swap_remove(random.usize(..live.len()));
                 free(&meter, &block);
                 now[of] -= block.bytes;
             } else {

@@ -48,4 +48,4 @@ pub(crate) use snapshot::{Row, Snapshot};
 pub(crate) use stats::Label;
 pub(crate) use tags::Inline;
 pub use tags::{ToTag, tag, tag_scope};
-pub(crate) use threads::flows_by_thread_name;
+pub(crate) use threads::{flows_by_thread_name, lone_holder};

@@ -153,13 +153,13 @@ impl Registry {
         drop(common);
         self.resets.fetch_add(1, Relaxed);
         self.reached.clear();
-        threads.each(|stack| stack.start_table_again(self));
+        threads.change_each(|stack| stack.start_table_again(self));
     }
 
     /// Lets go of what threads keep for this registry, because its last handle is gone.
     pub fn abandon(&self) {
         let _own = internal();
         self.abandoned.store(true, Relaxed);
-        threads::all().each(super::stack::Stack::drop_abandoned_tables);
+        threads::all().change_each(super::stack::Stack::drop_abandoned_tables);
     }
 }

@@ -59,6 +59,7 @@ pub(super) struct Stack {
 }
 
 impl Stack {
+    #[inline]
     pub fn open_frames(&self) -> &[Frame] {
         &self.frames[..self.depth]
     }
@@ -337,7 +338,7 @@ impl Stack {
     }
 
     /// Ends the call or attachment with this id.
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self, id: u64, edge: &Edge) {
         let Some(at) = self.take(id, edge) else {
             return;

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::stack::Stack;
 use super::stats::slot;
@@ -23,25 +23,59 @@ static THREADS: Lock<Vec<Arc<Thread>>> = Lock::new(Vec::new());
 /// The totals of ended threads, by meter. Taken only under `THREADS`.
 static ENDED: Lock<Vec<ByThreadName>> = Lock::new(Vec::new());
 static THREAD_EXIT: ExitHook = ExitHook::new(retire);
+/// Counts the visits that may have given an open scope another holder.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+const NO_SCOPE: u64 = 0;
+const UNKNOWN: u64 = u64::MAX;
 
 struct Local {
     /// Kept alive by `THREADS`, from which only this thread removes it.
     thread: Cell<Option<NonNull<Thread>>>,
-    is_busy: Cell<bool>,
+    /// `NO_SCOPE`, `UNKNOWN`, or the number of the holder of new blocks as of `generation`.
+    holder: Cell<u64>,
+    generation: Cell<u64>,
     /// Outlives the stack, so that a guard from an earlier one matches no frame of a later one.
     latest_id: Cell<u64>,
 }
 
 thread_local! {
     static LOCAL: Local = const {
-        Local { thread: Cell::new(None), is_busy: Cell::new(false), latest_id: Cell::new(0) }
+        Local { thread: Cell::new(None), holder: Cell::new(NO_SCOPE), generation: Cell::new(0),  latest_id: Cell::new(0) }
     };
 }
 
 /// Whether any scope or attachment is open on this thread.
 #[inline]
 pub(super) fn has_open_scopes() -> bool {
-    LOCAL.with(|local| local.is_busy.get())
+    LOCAL.with(|local| local.holder.get() != NO_SCOPE)
+}
+
+/// The number of a new block's holder, or 0 for none, unless other threads must hear of the block.
+/// Call it as internal work.
+#[inline(always)]
+pub(crate) fn lone_holder() -> Option<u64> {
+    #[inline(never)]
+    fn look_up(generation: u64) -> Option<u64> {
+        let id = with_stack(|stack| {
+            (!stack.is_sharing()).then(|| stack.holder().map(|holder| holder.id))
+        })?;
+        if let Some(id) = id {
+            LOCAL.with(|local| {
+                local.holder.set(id);
+                local.generation.set(generation);
+            });
+        }
+        Some(id.unwrap_or(0))
+    }
+    let (holder, known_at) = LOCAL.with(|local| (local.holder.get(), local.generation.get()));
+    let generation = GENERATION.load(Relaxed);
+    let is_known = holder == NO_SCOPE || holder != UNKNOWN && known_at == generation;
+    if is_known {
+        Some(holder)
+    } else {
+        look_up(generation)
+    }
 }
 
 /// Runs `work` on this thread's stack. Call it as internal work, and not from other internal work.
@@ -52,7 +86,11 @@ pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Optio
     // run during `work`. The stack is this thread's, and internal work does not nest.
     let mut stack = unsafe { thread.as_ref().0.enter(&GATE) };
     let result = work(&mut stack);
-    LOCAL.with(|local| local.is_busy.set(!stack.is_idle()));
+    LOCAL.with(|local| {
+        local
+            .holder
+            .set(if stack.is_idle() { NO_SCOPE } else { UNKNOWN })
+    });
     result
 }
 
@@ -111,7 +149,7 @@ fn retire() {
         table.add_to(&mut table.registry.common.lock().ended);
     }
     LOCAL.with(|local| {
-        local.is_busy.set(false);
+        local.holder.set(NO_SCOPE);
         local.latest_id.set(stack.latest_id);
     });
 }
@@ -145,8 +183,10 @@ impl AllThreads {
             .for_each(|thread| work(&mut thread.visit(&visit), thread.1));
     }
 
-    pub fn each(&mut self, mut work: impl FnMut(&mut Stack)) {
+    /// For work that changes the stacks' tables.
+    pub fn change_each(&mut self, mut work: impl FnMut(&mut Stack)) {
         self.each_with_thread(|stack, _| work(stack));
+        GENERATION.fetch_add(1, Relaxed);
     }
 }
 

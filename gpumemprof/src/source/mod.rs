@@ -24,7 +24,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
-use crate::meter::blocks::{Addresses, Block, RowId};
+use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
 use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks};
@@ -99,11 +99,9 @@ impl Source {
 
     #[inline]
     fn addresses(self) -> Addresses {
-        /// 2 MiB, which host allocators do not share between threads.
-        const HOST_REGION_BITS: u8 = 21;
         self.spec.addresses.unwrap_or(Addresses {
             id: self.index as u8,
-            region_bits: self.spec.tally.map_or(0, |_| HOST_REGION_BITS),
+            region_bits: 0,
         })
     }
 
@@ -135,23 +133,18 @@ impl Source {
             reserved: is_at_peak.then(reserved).flatten().map(Reading::of),
             ..Step::default()
         });
-        Taken(self.block(address, bytes, note, entered)).put_back(hook)
+        Taken(self.block(self.addresses(), address, note, entered)).put_back(hook)
     }
 
-    #[inline]
-    fn block(
-        self,
-        address: u64,
-        bytes: u64,
-        note: u64,
-        (ledger, row): (u8, Option<RowId>),
-    ) -> Block {
+    #[inline(always)]
+    fn block(self, addresses: Addresses, address: u64, note: u64, entered: Entered) -> Block {
+        let (Entered { bytes, ledger, row }, meter) = (entered, self.index as u8);
         Block {
             address,
             bytes,
             note,
-            addresses: self.addresses(),
-            meter: self.index as u8,
+            addresses,
+            meter,
             ledger,
             row,
         }
@@ -188,7 +181,7 @@ pub(crate) struct Taken(pub Block);
 impl Taken {
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
-        BLOCKS.take(addresses, address).map(Self)
+        BLOCKS.take(addresses, address, |block| Self(*block))
     }
 
     #[inline]
@@ -198,7 +191,7 @@ impl Taken {
             scope::charge(meter, &flow);
             meter.step(Step {
                 by: flow.net(),
-                ended: Some(&self.0),
+                ended: Some(self.0.entered()),
                 ..Step::default()
             });
         }

@@ -3,14 +3,21 @@
 use super::{Hook, Source};
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
 use crate::base::{Tally, TallyKind, internal};
-use crate::meter::blocks::Block;
-use crate::meter::meters::BLOCKS;
-use crate::meter::{Origin, Step, stacks};
+use crate::meter::blocks::{Addresses, Block, Entered};
+use crate::meter::meters::{self, BLOCKS};
+use crate::meter::{Origin, OriginKey, Step, stacks};
 use crate::scope;
+
+type Stack = Option<&'static stacks::CallStack>;
 
 /// A host allocator. It is a type, so that its fast paths carry no argument for it.
 pub(super) trait Tallied {
     const KIND: TallyKind;
+    /// Host allocators do not share a region of 2 MiB between threads.
+    const ADDRESSES: Addresses = Addresses {
+        id: u8::MAX - Self::KIND as u8,
+        region_bits: 21,
+    };
 
     /// Called as internal work.
     fn source() -> Option<Source>;
@@ -23,113 +30,143 @@ fn with_source<A: Tallied, R>(work: impl FnOnce(Source, Hook<'_>) -> Option<R>) 
     work(A::source()?, hook)
 }
 
-impl Source {
-    /// After a `drift`, the level moves `by` so much, as one large block ends or starts or both.
-    #[inline(always)]
-    fn moved(self, drift: i64, by: i64, ended: Option<&Block>, started: Option<(u64, u64)>) {
-        let stack = started.and_then(|_| stacks::capture());
-        let entered = scope::tally_moved(started.is_some(), |holder| {
-            let started = started.map(|(_, bytes)| (bytes, Origin { holder, stack }));
-            self.step(Step {
-                drift,
-                by,
-                ended,
-                started,
-                reserved: None,
-            })
-        });
-        if let Some((address, bytes)) = started {
-            self.keep(self.block(address, bytes, 0, entered));
-        }
-    }
+/// After a `drift`, the level moves `by` so much, as one large block ends or starts or both.
+#[inline(never)]
+fn moved<A: Tallied>(
+    drift: i64,
+    by: i64,
+    ended: Option<Entered>,
+    started: Option<(u64, u64, Stack)>,
+) {
+    let Some(source) = A::source() else { return };
+    let entered = scope::tally_moved(started.is_some(), |holder| {
+        let started = started.map(|(_, bytes, stack)| (bytes, Origin { holder, stack }));
+        source.step(Step {
+            drift,
+            by,
+            ended,
+            started,
+            reserved: None,
+        })
+    });
+    started.inspect(|&(address, ..)| keep::<A>(source, address, entered));
+}
 
-    /// With no memory left to file it, a block joins the small ones.
-    #[inline]
-    fn keep(self, block: Block) {
-        BLOCKS.insert(block).inspect(|unfiled| self.disown(unfiled));
-    }
+/// With no memory left to file it, a block joins the small ones.
+#[inline(always)]
+fn keep<A: Tallied>(source: Source, address: u64, entered: Entered) {
+    BLOCKS.insert_newest(source.block(A::ADDRESSES, address, 0, entered), |unfiled| {
+        meters::get(unfiled.meter.into()).inspect(|meter| meter.disown(unfiled.entered()));
+    });
+}
+
+#[inline(always)]
+fn take<A: Tallied>(block: *mut u8) -> Option<Entered> {
+    BLOCKS.take(A::ADDRESSES, block.addr() as u64, Block::entered)
 }
 
 #[cold]
 #[inline(never)]
 pub(super) fn publish<A: Tallied>(tally: &Tally) {
     let _own = internal();
-    A::source().inspect(|source| source.moved(tally.take_drift(), 0, None, None));
+    moved::<A>(tally.take_drift(), 0, None, None);
 }
 
 fn publish_last<A: Tallied>(drift: i64) {
-    if let Some(source) = A::source() {
-        source.moved(drift, 0, None, None);
-        source.give_up_credit();
-    }
-}
-
-/// Runs `count` on this thread's tally, unless the move is the profiler's own.
-#[inline(always)]
-fn with_tally<A: Tallied>(by: i64, count: impl FnOnce(&Tally)) {
-    if local::is_internal() {
-        return local::count_own(by);
-    }
-    let (tally, keep) = local::tally(A::KIND).map_or_else(acquire::<A>, |tally| (tally, true));
-    count(tally);
-    if !keep {
-        local::release(A::KIND);
-    }
+    moved::<A>(drift, 0, None, None);
+    A::source().inspect(|source| source.give_up_credit());
 }
 
 #[cold]
 fn acquire<A: Tallied>() -> (&'static Tally, bool) {
-    let _own = internal();
     A::source();
-    local::acquire(A::KIND, publish_last::<A>)
+    let tally = local::acquire(A::KIND, publish_last::<A>);
+    scope::tally_moved(false, |_| ());
+    tally
 }
 
 /// Counts a new block. Allocators are never asked for an empty one.
 #[inline(always)]
 fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
-    count_move::<A>(0, || None, block, bytes);
+    let Some((source, tally)) = ready_for_large::<A>(bytes) else {
+        return count_move::<A>(0, None, block, bytes);
+    };
+    let (_own, address, bytes) = (internal(), block.addr() as u64, bytes as u64);
+    tally.count_alloc(bytes);
+    let (drift, stack) = (
+        tally.take_drift().wrapping_sub_unsigned(bytes),
+        stacks::capture(),
+    );
+    if let Some(holder) = scope::lone_holder()
+        && let Some(entered) = source.alloc_on_credit(drift, bytes, OriginKey::new(holder, stack))
+    {
+        return keep::<A>(source, address, entered);
+    }
+    moved::<A>(
+        drift,
+        bytes.cast_signed(),
+        None,
+        Some((address, bytes, stack)),
+    );
 }
 
 /// Counts a block of any size that is about to be freed.
 #[inline(never)]
 pub(super) fn count_free<A: Tallied>(block: *mut u8, bytes: usize) {
-    count_move::<A>(bytes, || take::<A>(block), block, 0);
+    let Some((source, tally)) = ready_for_large::<A>(bytes) else {
+        return count_move::<A>(bytes, claim::<A>(block, bytes), block, 0);
+    };
+    let (_own, bytes) = (internal(), bytes as u64);
+    tally.count_free(bytes);
+    let (drift, ended) = (
+        tally.take_drift().wrapping_add_unsigned(bytes),
+        take::<A>(block),
+    );
+    if let Some(block) = ended
+        && block.bytes == bytes
+        && scope::lone_holder().is_some()
+        && source.free_on_credit(drift, block).is_some()
+    {
+        return;
+    }
+    moved::<A>(drift, bytes.cast_signed().wrapping_neg(), ended, None);
 }
 
-/// A size of 0 stands for no block. `ended` gives the record of a large old one, as internal work.
+/// What the quick way for a large block needs, unless the block or the thread is not for it.
 #[inline(always)]
-fn count_move<A: Tallied>(
-    old_bytes: usize,
-    ended: impl FnOnce() -> Option<Block>,
-    new: *mut u8,
-    new_bytes: usize,
-) {
-    let by = (new_bytes as i64).wrapping_sub(old_bytes as i64);
-    with_tally::<A>(by, |tally| {
-        let is_due = (old_bytes != 0 && tally.count_free(old_bytes as u64))
-            | (new_bytes != 0 && tally.count_alloc(new_bytes as u64));
-        if old_bytes.max(new_bytes) >= LARGE_BLOCK_BYTES {
-            let _own = internal();
-            let ended = (old_bytes >= LARGE_BLOCK_BYTES).then(ended).flatten();
-            let started =
-                (new_bytes >= LARGE_BLOCK_BYTES).then_some((new.addr() as u64, new_bytes as u64));
-            if let Some(source) = A::source() {
-                source.moved(
-                    tally.take_drift().wrapping_sub(by),
-                    by,
-                    ended.as_ref(),
-                    started,
-                );
-            }
-        } else if is_due {
-            publish::<A>(tally);
-        }
-    });
+fn ready_for_large<A: Tallied>(bytes: usize) -> Option<(Source, &'static Tally)> {
+    let tally =
+        local::tally(A::KIND).filter(|_| bytes >= LARGE_BLOCK_BYTES && !local::is_internal())?;
+    // A thread is given its tally once the source is there, so this only looks it up.
+    Some((A::source()?, tally))
 }
 
-#[inline(always)]
-fn take<A: Tallied>(block: *mut u8) -> Option<Block> {
-    BLOCKS.take(A::source()?.addresses(), block.addr() as u64)
+/// Takes a large block's record before the block goes, and another thread can get its address.
+fn claim<A: Tallied>(block: *mut u8, bytes: usize) -> Option<Entered> {
+    (bytes >= LARGE_BLOCK_BYTES).then(|| with_source::<A, _>(|_, _| take::<A>(block)))?
+}
+
+/// Counts a move of any kind, on any thread. A size of 0 stands for no block.
+#[inline(never)]
+fn count_move<A: Tallied>(old_bytes: usize, ended: Option<Entered>, new: *mut u8, bytes: usize) {
+    let by = (bytes as i64).wrapping_sub(old_bytes as i64);
+    if local::is_internal() {
+        return local::count_own(by);
+    }
+    let _own = internal();
+    let (tally, keeps_it) = local::tally(A::KIND).map_or_else(acquire::<A>, |tally| (tally, true));
+    let is_due =
+        tally.count_free(old_bytes as u64) | (bytes != 0 && tally.count_alloc(bytes as u64));
+    if old_bytes.max(bytes) >= LARGE_BLOCK_BYTES {
+        let started = (bytes >= LARGE_BLOCK_BYTES)
+            .then(|| (new.addr() as u64, bytes as u64, stacks::capture()));
+        moved::<A>(tally.take_drift().wrapping_sub(by), by, ended, started);
+    } else if is_due {
+        publish::<A>(tally);
+    }
+    if !keeps_it {
+        local::release(A::KIND);
+    }
 }
 
 /// Counts a call that moves a block. It gives the new block and its size, or else the size that
@@ -140,17 +177,16 @@ pub(super) fn count_realloc<A: Tallied>(
     old_bytes: usize,
     call: impl FnOnce() -> Result<(*mut u8, usize), usize>,
 ) -> *mut u8 {
-    // Once the block has moved, another thread may be given its address.
-    let ended = (old_bytes >= LARGE_BLOCK_BYTES)
-        .then(|| with_source::<A, _>(|_, _| take::<A>(old)))
-        .flatten();
+    let ended = claim::<A>(old, old_bytes);
     match call() {
         Ok((new, new_bytes)) => {
-            count_move::<A>(old_bytes, || ended, new, new_bytes);
+            count_move::<A>(old_bytes, ended, new, new_bytes);
             new
         }
         Err(bytes) => {
-            with_source::<A, _>(|source, _| ended.map(|block| source.keep(block)));
+            with_source::<A, _>(|source, _| {
+                ended.map(|block| keep::<A>(source, old.addr() as u64, block))
+            });
             failed::<A>(bytes);
             std::ptr::null_mut()
         }
