@@ -81,3 +81,6 @@ pub(crate) fn to_ns() -> impl Fn(u64) -> u64 + Copy {
     });
     move |ticks| (ticks as f64 * ns_per_tick) as u64
 }
+
+// This waits for a first use on another thread to finish.
+super::fork::hold!(First, origin());

@@ -131,12 +131,14 @@ impl Level {
         self.present.latest.load(Acquire)
     }
 
+    /// The sequence number and the level.
     #[inline]
-    pub fn get(&self) -> i64 {
-        self.slot(self.sequence()).level.load(Relaxed)
+    pub fn latest(&self) -> (u64, i64) {
+        let sequence = self.sequence();
+        (sequence, self.slot(sequence).level.load(Relaxed))
     }
 
-    /// The sequence number and the level, for one who will ask for the highs since.
+    /// The same, for one who will ask for the highs since.
     #[inline]
     pub fn mark(&self) -> (u64, i64) {
         let sequence = self.sequence();

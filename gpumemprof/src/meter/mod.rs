@@ -146,7 +146,7 @@ impl Meter {
 
     #[inline]
     pub fn level(&self) -> i64 {
-        self.level.get() - self.spec.tally.map_or(0, |_| self.stripes.credit())
+        self.level.latest().1 - self.spec.tally.map_or(0, |_| self.stripes.credit())
     }
 
     /// The highest level since the last reset. Its sequence number is 0 if it was there already.
@@ -176,23 +176,24 @@ impl Meter {
 
     #[inline]
     pub fn mark(&self, fresh: bool) -> Mark {
-        self.mark_with(fresh, self.stripes.own_credit())
-    }
-
-    /// As `mark`, and quicker, for a meter that is known to be polled.
-    #[inline]
-    pub fn mark_polled(&self, fresh: bool) -> Mark {
-        self.mark_with(fresh, 0)
-    }
-
-    #[inline]
-    fn mark_with(&self, fresh: bool, credit: i64) -> Mark {
-        let (sequence, level) = self.level.mark();
+        let (credit, (sequence, level)) = (self.stripes.own_credit(), self.level.mark());
         Mark {
             sequence,
             level: level.wrapping_sub(credit),
             fresh,
             credit: credit as u32,
+        }
+    }
+
+    /// As `mark`, and quicker, for a polled meter: that has no credit, and marks each reading itself.
+    #[inline]
+    pub fn mark_polled(&self, fresh: bool) -> Mark {
+        let (sequence, level) = self.level.latest();
+        Mark {
+            sequence,
+            level,
+            fresh,
+            credit: 0,
         }
     }
 
@@ -299,7 +300,7 @@ impl Meter {
         // Another thread may show a newer level first, which this one would then overwrite.
         let mut shown = None;
         while shown.replace(self.level.sequence()) != shown {
-            let (level, peak) = (self.level.get(), self.peak().level);
+            let (level, peak) = (self.level.latest().1, self.peak().level);
             section.set_level(self.index, || space.to_string(), precision, level, peak);
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         }

@@ -4,13 +4,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use once_cell::race::OnceBox;
+
 use super::device::Device;
 use super::driver::{DeviceHandle, Driver, DriverError};
 use crate::base::fork;
 
 pub(super) const MAX_DEVICES: usize = 32;
 
-static HANDLES: OnceLock<Vec<DeviceHandle>> = OnceLock::new();
+static HANDLES: OnceBox<Vec<DeviceHandle>> = OnceBox::new();
 static DEVICES: [OnceLock<Option<Device>>; MAX_DEVICES] = [const { OnceLock::new() }; _];
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -26,18 +28,18 @@ pub(crate) fn driver() -> Option<Driver> {
 /// Every visible device, by ordinal. It fails until the program has initialised the driver.
 #[inline]
 pub(super) fn handles(driver: Driver) -> Result<&'static [DeviceHandle], DriverError> {
-    if let Some(handles) = HANDLES.get() {
-        return Ok(handles);
-    }
-    let count = driver.device_count()?.min(MAX_DEVICES as u32);
-    let handles = (0..count)
-        .map(|ordinal| driver.device(ordinal))
-        .collect::<Result<_, _>>()?;
-    if !INITIALISED.swap(true, SeqCst) {
-        // SAFETY: the handler is a plain function that lives as long as the program.
-        unsafe { libc::atexit(before_driver_shuts_down) };
-    }
-    Ok(HANDLES.get_or_init(|| handles))
+    let list = || {
+        let count = driver.device_count()?.min(MAX_DEVICES as u32);
+        let handles = (0..count)
+            .map(|ordinal| driver.device(ordinal))
+            .collect::<Result<_, _>>()?;
+        if !INITIALISED.swap(true, SeqCst) {
+            // SAFETY: the handler is a plain function that lives as long as the program.
+            unsafe { libc::atexit(before_driver_shuts_down) };
+        }
+        Ok(Box::new(handles))
+    };
+    HANDLES.get_or_try_init(list).map(Vec::as_slice)
 }
 
 /// The devices on which the program has had a context.

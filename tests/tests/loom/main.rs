@@ -1,13 +1,27 @@
-//! The two locks, under every order of threads and of memory that loom can tell apart.
+//! The locks, the block table and the level, under every order of threads and of memory that loom
+//! can tell apart.
 //!
-//! Their source is built here on loom's atomics. Loom's cell reports any two uses of the guarded
-//! value that the lock has failed to order.
+//! Their source is built here on loom's atomics. Loom's cell reports any two uses of a guarded
+//! value that a lock has failed to order.
 #![allow(dead_code, reason = "the models use only a part of the included files")]
 
-#[path = "../../gpumemprof/src/base/lock.rs"]
+#[path = "../../../gpumemprof/src/meter/blocks.rs"]
+mod blocks;
+#[path = "../../../gpumemprof/src/meter/history.rs"]
+mod history;
+#[path = "../../../gpumemprof/src/meter/level.rs"]
+mod level;
+#[path = "../../../gpumemprof/src/base/lock.rs"]
 mod lock;
-#[path = "../../gpumemprof/src/base/owned.rs"]
+mod meter;
+#[path = "../../../gpumemprof/src/base/owned.rs"]
 mod owned;
+mod sync;
+
+mod base {
+    pub(crate) use crate::lock::{Lock, LockGuard, Padded};
+    pub(crate) use crate::sync;
+}
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,33 +30,6 @@ use lock::{Lock, LockGuard};
 use loom::cell::UnsafeCell;
 use loom::thread;
 use owned::{Gate, Owned};
-
-mod sync {
-    use std::sync::OnceLock;
-
-    /// Loom's own cannot be made in a `const fn`, so it is made at first use.
-    #[derive(Default)]
-    pub struct AtomicBool(bool, OnceLock<loom::sync::atomic::AtomicBool>);
-
-    impl AtomicBool {
-        pub const fn new(value: bool) -> Self {
-            Self(value, OnceLock::new())
-        }
-    }
-
-    impl std::ops::Deref for AtomicBool {
-        type Target = loom::sync::atomic::AtomicBool;
-
-        fn deref(&self) -> &Self::Target {
-            self.1
-                .get_or_init(|| loom::sync::atomic::AtomicBool::new(self.0))
-        }
-    }
-
-    pub fn back_off(_: u32) {
-        loom::thread::yield_now();
-    }
-}
 
 /// The kernel promises that the pair acts as two full fences.
 mod barrier {
@@ -92,7 +79,13 @@ impl Counter {
 fn model(check: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(4);
-    builder.check(check);
+    let check = Arc::new(check);
+    builder.check(move || {
+        sync::make_atomics();
+        // A level is too large for the stack of loom's first thread.
+        let (roomy, check) = (thread::Builder::new().stack_size(1 << 17), check.clone());
+        roomy.spawn(move || check()).unwrap().join().unwrap();
+    });
 }
 
 #[test]
