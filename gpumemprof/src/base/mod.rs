@@ -22,7 +22,7 @@ pub(crate) mod units;
 pub(crate) use exit_hook::ExitHook;
 pub(crate) use flow::Flow;
 pub(crate) use local::{
-    Internal, LARGE_BLOCK_BYTES, STRIPES, TallyKind, cut, internal, is_internal, own_bytes, stripe,
+    Internal, LARGE_BLOCK_BYTES, STRIPES, TallyKind, cut, internal, own_bytes, stripe,
     stripe_so_far, tally,
 };
 pub(crate) use lock::{Lock, LockGuard, Padded};

@@ -95,6 +95,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg_attr(miri, ignore = "too long")]
     fn a_long_descent_is_bounded_and_admits_its_error() {
         let mut history = History::new();
         history.push(1, 1 << 50, true);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{process, ptr, thread};
+use std::{process, thread};
 
 use ort::AsPointer;
 use ort::session::{Session, SharedSessionInner};

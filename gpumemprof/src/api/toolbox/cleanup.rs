@@ -12,7 +12,6 @@ use super::caches::CacheCleanup;
 use super::{caches, levels, own_work};
 use crate::base::Lock;
 use crate::source::cuda::Gpu;
-use crate::source::rss;
 
 const CALLS_PER_LOOK: u64 = 64;
 const DEFAULT_SLACK_BYTES: u64 = 4 << 30;

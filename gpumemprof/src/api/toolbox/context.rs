@@ -10,7 +10,6 @@ use crate::meter::meters::{Fresh, HEAP, RSS};
 use crate::meter::{Mark, Meter, meters, probes};
 use crate::report::page::printable;
 use crate::source::cuda::Gpu;
-use crate::source::rss;
 use crate::{Precision, Result, ScopeGuard, Space, format_bytes, format_bytes_signed};
 
 /// A scope that can tell the process's memory at its start, at its peak and now.

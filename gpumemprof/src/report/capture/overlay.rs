@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::Space;
 use crate::record::{
     Branch, Class, Focus, Holder, OpenScope, Precision, Profile, RowPaths, ScopeSummary,
     SpaceSummary, main_space,

@@ -60,11 +60,6 @@ impl Space {
         self.feed(|space, hook| (*space.counted.get()?).map(|source| source.free(hook, address)));
     }
 
-    /// Takes the bytes that the allocator of a recorded space holds now, in use or not.
-    pub(crate) fn record_reserved(self, bytes: u64) {
-        self.feed(|space, _| space.counted().map(|source| source.reserves(bytes)));
-    }
-
     /// Counts a request for `bytes` that the space could not meet.
     pub fn record_failure(self, bytes: u64) {
         self.feed(|space, hook| space.counted().map(|source| source.failed(hook, bytes)));
