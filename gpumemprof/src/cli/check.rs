@@ -23,26 +23,21 @@ pub(super) fn run(arguments: &args::Check) -> Outcome {
         .and_then(|bytes| budgets::parse(&bytes))
         .map_err(|cause| format!("{}: {cause}", arguments.budgets.display()))?;
     let verdicts = check(console::load(&arguments.file)?.profile(), &budgets);
-    let passed = verdicts
-        .iter()
-        .all(|verdict| verdict.status == Status::Kept);
-    console::show(
-        &arguments.layout,
-        "check",
-        &Checked {
-            passed,
-            budgets: &verdicts,
-        },
-        &sheet(&verdicts),
-    )?;
+    let passed = verdicts.iter().all(is_kept);
+    let checked = Checked {
+        passed,
+        budgets: &verdicts,
+    };
+    console::show(&arguments.layout, "check", &checked, &sheet(&verdicts))?;
     Ok(if passed { PASSED } else { FAILED })
 }
 
+fn is_kept(verdict: &Verdict) -> bool {
+    verdict.status == Status::Kept
+}
+
 pub(super) fn sheet(verdicts: &[Verdict]) -> Sheet {
-    let failed: Vec<_> = verdicts
-        .iter()
-        .filter(|verdict| verdict.status != Status::Kept)
-        .collect();
+    let failed: Vec<_> = verdicts.iter().filter(|it| !is_kept(it)).collect();
     let all = counted(verdicts.len(), "budget", "budgets");
     let mut sheet = Sheet::default();
     sheet.heading(match failed.len() {
@@ -50,11 +45,8 @@ pub(super) fn sheet(verdicts: &[Verdict]) -> Sheet {
         count => format!("gpumemprof check: {count} of {all} failed"),
     });
     sheet.warnings(failed.into_iter().map(complaint), usize::MAX);
-    sheet.table(
-        &["scope", "figure", "found", "budget", ""],
-        verdicts.iter().map(row),
-        usize::MAX,
-    );
+    let headings = ["scope", "figure", "found", "budget", ""];
+    sheet.table(&headings, verdicts.iter().map(row), usize::MAX);
     sheet
 }
 
@@ -80,12 +72,10 @@ fn complaint(verdict: &Verdict) -> String {
         return format!("line {line}, {}: {reason}", subject(verdict));
     }
     let bytes = verdict.bytes.map_or(0, magnitude);
+    let worst = verdict.worst_path.as_deref().map(path_name);
     format!(
         "line {line}, {}: {} in {} is {}, over the budget of {} by {}",
-        verdict
-            .worst_path
-            .as_deref()
-            .map_or_else(|| subject(verdict), path_name),
+        worst.unwrap_or_else(|| subject(verdict)),
         figure(verdict),
         verdict.space,
         format_bytes(bytes),
@@ -101,16 +91,10 @@ fn row(verdict: &Verdict) -> Row {
             sheet::peak(magnitude(bytes), precision)
         }
         Some((bytes, precision)) => {
-            let about = if precision == Precision::Sampled {
-                "~"
-            } else {
-                ""
-            };
-            format!(
-                "{about}{}{}",
-                if bytes < 0 { "-" } else { "" },
-                format_bytes(magnitude(bytes))
-            )
+            let is_rough = precision == Precision::Sampled;
+            let about = if is_rough { "~" } else { "" };
+            let sign = if bytes < 0 { "-" } else { "" };
+            format!("{about}{sign}{}", format_bytes(magnitude(bytes)))
         }
     };
     let status = match verdict.status {
@@ -127,6 +111,6 @@ fn row(verdict: &Verdict) -> Row {
             format_bytes(verdict.limit_bytes),
             status.into(),
         ],
-        is_alarming: verdict.status != Status::Kept,
+        is_alarming: !is_kept(verdict),
     }
 }

@@ -7,10 +7,8 @@ use crate::report::compare::diff::{Change, Diff, Options, Status};
 use crate::report::compare::path_name;
 
 pub(super) fn run(arguments: args::Diff) -> Outcome {
-    let (old, new) = (
-        console::load(&arguments.old)?,
-        console::load(&arguments.new)?,
-    );
+    let old = console::load(&arguments.old)?;
+    let new = console::load(&arguments.new)?;
     let options = Options {
         fail_above: arguments.fail_above,
         floor_bytes: arguments.floor,
@@ -29,28 +27,20 @@ pub(super) fn run(arguments: args::Diff) -> Outcome {
 }
 
 pub(super) fn sheet(diff: &Diff, options: &Options) -> Sheet {
-    let moved = diff
-        .changes
-        .iter()
-        .filter(|change| change.status != Status::Same)
-        .count();
+    let statuses = diff.changes.iter().map(|change| change.status);
+    let moved = statuses.filter(|status| *status != Status::Same).count();
+    let regressions = counted(diff.regressions(), "regression", "regressions");
     let verdict = match (options.fail_above, diff.regressions()) {
         _ if !diff.incomparable.is_empty() => "the runs cannot be compared in full".into(),
         (Some(allowance), 0) => format!("no regression above {allowance}"),
-        (Some(allowance), count) => format!(
-            "{} above {allowance}",
-            counted(count, "regression", "regressions")
-        ),
+        (Some(allowance), _) => format!("{regressions} above {allowance}"),
         (None, _) => counted(moved, "change", "changes"),
     };
     let mut sheet = Sheet::default();
     sheet.heading(format!("gpumemprof diff: {verdict}"));
     sheet.warnings(diff.incomparable.iter().cloned(), 10);
-    sheet.table(
-        &["scope", "figure", "old", "new", "change", "%", ""],
-        diff.changes.iter().map(row),
-        50,
-    );
+    let headings = ["scope", "figure", "old", "new", "change", "%", ""];
+    sheet.table(&headings, diff.changes.iter().map(row), 50);
     sheet.paragraph(format!(
         "{} compared. Changes below {} are ignored.",
         counted(diff.compared, "figure", "figures"),

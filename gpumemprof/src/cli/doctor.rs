@@ -13,6 +13,9 @@ use crate::api::session::settings::Settings;
 use crate::base::units::{MB, format_bytes};
 use crate::{Space, get_gpu_info, get_system_info};
 
+const IF_INSTALLED: &str = "in a program with #[gpumemprof::main] or install!()";
+const CORRECT_IT: &str = "Correct it, or unset it.";
+
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum State {
@@ -26,8 +29,10 @@ struct Item {
     subject: String,
     state: State,
     detail: String,
-    remedy: Option<&'static str>,
+    remedy: Remedy,
 }
+
+type Remedy = Option<&'static str>;
 
 #[derive(Default, Serialize)]
 struct Examination {
@@ -42,29 +47,17 @@ pub(super) fn run(arguments: &args::Doctor) -> Outcome {
     if found.gpus() && !arguments.no_hardware_check {
         found.hardware()?;
     }
-    for complaint in Settings::from_environment().map_or_else(
-        || vec!["it is `off`".into()],
-        |settings| settings.complaints,
-    ) {
-        found.add(
-            "GPUMEMPROF",
-            State::Unavailable,
-            complaint,
-            Some("Correct it, or unset it."),
-        );
+    let complaints = Settings::from_environment().map(|settings| settings.complaints);
+    for complaint in complaints.unwrap_or_else(|| vec!["it is `off`".into()]) {
+        found.lacks("GPUMEMPROF", complaint, Some(CORRECT_IT));
     }
     if arguments.json {
         console::print_json("doctor", &found)?;
     } else {
         console::print(&found.text())?;
     }
-    Ok(
-        if found.items.iter().any(|item| item.state == State::Wrong) {
-            FAILED
-        } else {
-            PASSED
-        },
-    )
+    let is_wrong = found.items.iter().any(|item| item.state == State::Wrong);
+    Ok(if is_wrong { FAILED } else { PASSED })
 }
 
 #[cfg(target_os = "linux")]
@@ -78,13 +71,7 @@ pub(super) fn hardware_check(_: &[OsString]) -> Outcome {
 }
 
 impl Examination {
-    fn add(
-        &mut self,
-        subject: &str,
-        state: State,
-        detail: impl Into<String>,
-        remedy: Option<&'static str>,
-    ) {
+    fn add(&mut self, subject: &str, state: State, detail: impl Into<String>, remedy: Remedy) {
         self.items.push(Item {
             subject: subject.into(),
             state,
@@ -93,72 +80,50 @@ impl Examination {
         });
     }
 
+    fn works(&mut self, subject: &str, detail: impl Into<String>) {
+        self.add(subject, State::Ok, detail, None);
+    }
+
+    fn lacks(&mut self, subject: &str, detail: impl Into<String>, remedy: Remedy) {
+        self.add(subject, State::Unavailable, detail, remedy);
+    }
+
     fn host(&mut self) {
         const BLOCK: u64 = 8 * MB;
         let ((), scope) = crate::measure(|| drop(hint::black_box(vec![1u8; BLOCK as usize])));
         match scope.memory(Space::HEAP).map(|memory| memory.peak_bytes) {
-            Some(BLOCK) => self.add(
-                "heap",
-                State::Ok,
-                "exact, in a program with #[gpumemprof::main] or install!()",
-                None,
-            ),
-            Some(bytes) => self.add(
-                "heap",
-                State::Wrong,
-                format!("a block of {BLOCK} bytes was measured as {bytes}"),
-                None,
-            ),
-            None => self.add(
-                "heap",
-                State::Unavailable,
-                "this build measures nothing",
-                Some("Build it without feature `off`."),
-            ),
+            Some(BLOCK) => self.works("heap", format!("exact, {IF_INSTALLED}")),
+            Some(bytes) => {
+                let detail = format!("a block of {BLOCK} bytes was measured as {bytes}");
+                self.add("heap", State::Wrong, detail, None);
+            }
+            None => {
+                let remedy = "Build it without feature `off`.";
+                self.lacks("heap", "this build measures nothing", Some(remedy));
+            }
         }
         let summary = crate::get_summary();
-        for space in [Space::NATIVE, Space::RSS] {
-            match summary.space(space) {
-                Some(entry) if entry.is_measured() => {
-                    let detail = format!(
-                        "{}: {}",
-                        entry.precision,
-                        entry.method.as_deref().unwrap_or("available")
-                    );
-                    self.add(&entry.name, State::Ok, detail, None);
-                }
-                Some(entry) => {
-                    let why: Vec<&str> = [&entry.reason, &entry.remedy]
-                        .into_iter()
-                        .flatten()
-                        .map(String::as_str)
-                        .collect();
-                    self.add(&entry.name, State::Unavailable, why.join("; "), None);
-                }
-                None => {}
+        let entries = [Space::NATIVE, Space::RSS].map(|space| summary.space(space));
+        for entry in entries.into_iter().flatten() {
+            if entry.is_measured() {
+                let method = entry.method.as_deref().unwrap_or("available");
+                self.works(&entry.name, format!("{}: {method}", entry.precision));
+            } else {
+                let why: Vec<_> = entry.reason.iter().chain(&entry.remedy).cloned().collect();
+                self.lacks(&entry.name, why.join("; "), None);
             }
         }
-        match crate::source::rss::cgroup::read() {
-            Some(limit) => {
-                let source = if limit.is_cgroup {
-                    "the cgroup's limit"
-                } else {
-                    "the machine's memory"
-                };
-                self.add(
-                    "host limit",
-                    State::Ok,
-                    format!("{}, {source}", format_bytes(limit.limit_bytes)),
-                    None,
-                );
-            }
-            None => self.add(
-                "host limit",
-                State::Unavailable,
-                "it is read only on Linux, from /proc and /sys",
-                None,
-            ),
-        }
+        let Some(limit) = crate::source::rss::cgroup::read() else {
+            let why = "it is read only on Linux, from /proc and /sys";
+            return self.lacks("host limit", why, None);
+        };
+        let source = if limit.is_cgroup {
+            "the cgroup's limit"
+        } else {
+            "the machine's memory"
+        };
+        let size = format_bytes(limit.limit_bytes);
+        self.works("host limit", format!("{size}, {source}"));
     }
 
     /// Returns whether there is one.
@@ -166,12 +131,8 @@ impl Examination {
         let system = get_system_info();
         if system.rocm_available || system.mps_available {
             let remedy = "Report its allocations to a space of your own, with Space::custom.";
-            self.add(
-                "other GPU",
-                State::Unavailable,
-                "only NVIDIA GPUs are measured without help",
-                Some(remedy),
-            );
+            let why = "only NVIDIA GPUs are measured without help";
+            self.lacks("other GPU", why, Some(remedy));
         }
         if let Some(reason) = system.cuda_unavailable_reason {
             let remedy = match env::var_os("CUDA_VISIBLE_DEVICES") {
@@ -180,24 +141,17 @@ impl Examination {
                     "It takes Linux and the NVIDIA driver, but no toolkit. Start a container with --gpus all."
                 }
             };
-            self.add("cuda", State::Unavailable, reason, Some(remedy));
+            self.lacks("cuda", reason, Some(remedy));
             return false;
         }
         for ordinal in 0..system.cuda_device_count {
             let name = Space::cuda(ordinal).to_string();
-            match get_gpu_info(ordinal) {
-                Ok(gpu) => self.add(
-                    &name,
-                    State::Ok,
-                    format!("{}, {}", gpu.device_name, format_bytes(gpu.total_memory)),
-                    None,
-                ),
-                Err(error) => self.add(
-                    &name,
-                    State::Unavailable,
-                    error.to_string(),
-                    Some("Check that nvidia-smi works."),
-                ),
+            let detail = get_gpu_info(ordinal)
+                .map(|gpu| format!("{}, {}", gpu.device_name, format_bytes(gpu.total_memory)));
+            let remedy = "Check that nvidia-smi works.";
+            match detail {
+                Ok(detail) => self.works(&name, detail),
+                Err(error) => self.lacks(&name, error.to_string(), Some(remedy)),
             }
         }
         self.gpu_sources();
@@ -206,51 +160,28 @@ impl Examination {
 
     #[cfg(target_os = "linux")]
     fn gpu_sources(&mut self) {
+        let loss = "Without it, reports cannot say where the rest of a GPU's memory goes.";
         match crate::source::cuda::nvml::library() {
-            Ok(_) => self.add("NVML", State::Ok, "what nvidia-smi shows can be read", None),
-            Err(why) => self.add(
-                "NVML",
-                State::Unavailable,
-                why,
-                Some("Without it, reports cannot say where the rest of a GPU's memory goes."),
-            ),
+            Ok(_) => self.works("NVML", "what nvidia-smi shows can be read"),
+            Err(why) => self.lacks("NVML", why, Some(loss)),
         }
         let options = crate::source::cuda::options::options();
         if let Some(complaint) = &options.complaint {
-            self.add(
-                "GPUMEMPROF_CUDA",
-                State::Unavailable,
-                complaint,
-                Some("Correct it, or unset it."),
-            );
+            self.lacks("GPUMEMPROF_CUDA", complaint, Some(CORRECT_IT));
         }
         let can_hook = cfg!(all(
             target_env = "gnu",
             not(target_feature = "crt-static"),
             any(target_arch = "x86_64", target_arch = "aarch64")
         ));
-        match (can_hook, options.hooks_are_on()) {
-            (true, true) => self.add(
-                "hooks",
-                State::Ok,
-                "exact GPU figures, in a program with #[gpumemprof::main] or install!()",
-                None,
-            ),
-            (true, false) => self.add(
-                "hooks",
-                State::Unavailable,
-                "GPUMEMPROF_CUDA turns them off",
-                Some("Unset it."),
-            ),
-            (false, _) => {
-                let remedy = "Build for x86-64 or AArch64, linked dynamically with glibc.";
-                self.add(
-                    "hooks",
-                    State::Unavailable,
-                    "on this target, GPU figures are watermarks at best",
-                    Some(remedy),
-                );
-            }
+        if !can_hook {
+            let why = "on this target, GPU figures are watermarks at best";
+            let remedy = "Build for x86-64 or AArch64, linked dynamically with glibc.";
+            self.lacks("hooks", why, Some(remedy));
+        } else if options.hooks_are_on() {
+            self.works("hooks", format!("exact GPU figures, {IF_INSTALLED}"));
+        } else {
+            self.lacks("hooks", "GPUMEMPROF_CUDA turns them off", Some("Unset it."));
         }
     }
 
@@ -265,30 +196,20 @@ impl Examination {
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         self.hardware_check = Some(printed.lines().map(Into::into).collect());
         if output.status.success() {
-            self.add(
-                "hardware check",
-                State::Ok,
-                "known allocations gave the driver's own figures",
-                None,
-            );
+            let detail = "known allocations gave the driver's own figures";
+            self.works("hardware check", detail);
         } else {
             let remedy = "Run it again on an idle GPU. If it still fails, do not rely on the source that it names, and report its output.";
-            self.add(
-                "hardware check",
-                State::Wrong,
-                printed.lines().last().unwrap_or("it printed nothing"),
-                Some(remedy),
-            );
+            let last = printed.lines().last().unwrap_or("it printed nothing");
+            self.add("hardware check", State::Wrong, last, Some(remedy));
         }
         Ok(())
     }
 
     fn text(&self) -> String {
-        let sentence = |item: &Item| {
-            let remedy = item
-                .remedy
-                .map_or_else(String::new, |remedy| format!(". {remedy}"));
-            format!("{}: {}{remedy}", item.subject, item.detail)
+        let sentence = |item: &Item| match item.remedy {
+            Some(remedy) => format!("{}: {}. {remedy}", item.subject, item.detail),
+            None => format!("{}: {}", item.subject, item.detail),
         };
         let mut sheet = Sheet::default();
         for (state, heading) in [
@@ -296,20 +217,14 @@ impl Examination {
             (State::Ok, "Works here"),
             (State::Unavailable, "Not available"),
         ] {
-            let mut items = self
-                .items
-                .iter()
-                .filter(|item| item.state == state)
-                .peekable();
-            if items.peek().is_some() {
+            let items = || self.items.iter().filter(|item| item.state == state);
+            if items().next().is_some() {
                 sheet.heading(heading);
             }
-            items.for_each(|item| sheet.paragraph(sentence(item)));
+            items().for_each(|item| sheet.paragraph(sentence(item)));
         }
-        let check = self
-            .hardware_check
-            .as_ref()
-            .map_or_else(String::new, |lines| lines.join("\n") + "\n\n");
+        let check = self.hardware_check.as_ref();
+        let check = check.map_or_else(String::new, |lines| lines.join("\n") + "\n\n");
         check + &sheet.text(wants_colour(&io::stdout()))
     }
 }

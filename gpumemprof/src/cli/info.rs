@@ -6,6 +6,16 @@ use super::sheet::{Row, Sheet, UNMEASURED, size};
 use super::{Outcome, PASSED, args, console};
 use crate::{GpuInfo, SystemInfo, get_gpu_info, get_system_info};
 
+const HEADINGS: [&str; 7] = [
+    "GPU",
+    "capability",
+    "memory",
+    "used",
+    "busy",
+    "temperature",
+    "power",
+];
+
 #[derive(Serialize)]
 struct Machine {
     gpumemprof_version: &'static str,
@@ -38,23 +48,17 @@ fn known(value: Option<impl ToString>, unit: &str) -> String {
 
 fn sheet(machine: &Machine) -> Sheet {
     let (system, mut sheet) = (&machine.system, Sheet::default());
-    sheet.heading(format!(
-        "gpumemprof {} on {} {}",
-        machine.gpumemprof_version, system.platform, system.architecture
-    ));
-    sheet.paragraph(format!(
-        "Processor: {} cores, {} threads",
-        known(system.cpu_count, ""),
-        known(system.cpu_count_logical, "")
-    ));
-    let limit = (system.container_memory_limit).map_or_else(String::new, |limit| {
-        format!("; the container's limit is {}", size(Some(limit)))
-    });
-    sheet.paragraph(format!(
-        "Memory: {}, {} available{limit}",
-        size(system.memory_total),
-        size(system.memory_available)
-    ));
+    let (version, platform) = (machine.gpumemprof_version, &system.platform);
+    let architecture = &system.architecture;
+    sheet.heading(format!("gpumemprof {version} on {platform} {architecture}"));
+    let [cores, threads] = [system.cpu_count, system.cpu_count_logical].map(|n| known(n, ""));
+    sheet.paragraph(format!("Processor: {cores} cores, {threads} threads"));
+    let limit = match system.container_memory_limit {
+        None => String::new(),
+        limit => format!("; the container's limit is {}", size(limit)),
+    };
+    let [total, available] = [system.memory_total, system.memory_available].map(size);
+    sheet.paragraph(format!("Memory: {total}, {available} available{limit}"));
     sheet.paragraph(match &system.cuda_unavailable_reason {
         Some(reason) => reason.clone(),
         None => format!(
@@ -69,19 +73,7 @@ fn sheet(machine: &Machine) -> Sheet {
     if system.mps_available {
         sheet.paragraph("Metal: available");
     }
-    sheet.table(
-        &[
-            "GPU",
-            "capability",
-            "memory",
-            "used",
-            "busy",
-            "temperature",
-            "power",
-        ],
-        machine.gpus.iter().map(row),
-        usize::MAX,
-    );
+    sheet.table(&HEADINGS, machine.gpus.iter().map(row), usize::MAX);
     sheet.warnings(machine.errors.iter().cloned(), usize::MAX);
     sheet
 }

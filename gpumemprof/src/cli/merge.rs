@@ -40,38 +40,32 @@ pub(super) fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let entries = fs::read_dir(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
     files.sort();
-    let (captures, mut others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| {
-        file.extension()
-            .is_some_and(|ending| ending.eq_ignore_ascii_case("gmp"))
-    });
-    others.retain(|file| Format::of(&file.to_string_lossy()) == Some(Format::Json));
-    Ok(if captures.is_empty() {
-        others
+    if files.iter().any(|file| is_capture(file)) {
+        files.retain(|file| is_capture(file));
     } else {
-        captures
-    })
+        files.retain(|file| Format::of(&file.to_string_lossy()) == Some(Format::Json));
+    }
+    Ok(files)
+}
+
+fn is_capture(file: &Path) -> bool {
+    let ending = file.extension().unwrap_or_default();
+    ending.eq_ignore_ascii_case("gmp")
 }
 
 pub(super) fn sheet(job: &Job) -> Sheet {
     let mut sheet = Sheet::default();
     let count = counted(job.processes.len(), "process", "processes");
-    let outlier = job
-        .spaces
-        .iter()
-        .find_map(|space| Some((space, space.outliers.first()?)));
-    sheet.heading(match outlier {
-        Some((space, outlier)) => format!(
-            "gpumemprof merge: {count}; {} stands out in {}",
-            outlier.name, space.name
-        ),
-        None if job.spaces.is_empty() => format!("gpumemprof merge: {count}; no peak was measured"),
-        None => format!("gpumemprof merge: {count}; none stands out"),
-    });
+    let mut spaces = job.spaces.iter();
+    let verdict = match spaces.find_map(|space| Some((space, space.outliers.first()?))) {
+        Some((space, outlier)) => format!("{} stands out in {}", outlier.name, space.name),
+        None if job.spaces.is_empty() => "no peak was measured".into(),
+        None => "none stands out".into(),
+    };
+    sheet.heading(format!("gpumemprof merge: {count}; {verdict}"));
     let troubles = job.processes.iter().flat_map(|member| {
-        member
-            .troubles
-            .iter()
-            .map(|trouble| format!("{} {trouble}", member.name))
+        let troubles = member.troubles.iter();
+        troubles.map(|trouble| format!("{} {trouble}", member.name))
     });
     sheet.warnings(troubles, 8);
     sheet.warnings(job.warnings.iter().cloned(), 8);
@@ -82,79 +76,53 @@ pub(super) fn sheet(job: &Job) -> Sheet {
         )
     });
     sheet.warnings(findings, 5);
-    job.spaces
-        .iter()
-        .for_each(|space| add_space(&mut sheet, space));
+    for space in &job.spaces {
+        add_space(&mut sheet, space);
+    }
     sheet
 }
 
 fn add_space(sheet: &mut Sheet, space: &JobSpace) {
-    sheet.heading(format!(
-        "{}: {}, the peaks add up to {}",
-        space.name,
-        space.precision,
-        format_bytes(space.sum_of_peaks_bytes)
-    ));
-    sheet.warnings(
-        space
-            .outliers
-            .iter()
-            .map(|outlier| describe(outlier, space)),
-        5,
-    );
-    let row = |path: &[String], spread: &Spread| {
-        let size = |bytes| sheet::peak(bytes, space.precision);
-        Row {
-            name: path_name(path),
-            cells: vec![
-                spread.processes.to_string(),
-                size(spread.lowest_bytes),
-                size(spread.median_bytes),
-                size(spread.highest_bytes),
-                spread.highest_in.clone(),
-            ],
-            is_alarming: false,
-        }
+    let (name, precision) = (&space.name, space.precision);
+    let sum = format_bytes(space.sum_of_peaks_bytes);
+    sheet.heading(format!("{name}: {precision}, the peaks add up to {sum}"));
+    sheet.warnings(space.outliers.iter().map(|it| describe(it, space)), 5);
+    let size = |bytes| sheet::peak(bytes, precision);
+    let row = |path: &[String], spread: &Spread| Row {
+        name: path_name(path),
+        cells: vec![
+            spread.processes.to_string(),
+            size(spread.lowest_bytes),
+            size(spread.median_bytes),
+            size(spread.highest_bytes),
+            spread.highest_in.clone(),
+        ],
+        is_alarming: false,
     };
-    let has_detail = space.is_main || space.precision != Precision::Sampled;
-    let scopes = space
-        .scopes
-        .iter()
-        .filter(|scope| has_detail && (space.is_main || scope.peak.highest_bytes >= FLOOR_BYTES));
+    let scopes = space.scopes.iter().filter(|scope| {
+        space.is_main || precision != Precision::Sampled && scope.peak.highest_bytes >= FLOOR_BYTES
+    });
     let rows = std::iter::once(row(&[], &space.peak))
         .chain(scopes.map(|scope| row(&scope.path, &scope.peak)));
-    sheet.table(
-        &[
-            "peak of",
-            "processes",
-            "lowest",
-            "median",
-            "highest",
-            "highest in",
-        ],
-        rows,
-        20,
-    );
+    let headings = [
+        "peak of",
+        "processes",
+        "lowest",
+        "median",
+        "highest",
+        "highest in",
+    ];
+    sheet.table(&headings, rows, 20);
 }
 
 fn describe(outlier: &Outlier, space: &JobSpace) -> String {
-    let median = space.peak.median_bytes;
-    format!(
-        "{} peaks at {}, {} {} the median{}",
-        outlier.name,
-        sheet::peak(outlier.peak_bytes, space.precision),
-        format_bytes(outlier.peak_bytes.abs_diff(median)),
-        if outlier.peak_bytes > median {
-            "above"
-        } else {
-            "below"
-        },
-        outlier
-            .path
-            .as_ref()
-            .map_or_else(String::new, |path| format!(
-                ", mostly in {}",
-                path_name(path)
-            )),
-    )
+    let (name, bytes, median) = (&outlier.name, outlier.peak_bytes, space.peak.median_bytes);
+    let peak = sheet::peak(bytes, space.precision);
+    let distance = format_bytes(bytes.abs_diff(median));
+    let side = if bytes > median { "above" } else { "below" };
+    let mut text = format!("{name} peaks at {peak}, {distance} {side} the median");
+    if let Some(path) = &outlier.path {
+        text += &format!(", mostly in {}", path_name(path));
+    }
+    text
 }

@@ -6,9 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::Precision;
 use crate::base::units::format_bytes;
-use crate::report::page::{Page, Style, WIDTH, printable, shortened};
-use crate::report::table;
-use crate::report::table::Line;
+use crate::report::page::{Page, Style, printable, shortened};
+use crate::report::table::{self, Line};
 
 pub(super) const UNMEASURED: &str = "–";
 const WIDEST_CELL: usize = 24;
@@ -19,12 +18,10 @@ pub(super) fn size(bytes: Option<u64>) -> String {
 
 /// A peak, marked as a lower bound if it is one.
 pub(super) fn peak(bytes: u64, precision: Precision) -> String {
-    let bound = if precision == Precision::Sampled {
-        "≥"
-    } else {
-        ""
-    };
-    format!("{bound}{}", format_bytes(bytes))
+    match precision {
+        Precision::Sampled => format!("≥{}", format_bytes(bytes)),
+        _ => format_bytes(bytes),
+    }
 }
 
 pub(super) fn counted(count: usize, one: &str, several: &str) -> String {
@@ -67,10 +64,9 @@ impl Sheet {
     pub fn table(
         &mut self,
         headings: &[&'static str],
-        rows: impl IntoIterator<Item = Row>,
+        mut rows: impl Iterator<Item = Row>,
         most: usize,
     ) {
-        let mut rows = rows.into_iter();
         let shown: Vec<Row> = rows.by_ref().take(most).collect();
         if !shown.is_empty() {
             self.0.push(Block::Table(headings.into(), shown));
@@ -119,70 +115,43 @@ impl Sheet {
             Block::Text(text) => format!("{}\n", escaped(text)),
             Block::Warning(text) => format!("> {}\n", escaped(text)),
             Block::Table(headings, rows) => {
-                let mut table = format!(
-                    "| {} |\n|---|{}\n",
-                    headings.join(" | "),
-                    "--:|".repeat(headings.len() - 1)
-                );
-                for row in rows {
-                    let cell = |text: &String| match escaped(text) {
-                        text if row.is_alarming && !text.is_empty() => format!(" **{text}** |"),
-                        text => format!(" {text} |"),
-                    };
-                    table += &format!(
-                        "| {} |{}\n",
-                        code(&row.name),
-                        row.cells.iter().map(cell).collect::<String>()
-                    );
-                }
-                table
+                let (names, rules) = (headings.join(" | "), "--:|".repeat(headings.len() - 1));
+                let rows: String = rows.iter().map(markdown_row).collect();
+                format!("| {names} |\n|---|{rules}\n{rows}")
             }
         };
         self.0.iter().map(block).collect::<Vec<_>>().join("\n")
     }
 }
 
-fn write_table(page: &mut Page<'_>, headings: &[&str], rows: &[Row]) -> fmt::Result {
-    let mut lines = vec![Line::new(
-        Style::Faint,
-        headings[0],
-        headings[1..]
-            .iter()
-            .map(|&heading| heading.into())
-            .collect(),
-    )];
-    lines.extend(rows.iter().map(|row| {
-        let cells = row
-            .cells
-            .iter()
-            .map(|cell| shortened(&printable(cell), WIDEST_CELL));
-        Line::new(
-            if row.is_alarming {
-                Style::Warning
-            } else {
-                Style::Plain
-            },
-            printable(&row.name),
-            cells.collect(),
-        )
-    }));
-    let width_of = |column: usize| {
-        lines
-            .iter()
-            .map(|line| 2 + line.cells[column].width())
-            .max()
-            .unwrap_or(0)
+fn markdown_row(row: &Row) -> String {
+    let cell = |text: &String| match escaped(text) {
+        text if row.is_alarming && !text.is_empty() => format!(" **{text}** |"),
+        text => format!(" {text} |"),
     };
-    let room = WIDTH.saturating_sub((0..headings.len() - 1).map(width_of).sum());
+    let cells: String = row.cells.iter().map(cell).collect();
+    format!("| {} |{cells}\n", code(&row.name))
+}
+
+fn write_table(page: &mut Page<'_>, headings: &[&str], rows: &[Row]) -> fmt::Result {
+    let mut lines = vec![Line::headings(Style::Faint, headings)];
+    let cell = |text: &String| shortened(&printable(text), WIDEST_CELL);
+    for row in rows {
+        let style = if row.is_alarming {
+            Style::Warning
+        } else {
+            Style::Plain
+        };
+        let cells = row.cells.iter().map(cell).collect();
+        lines.push(Line::new(style, printable(&row.name), cells));
+    }
+    let (_, room) = table::layout(&lines);
     // The end of a path says more than its start.
-    for line in &mut lines {
-        while let Some((_, rest)) = line
-            .name
-            .trim_start_matches("… > ")
-            .split_once(" > ")
-            .filter(|_| line.name.width() > room)
+    for Line { name, .. } in &mut lines {
+        while name.width() > room
+            && let Some((_, rest)) = name.trim_start_matches("… > ").split_once(" > ")
         {
-            line.name = format!("… > {rest}");
+            *name = format!("… > {rest}");
         }
     }
     table::write(page, &lines)

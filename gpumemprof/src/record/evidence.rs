@@ -9,15 +9,6 @@ pub(crate) struct Evidence {
     pub is_final: bool,
 }
 
-impl Evidence {
-    pub fn in_space(&self, space: &str) -> Vec<&FamilySeries> {
-        self.families
-            .iter()
-            .filter(|family| family.space == space)
-            .collect()
-    }
-}
-
 /// The finished calls of a scope, and of those whose paths differ only in digits, in one exact space.
 pub(crate) struct FamilySeries {
     pub space: String,

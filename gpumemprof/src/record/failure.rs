@@ -34,6 +34,14 @@ pub struct OpenScope {
     pub tags: BTreeMap<String, TagValue>,
 }
 
+impl OpenScope {
+    /// One thread's open calls, as `train > step, n = 3`.
+    pub(crate) fn chain(scopes: &[Self]) -> String {
+        let names: Vec<_> = scopes.iter().map(Self::to_string).collect();
+        names.join(" > ")
+    }
+}
+
 impl fmt::Display for OpenScope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         super::tags::write_tags(f, Some(&self.name), &self.tags)

@@ -103,15 +103,14 @@ impl Tracking {
     pub fn limits(&self, is_on: bool) -> impl Iterator<Item = String> + use<> {
         let idle = "Tensor tracking is on, but no run was traced: it needs feature `tensorflow` \
                     and `Profiled<Session>::run`.";
-        [
+        let graphs = || format!("Only the first {MOST_GRAPHS} models' tensors were tracked.");
+        let tensors = || format!("Only a model's {MOST_TENSORS} largest tensors were kept.");
+        let limits = [
             (is_on && self.graphs.is_empty()).then(|| idle.to_owned()),
-            self.has_refused_graph
-                .then(|| format!("Only the first {MOST_GRAPHS} models' tensors were tracked.")),
-            self.has_dropped_tensors
-                .then(|| format!("Only a model's {MOST_TENSORS} largest tensors were kept.")),
-        ]
-        .into_iter()
-        .flatten()
+            self.has_refused_graph.then(graphs),
+            self.has_dropped_tensors.then(tensors),
+        ];
+        limits.into_iter().flatten()
     }
 }
 

@@ -21,6 +21,13 @@ pub struct Holder {
     pub backtraces: Vec<Backtrace>,
 }
 
+impl Holder {
+    pub(crate) fn total<'a>(holders: impl IntoIterator<Item = &'a Self>) -> u64 {
+        let sizes = holders.into_iter().map(|holder| holder.bytes);
+        sizes.fold(0, u64::saturating_add)
+    }
+}
+
 /// The part of a [`Holder`]'s memory that one call stack allocated.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

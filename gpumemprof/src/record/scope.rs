@@ -46,9 +46,8 @@ fn is_zero(count: &u64) -> bool {
 }
 
 fn in_space<T>(by_name: &BTreeMap<String, T>, space: Space) -> Option<&T> {
-    by_name
-        .iter()
-        .find_map(|(name, value)| space.is_named(name).then_some(value))
+    let (_, value) = by_name.iter().find(|(name, _)| space.is_named(name))?;
+    Some(value)
 }
 
 impl ScopeSummary {
@@ -87,11 +86,8 @@ impl ScopeSummary {
 
     /// Adds finished calls in one space.
     pub(crate) fn add_memory(&mut self, space: &str, memory: &Memory, worst: Option<&WorstCall>) {
-        if self
-            .memory
-            .get(space)
-            .is_none_or(|known| memory.peak_bytes > known.peak_bytes)
-        {
+        let known = self.memory.get(space);
+        if known.is_none_or(|known| memory.peak_bytes > known.peak_bytes) {
             match worst {
                 Some(worst) => self.worst_call.insert(space.to_owned(), worst.clone()),
                 None => self.worst_call.remove(space),
@@ -102,10 +98,8 @@ impl ScopeSummary {
 
     pub(crate) fn add_tagged_peaks(&mut self, space: &str, peaks: &TaggedPeaks) {
         if !peaks.0.is_empty() {
-            self.tagged_peaks
-                .entry(space.to_owned())
-                .or_default()
-                .merge(peaks);
+            let known = self.tagged_peaks.entry(space.to_owned()).or_default();
+            known.merge(peaks);
         }
     }
 
@@ -121,10 +115,8 @@ impl ScopeSummary {
         for (space, memory) in &other.memory {
             let mut worst = other.worst_call.get(space).cloned();
             if other.name() != self.name() {
-                worst
-                    .get_or_insert_default()
-                    .name
-                    .get_or_insert_with(|| other.name().to_owned());
+                let worst = worst.get_or_insert_default();
+                worst.name.get_or_insert_with(|| other.name().to_owned());
             }
             self.add_memory(space, memory, worst.as_ref());
         }

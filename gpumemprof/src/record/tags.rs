@@ -34,14 +34,8 @@ pub(super) fn write_tags(
     tags: &BTreeMap<String, TagValue>,
 ) -> fmt::Result {
     let tags = tags.iter().map(|(key, value)| format!("{key} = {value}"));
-    f.write_str(
-        &name
-            .map(str::to_owned)
-            .into_iter()
-            .chain(tags)
-            .collect::<Vec<_>>()
-            .join(", "),
-    )
+    let parts: Vec<_> = name.map(str::to_owned).into_iter().chain(tags).collect();
+    f.write_str(&parts.join(", "))
 }
 
 /// The highest peak of the calls with these numeric tags.
@@ -60,10 +54,8 @@ impl TaggedPeaks {
     pub fn add<'a>(&mut self, tags: impl Iterator<Item = (&'a str, f64)> + Clone, peak_bytes: u64) {
         let count = tags.clone().count();
         let is_same = |known: &&mut TaggedPeak| {
-            known.tags.len() == count
-                && tags
-                    .clone()
-                    .all(|(key, value)| known.tags.get(key) == Some(&value))
+            let has = |(key, value): (&str, f64)| known.tags.get(key) == Some(&value);
+            known.tags.len() == count && tags.clone().all(has)
         };
         if let Some(known) = self.0.iter_mut().find(is_same) {
             known.peak_bytes = known.peak_bytes.max(peak_bytes);
@@ -80,11 +72,8 @@ impl TaggedPeaks {
     fn thin(&mut self) {
         if self.0.len() > MOST_COMBINATIONS {
             self.0.sort_by_key(|point| point.peak_bytes);
-            let gaps = self
-                .0
-                .windows(3)
-                .map(|three| three[2].peak_bytes - three[0].peak_bytes);
-            if let Some((_, at)) = gaps.zip(1..).min() {
+            let gap = |three: &[TaggedPeak]| three[2].peak_bytes - three[0].peak_bytes;
+            if let Some((_, at)) = self.0.windows(3).map(gap).zip(1..).min() {
                 self.0.remove(at);
             }
         }
@@ -92,10 +81,8 @@ impl TaggedPeaks {
 
     pub fn merge(&mut self, other: &Self) {
         for point in &other.0 {
-            self.add(
-                point.tags.iter().map(|(key, value)| (key.as_str(), *value)),
-                point.peak_bytes,
-            );
+            let tags = point.tags.iter().map(|(key, value)| (key.as_str(), *value));
+            self.add(tags, point.peak_bytes);
         }
     }
 }

@@ -54,17 +54,10 @@ pub(crate) struct LevelPoint {
 impl Timeline {
     /// Whether every index is that of a path.
     pub fn is_consistent(&self) -> bool {
-        let slices = self
-            .threads
-            .iter()
-            .flat_map(|thread| &thread.slices)
-            .map(|slice| slice.path);
-        let held = self
-            .levels
-            .iter()
-            .flat_map(|levels| &levels.points)
-            .flat_map(|point| &point.held)
-            .map(|(path, _)| *path);
-        slices.chain(held).all(|path| path < self.paths.len())
+        let is_path = |index: usize| index < self.paths.len();
+        let mut slices = self.threads.iter().flat_map(|thread| &thread.slices);
+        let points = self.levels.iter().flat_map(|levels| &levels.points);
+        let mut held = points.flat_map(|point| &point.held);
+        slices.all(|slice| is_path(slice.path)) && held.all(|&(path, _)| is_path(path))
     }
 }

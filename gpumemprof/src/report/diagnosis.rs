@@ -6,102 +6,68 @@ use std::fmt;
 
 use super::page::{Page, Style, printable};
 use super::table::Line;
-use super::{predictions, table};
+use super::{family_path, predictions, table, widen};
 use crate::Space;
-use crate::base::family;
 use crate::base::units::{MB, format_bytes, format_change, format_count};
-use crate::record::{Backtrace, Failure, Holder, Profile, SpaceSummary};
+use crate::record::{Backtrace, Holder, OpenScope, Profile, SpaceSummary};
 
 const MOST_HOLDERS: usize = 8;
 const MOST_THREADS: usize = 8;
+/// In the frames of the standard library and of dependencies.
+const FOREIGN: [&str; 4] = [
+    " at /rustc/",
+    "/rustlib/src/",
+    "/registry/src/",
+    "/git/checkouts/",
+];
 
 pub(super) fn failures(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
-    let orders: &[&str] = if profile.failures.len() > 1 {
-        &[" (the first)", " (the latest)"]
-    } else {
-        &[""]
+    let orders: &[&str] = match profile.failures.len() {
+        0 | 1 => &[""],
+        _ => &[" (the first)", " (the latest)"],
     };
-    profile
-        .failures
-        .iter()
-        .zip(orders)
-        .try_for_each(|(failure, order)| self::failure(page, failure, order))
-}
-
-fn failure(page: &mut Page<'_>, failure: &Failure, order: &str) -> fmt::Result {
-    let (requested, live) = (
-        format_bytes(failure.requested_bytes),
-        format_bytes(failure.live_bytes),
-    );
-    page.gap()?;
-    page.paragraph(
-        Style::Warning,
-        "! ",
-        &format!(
+    for (failure, order) in profile.failures.iter().zip(orders) {
+        let [requested, live] = [failure.requested_bytes, failure.live_bytes].map(format_bytes);
+        let text = format!(
             "out of memory{order}: a request for {requested} failed with {live} in use in {}",
             failure.space
-        ),
-    )?;
-    let scopes: Vec<String> = failure
-        .open_scopes
-        .iter()
-        .map(ToString::to_string)
-        .collect();
-    page.paragraph(
-        Style::Plain,
-        "  ",
-        &if scopes.is_empty() {
-            "outside any scope".into()
-        } else {
-            format!("in {}", scopes.join(" > "))
-        },
-    )?;
-    let lines = failure.holders.iter().map(|holder| Line {
-        indent: "  held by ".into(),
-        ..Line::new(
-            Style::Plain,
-            name_of(holder.path.as_deref()),
-            vec![format_bytes(holder.bytes)],
-        )
-    });
-    table::write(page, &lines.collect::<Vec<_>>())
+        );
+        page.gap()?;
+        page.paragraph(Style::Warning, "! ", &text)?;
+        let place = match &failure.open_scopes[..] {
+            [] => "outside any scope".into(),
+            scopes => format!("in {}", OpenScope::chain(scopes)),
+        };
+        page.paragraph(Style::Plain, "  ", &place)?;
+        let line = |holder: &Holder| Line {
+            indent: "  held by ".into(),
+            ..Line::new(Style::Plain, name(holder), vec![format_bytes(holder.bytes)])
+        };
+        table::write(page, &failure.holders.iter().map(line).collect::<Vec<_>>())?;
+    }
+    Ok(())
 }
 
-fn name_of(path: Option<&[String]>) -> String {
-    match path {
+fn name(holder: &Holder) -> String {
+    match holder.path.as_deref() {
         None => "(blocks below 4 KiB)".into(),
         Some([]) => "(outside any scope)".into(),
         Some(path) => printable(&path.join(" > ")),
     }
 }
 
-/// Holders, with those whose paths differ only in digits as one.
-fn by_family<'a>(holders: impl Iterator<Item = &'a Holder>) -> Vec<Holder> {
+/// The holders in one space, with the bytes of those whose paths differ only in digits added up.
+fn by_family(holders: &[Holder], space: &str) -> Vec<Holder> {
     let mut families: BTreeMap<Option<Vec<String>>, Holder> = BTreeMap::new();
-    for holder in holders {
-        let pattern = holder.path.as_ref().map(|path| {
-            path.iter()
-                .map(|name| family::pattern(name))
-                .collect::<Vec<_>>()
-        });
-        let Some(sum) = families.get_mut(&pattern) else {
-            families.insert(pattern, holder.clone());
-            continue;
+    for holder in holders.iter().filter(|holder| holder.space == space) {
+        let add = |sum: &mut Holder| {
+            sum.bytes = sum.bytes.saturating_add(holder.bytes);
+            if let (Some(path), Some(other)) = (&mut sum.path, &holder.path) {
+                widen(path, other);
+            }
         };
-        sum.bytes = sum.bytes.saturating_add(holder.bytes);
-        sum.blocks = sum
-            .blocks
-            .zip(holder.blocks)
-            .map(|(a, b)| a.saturating_add(b));
-        for (name, other) in sum
-            .path
-            .iter_mut()
-            .flatten()
-            .zip(holder.path.iter().flatten())
-            .filter(|(name, other)| name != other)
-        {
-            *name = family::pattern(other);
-        }
+        let family = families.entry(holder.path.as_deref().map(family_path));
+        family.and_modify(add).or_insert_with(|| holder.clone());
     }
     let mut holders: Vec<Holder> = families.into_values().collect();
     holders.sort_by_key(|holder| Reverse(holder.bytes));
@@ -111,121 +77,62 @@ fn by_family<'a>(holders: impl Iterator<Item = &'a Holder>) -> Vec<Holder> {
 /// The innermost frame that is not in the standard library or a dependency, or else the innermost.
 fn own_frame(backtrace: &Backtrace) -> Option<&String> {
     let is_own = |frame: &&String| {
-        frame.contains(" at ")
-            && ![
-                " at /rustc/",
-                "/rustlib/src/",
-                "/registry/src/",
-                "/git/checkouts/",
-            ]
-            .iter()
-            .any(|place| frame.replace('\\', "/").contains(place))
+        let frame = frame.replace('\\', "/");
+        frame.contains(" at ") && !FOREIGN.iter().any(|place| frame.contains(place))
     };
-    backtrace
-        .frames
-        .iter()
-        .find(is_own)
-        .or(backtrace.frames.first())
+    let frames = &backtrace.frames;
+    frames.iter().find(is_own).or(frames.first())
 }
 
 fn holder_table(page: &mut Page<'_>, holders: &[Holder]) -> fmt::Result {
-    let total = holders
-        .iter()
-        .map(|holder| holder.bytes as f64)
-        .sum::<f64>()
-        .max(1.0);
+    let total: f64 = holders.iter().map(|holder| holder.bytes as f64).sum();
     let line = |style, name: String, bytes: u64| {
-        let share = bytes as f64 / total;
+        let share = bytes as f64 / total.max(1.0);
+        let cells = vec![format_bytes(bytes), format!("{:.0}%", 100.0 * share)];
         Line {
             share: Some(share),
-            ..Line::new(
-                style,
-                name,
-                vec![format_bytes(bytes), format!("{:.0}%", 100.0 * share)],
-            )
+            ..Line::new(style, name, cells)
         }
     };
-    let (shown, rest) = holders.split_at(if holders.len() > MOST_HOLDERS {
-        MOST_HOLDERS - 1
-    } else {
-        holders.len()
+    let (shown, rest) = holders.split_at(match holders.len() {
+        all @ ..=MOST_HOLDERS => all,
+        _ => MOST_HOLDERS - 1,
     });
     let mut lines = Vec::new();
     for holder in shown {
-        lines.push(line(
-            Style::Plain,
-            name_of(holder.path.as_deref()),
-            holder.bytes,
-        ));
-        let places = holder.backtraces.iter().filter_map(own_frame).map(|frame| {
-            frame
-                .rsplit_once(" at ")
-                .map_or(&**frame, |(_, place)| place)
-        });
-        lines.extend(places.take(1).map(|place| {
-            Line::new(
-                Style::Faint,
-                format!("   mostly at {}", printable(place)),
-                Vec::new(),
-            )
-        }));
+        lines.push(line(Style::Plain, name(holder), holder.bytes));
+        if let Some(frame) = holder.backtraces.iter().find_map(own_frame) {
+            let (_, place) = frame.rsplit_once(" at ").unwrap_or(("", frame));
+            let text = format!("   mostly at {}", printable(place));
+            lines.push(Line::new(Style::Faint, text, Vec::new()));
+        }
     }
     if !rest.is_empty() {
-        lines.push(line(
-            Style::Faint,
-            format!("… {} more", rest.len()),
-            rest.iter()
-                .map(|holder| holder.bytes)
-                .fold(0, u64::saturating_add),
-        ));
+        let more = format!("… {} more", rest.len());
+        lines.push(line(Style::Faint, more, Holder::total(rest)));
     }
     table::write(page, &lines)
 }
 
 pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {
-    let in_space =
-        |holders: &[Holder]| by_family(holders.iter().filter(|holder| holder.space == space.name));
-    let total = |holders: &[Holder]| {
-        format_bytes(
-            holders
-                .iter()
-                .map(|holder| holder.bytes)
-                .fold(0, u64::saturating_add),
-        )
+    let open = space.open_at_peak.iter().take(3);
+    let open: Vec<_> = open.map(|path| path.join(" > ")).collect();
+    let during = match space.open_at_peak.len() {
+        0 => String::new(),
+        all if all == open.len() => format!(", during {}", open.join(" and ")),
+        _ => format!(", during {} and more", open.join(" and ")),
     };
-    let names_a_scope = |holders: &[Holder]| {
-        holders
-            .iter()
-            .any(|holder| holder.path.as_ref().is_some_and(|path| !path.is_empty()))
-    };
-    let (at_peak, alive) = (in_space(&profile.at_peak), in_space(&profile.alive));
-    if names_a_scope(&at_peak) {
-        let open: Vec<String> = space
-            .open_at_peak
-            .iter()
-            .take(3)
-            .map(|path| path.join(" > "))
-            .collect();
-        let more = if space.open_at_peak.len() > open.len() {
-            " and more"
-        } else {
-            ""
-        };
-        let during = if open.is_empty() {
-            String::new()
-        } else {
-            format!(", during {}{more}", open.join(" and "))
-        };
-        page.heading(&format!(
-            "At the peak of {}: {}{during}",
-            space.name,
-            total(&at_peak)
-        ))?;
-        holder_table(page, &at_peak)?;
-    }
-    if names_a_scope(&alive) {
-        page.heading(&format!("Still alive in {}: {}", space.name, total(&alive)))?;
-        holder_table(page, &alive)?;
+    let names_a_scope = |holder: &Holder| matches!(holder.path.as_deref(), Some([_, ..]));
+    for (title, holders, during) in [
+        ("At the peak of", &profile.at_peak, &*during),
+        ("Still alive in", &profile.alive, ""),
+    ] {
+        let holders = by_family(holders, &space.name);
+        if holders.iter().any(names_a_scope) {
+            let total = format_bytes(Holder::total(&holders));
+            page.heading(&format!("{title} {}: {total}{during}", space.name))?;
+            holder_table(page, &holders)?;
+        }
     }
     Ok(())
 }
@@ -248,27 +155,16 @@ pub(super) fn fits(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary)
 /// Shown where more than one thread has mattered.
 pub(super) fn threads(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {
     let notable = if space.is(Space::HEAP) { MB } else { 1 };
-    let rows: Vec<_> = profile
-        .threads
-        .iter()
-        .filter(|row| row.space == space.name && row.peak_bytes >= notable)
-        .collect();
-    if rows.len() < 2
-        && rows
-            .iter()
-            .all(|row| row.name == "main" || row.running.saturating_add(row.ended) == 1)
-    {
-        return Ok(());
+    let mut rows: Vec<_> = profile.threads.iter().collect();
+    rows.retain(|row| row.space == space.name && row.peak_bytes >= notable);
+    match rows[..] {
+        [] => return Ok(()),
+        [row] if row.name == "main" || row.running.saturating_add(row.ended) == 1 => return Ok(()),
+        _ => page.heading(&format!("Threads in {}", space.name))?,
     }
-    page.heading(&format!("Threads in {}", space.name))?;
-    let headings = Line::new(
-        Style::Faint,
-        "name",
-        ["running", "ended", "peak of one", "net", "churn"]
-            .map(String::from)
-            .into(),
-    );
-    let lines = rows.iter().take(MOST_THREADS).map(|row| {
+    let headings = ["name", "running", "ended", "peak of one", "net", "churn"];
+    let mut lines = vec![Line::headings(Style::Faint, &headings)];
+    for row in rows.iter().take(MOST_THREADS) {
         let cells = [
             format_count(row.running),
             format_count(row.ended),
@@ -276,10 +172,7 @@ pub(super) fn threads(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
             format_change(row.net_bytes),
             format_bytes(row.allocated_bytes),
         ];
-        Line::new(Style::Plain, printable(&row.name), cells.into())
-    });
-    table::write(
-        page,
-        &std::iter::once(headings).chain(lines).collect::<Vec<_>>(),
-    )
+        lines.push(Line::new(Style::Plain, printable(&row.name), cells.into()));
+    }
+    table::write(page, &lines)
 }

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use crate::format_bytes;
+use crate::base::units::{format_bytes, format_count};
 use crate::record::footprint::{FootprintTree, NoteKind};
 use crate::report::page::{Page, Style, printable, shortened};
-use crate::report::table;
-use crate::report::table::Line;
+use crate::report::table::{self, Line};
 
 const MOST_NOTES: usize = 12;
 const WIDEST_KIND: usize = 24;
@@ -14,18 +13,13 @@ const WIDEST_KIND: usize = 24;
 impl fmt::Display for FootprintTree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let page = &mut Page::new(f, false);
-        let mut lines = vec![header("field", &["size", "parameters", "kind"])];
-        lines.push(row(std::slice::from_ref(self), self));
+        let headings = Line::headings(Style::Strong, &["field", "size", "parameters", "kind"]);
+        let mut lines = vec![headings, row(std::slice::from_ref(self), self)];
         add_children(&mut lines, self, "", self);
         table::write(page, &lines)?;
         write_parts(page, self)?;
         write_notes(page, self)
     }
-}
-
-fn header(name: &str, cells: &[&str]) -> Line {
-    let cells = cells.iter().map(|&cell| cell.to_owned());
-    Line::new(Style::Strong, name, cells.collect())
 }
 
 fn add_children(lines: &mut Vec<Line>, tree: &FootprintTree, indent: &str, root: &FootprintTree) {
@@ -42,11 +36,8 @@ fn add_children(lines: &mut Vec<Line>, tree: &FootprintTree, indent: &str, root:
         .collect();
     for (index, run) in rows.iter().enumerate() {
         let is_last = index + 1 == rows.len();
-        let (branch, below) = if is_last {
-            ("└ ", "  ")
-        } else {
-            ("├ ", "│ ")
-        };
+        let branch = if is_last { "└ " } else { "├ " };
+        let below = if is_last { "  " } else { "│ " };
         let mut line = row(run, root);
         line.indent = format!("{indent}{branch}");
         lines.push(line);
@@ -75,9 +66,8 @@ fn row(run: &[FootprintTree], root: &FootprintTree) -> Line {
     let bytes = first.measured_bytes().saturating_mul(count);
     let notes = first.notes();
     let is_shared = notes.iter().any(|note| note.kind == NoteKind::Shared);
-    let is_partial = notes
-        .iter()
-        .any(|note| !matches!(note.kind, NoteKind::Shared | NoteKind::View));
+    let mut kinds = notes.iter().map(|note| note.kind);
+    let is_partial = kinds.any(|kind| !matches!(kind, NoteKind::Shared | NoteKind::View));
     let size = match bytes {
         0 if is_partial => "–".to_owned(),
         0 if is_shared => "shared".to_owned(),
@@ -86,7 +76,7 @@ fn row(run: &[FootprintTree], root: &FootprintTree) -> Line {
     };
     let parameters = match first.parameters().saturating_mul(count) {
         0 => String::new(),
-        parameters => grouped(parameters),
+        parameters => format_count(parameters),
     };
     let kind = match first.parts.as_slice() {
         [] => String::new(),
@@ -104,10 +94,11 @@ fn row(run: &[FootprintTree], root: &FootprintTree) -> Line {
 
 fn write_parts(page: &mut Page<'_>, tree: &FootprintTree) -> fmt::Result {
     if tree.parts.len() > 1 {
-        let mut lines = vec![header("device and dtype", &["size", "parameters"])];
+        let headings = ["device and dtype", "size", "parameters"];
+        let mut lines = vec![Line::headings(Style::Strong, &headings)];
         lines.extend(tree.parts.iter().map(|part| {
             let name = printable(&format!("{} {}", part.device, part.dtype));
-            let cells = vec![format_bytes(part.bytes), grouped(part.parameters)];
+            let cells = vec![format_bytes(part.bytes), format_count(part.parameters)];
             Line::new(Style::Plain, name, cells)
         }));
         page.gap()?;
@@ -134,10 +125,9 @@ fn write_notes(page: &mut Page<'_>, tree: &FootprintTree) -> fmt::Result {
             NoteKind::Shared => "Shared",
         })?;
         for note in notes.iter().take(MOST_NOTES) {
-            let field = if note.path.is_empty() {
-                &tree.name
-            } else {
-                &note.path
+            let field = match note.path.as_str() {
+                "" => &tree.name,
+                path => path,
             };
             page.paragraph(Style::Plain, "  ", &format!("{field}: {}", note.message))?;
         }
@@ -146,12 +136,4 @@ fn write_notes(page: &mut Page<'_>, tree: &FootprintTree) -> fmt::Result {
         }
     }
     Ok(())
-}
-
-/// `1,234,567`.
-fn grouped(count: u64) -> String {
-    match count {
-        0..1000 => count.to_string(),
-        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
-    }
 }

@@ -1,7 +1,10 @@
-//! The formats that a summary can be written in.
+//! Summaries as files: the formats, and reading and writing them.
 
-use super::export;
-use crate::Summary;
+use std::path::Path;
+
+use super::{capture, export};
+use crate::base::disk::{decode_text, read_bounded, replace_file};
+use crate::{Error, Result, Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -16,7 +19,7 @@ pub(crate) enum Format {
 }
 
 /// An ending that continues another comes before it.
-const BY_ENDING: &[(&str, Format)] = &[
+const BY_ENDING: [(&str, Format); 8] = [
     (".trace.json", Format::ChromeTrace),
     (".json", Format::Json),
     (".html", Format::Html),
@@ -27,29 +30,29 @@ const BY_ENDING: &[(&str, Format)] = &[
     (".pickle", Format::MemoryViz),
 ];
 
+fn by_ending(file: &str) -> Option<(&'static str, Format)> {
+    let file = file.to_ascii_lowercase();
+    BY_ENDING.into_iter().find(|(end, _)| file.ends_with(end))
+}
+
 impl Format {
     pub fn of(file: &str) -> Option<Self> {
-        let file = file.to_ascii_lowercase();
-        BY_ENDING
-            .iter()
-            .find_map(|(ending, format)| file.ends_with(ending).then_some(*format))
+        Some(by_ending(file)?.1)
+    }
+
+    /// As [`of`](Self::of), for a file that is to be written.
+    pub fn for_output(path: &Path) -> Result<Self> {
+        let cause = || format!("its name must end in one of {}", Self::endings());
+        Self::of(&path.to_string_lossy()).ok_or_else(|| unwritable(path, cause()))
     }
 
     pub fn ending_of(file: &str) -> Option<&'static str> {
-        let file = file.to_ascii_lowercase();
-        BY_ENDING
-            .iter()
-            .map(|(ending, _)| *ending)
-            .find(|ending| file.ends_with(ending))
+        Some(by_ending(file)?.0)
     }
 
     /// Every ending, for a message.
     pub fn endings() -> String {
-        BY_ENDING
-            .iter()
-            .map(|(ending, _)| *ending)
-            .collect::<Vec<_>>()
-            .join(", ")
+        BY_ENDING.map(|(ending, _)| ending).join(", ")
     }
 
     /// Whether a program that is to write this format should record a timeline.
@@ -76,9 +79,66 @@ impl Format {
             Self::Text => summary.to_string().into(),
             Self::ChromeTrace => export::chrome_trace::render(summary.profile()),
             Self::Pprof => export::pprof::render(summary.profile()),
-            Self::Folded => export::folded::render(summary.profile()),
+            Self::Folded => export::stacks::folded(summary.profile()),
             Self::Csv => export::csv::render(summary.profile()),
             Self::MemoryViz => export::memory_viz::render(summary.profile()),
         }
     }
+}
+
+impl Summary {
+    /// Reads a JSON summary or a `.gmp` capture, whatever the file is called.
+    ///
+    /// # Errors
+    /// [`Error::Unreadable`], saying whether the file is missing, empty, cut off, newer, foreign or
+    /// over 256 MB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let read = || match read_bounded(path) {
+            Ok(bytes) => Self::from_bytes(&bytes),
+            Err(error) => Err(Error::Unreadable(error.to_string())),
+        };
+        let summary = match read() {
+            // A running program may rewrite both of a capture's summaries while it is being read.
+            Err(error) if error.to_string().starts_with("the capture is") && path.is_file() => {
+                read()
+            }
+            summary => summary,
+        };
+        summary.map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        if capture::is_capture(bytes) {
+            let profile = capture::read(bytes).map_err(Error::Unreadable)?;
+            return Ok(Self::copy_of(&profile));
+        }
+        let foreign = || Error::Unreadable("this is not a gpumemprof summary or capture".into());
+        Self::from_json(&decode_text(bytes).ok_or_else(foreign)?)
+    }
+
+    /// Writes the summary in the format that the file's name ends in, replacing the file whole or
+    /// not at all.
+    ///
+    /// # Errors
+    /// [`Error::Unwritable`], for an unknown ending, a format that needs what was not recorded, or
+    /// a failure to write.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_as(path.as_ref(), Format::for_output(path.as_ref())?)
+    }
+
+    pub(crate) fn save_as(&self, path: &Path, format: Format) -> Result<()> {
+        let own = crate::base::internal();
+        if let Some(cause) = format.refusal(self) {
+            drop(own);
+            return Err(unwritable(path, cause));
+        }
+        let written = replace_file(path, &format.render(self));
+        drop(own);
+        written.map_err(|error| unwritable(path, error))
+    }
+}
+
+pub(crate) fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::Unwritable(format!("cannot write {}: {cause}", path.display()))
 }

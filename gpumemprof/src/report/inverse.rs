@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use super::page::{Page, Style, printable};
 use super::scope_table::UNMEASURED;
-use super::table;
-use super::table::Line;
+use super::table::{self, Line};
 use crate::base::family;
 use crate::base::units::{format_bytes, format_change, format_count};
 use crate::record::{Branch, Holder, Precision, Profile, SpaceSummary};
@@ -89,9 +88,8 @@ pub(super) fn by_name(profile: &Profile, roots: &[Branch], space: &SpaceSummary)
     for holder in holders {
         let name = holder.path.as_ref().and_then(|path| path.last());
         if let Some(sum) = name.and_then(|name| names.get_mut(&key(name))) {
-            sum.at_peak_bytes = sum
-                .at_peak_bytes
-                .and_then(|sum| sum.checked_add(holder.bytes));
+            let so_far = sum.at_peak_bytes;
+            sum.at_peak_bytes = so_far.and_then(|bytes| bytes.checked_add(holder.bytes));
         }
     }
     let mut names: Vec<Named> = names.into_values().collect();
@@ -117,16 +115,13 @@ pub(super) fn write(
     if !names.iter().any(is_spread) {
         return Ok(());
     }
-    let part = match names.len() {
-        shown if shown < all => format!(": the top {shown} of {all}"),
-        _ => String::new(),
-    };
-    page.heading(&format!(
-        "By name in {}, without children{part}",
-        space.name
-    ))?;
-    let headings = ["rows", "calls", "at the peak", "net", "churn"].map(String::from);
-    let mut lines = vec![Line::new(Style::Faint, "name", headings.into())];
+    let mut title = format!("By name in {}, without children", space.name);
+    if names.len() < all {
+        title += &format!(": the top {} of {all}", names.len());
+    }
+    page.heading(&title)?;
+    let headings = ["name", "rows", "calls", "at the peak", "net", "churn"];
+    let mut lines = vec![Line::headings(Style::Faint, &headings)];
     lines.extend(names.iter().map(|named| {
         let cells = [
             Some(format_count(named.rows)),

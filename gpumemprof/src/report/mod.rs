@@ -5,7 +5,6 @@ pub(crate) mod capture;
 pub(crate) mod compare;
 mod diagnosis;
 pub(crate) mod export;
-pub(crate) mod files;
 mod footprint;
 pub(crate) mod format;
 mod graphs;
@@ -16,3 +15,18 @@ mod predictions;
 mod scope_table;
 pub(crate) mod table;
 mod text;
+
+use crate::base::family;
+
+fn family_path(path: &[String]) -> Vec<String> {
+    path.iter().map(|name| family::pattern(name)).collect()
+}
+
+/// Puts the family's name wherever `other`, a path of the same families, has another member's.
+fn widen(path: &mut [String], other: &[String]) {
+    for (name, other) in path.iter_mut().zip(other) {
+        if name != other {
+            *name = family::pattern(other);
+        }
+    }
+}

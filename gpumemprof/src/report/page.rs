@@ -30,20 +30,17 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// The length in bytes of the longest start of `text` that fits in `columns`.
 fn fitting(text: &str, columns: usize) -> usize {
-    let mut used = 0;
-    let mut end = text
-        .char_indices()
-        .find(|(_, c)| {
-            used += c.width().unwrap_or(0);
-            used > columns
-        })
-        .map_or(text.len(), |(at, _)| at);
+    let (mut used, mut end) = (0, 0);
+    for c in text.chars() {
+        used += c.width().unwrap_or(0);
+        if used > columns {
+            break;
+        }
+        end += c.len_utf8();
+    }
     // Some sequences, such as emoji with a presentation selector, are wider than their parts.
     while text[..end].width() > columns {
-        end = text[..end]
-            .char_indices()
-            .next_back()
-            .map_or(0, |(at, _)| at);
+        end -= text[..end].chars().next_back().map_or(0, char::len_utf8);
     }
     end
 }
@@ -71,16 +68,12 @@ impl<'a> Page<'a> {
     pub fn line(&mut self, style: Style, text: &str) -> fmt::Result {
         let text = text.trim_end();
         let code = match style {
-            _ if !self.colour => None,
-            Style::Plain => None,
-            Style::Strong => Some("1"),
-            Style::Faint => Some("2"),
-            Style::Warning => Some("33"),
+            Style::Strong if self.colour => 1,
+            Style::Faint if self.colour => 2,
+            Style::Warning if self.colour => 33,
+            _ => return writeln!(self.out, "{text}"),
         };
-        match code {
-            Some(code) => writeln!(self.out, "\x1b[{code}m{text}\x1b[0m"),
-            None => writeln!(self.out, "{text}"),
-        }
+        writeln!(self.out, "\x1b[{code}m{text}\x1b[0m")
     }
 
     pub fn gap(&mut self) -> fmt::Result {

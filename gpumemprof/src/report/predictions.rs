@@ -19,10 +19,7 @@ pub(super) fn of(profile: &Profile, space: &SpaceSummary) -> Vec<Prediction> {
     let predictions = tagged_rows(profile, space).into_iter().map(|row| {
         let (verdict, headroom) = match Fit::of(profile, &row, space) {
             Ok(fit) => (format!("peak ≈ {fit}"), headroom(&fit)),
-            Err(reason) => (
-                format!("the data allow no prediction: {reason}"),
-                Vec::new(),
-            ),
+            Err(why) => (format!("the data allow no prediction: {why}"), Vec::new()),
         };
         Prediction {
             path: row.path,
@@ -36,17 +33,12 @@ pub(super) fn of(profile: &Profile, space: &SpaceSummary) -> Vec<Prediction> {
 fn headroom(fit: &Fit) -> Vec<String> {
     let sentences = fit.tags().filter_map(|(tag, seen)| {
         let limit = fit.limit_bytes()?;
-        let largest = fit.largest_within(tag, limit)?;
-        let other: String = fit
-            .tags()
-            .filter(|(other, _)| *other != tag)
-            .map(|(other, value)| format!(" at {other} = {value}"))
-            .collect();
-        Some(format!(
-            "{} fits {tag} up to about {}{other}; the largest seen is {seen}",
-            format_bytes(limit),
-            format_count(largest)
-        ))
+        let largest = format_count(fit.largest_within(tag, limit)?);
+        let mut text = format!("{} fits {tag} up to about {largest}", format_bytes(limit));
+        for (other, value) in fit.tags().filter(|(other, _)| *other != tag) {
+            text += &format!(" at {other} = {value}");
+        }
+        Some(format!("{text}; the largest seen is {seen}"))
     });
     sentences.collect()
 }

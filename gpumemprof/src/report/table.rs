@@ -35,6 +35,12 @@ impl Line {
         }
     }
 
+    /// The first of `headings` is that of the names.
+    pub fn headings(style: Style, headings: &[&str]) -> Self {
+        let cells = headings[1..].iter().map(|&cell| cell.to_owned());
+        Self::new(style, headings[0], cells.collect())
+    }
+
     fn width(&self) -> usize {
         self.indent.width() + self.name.width() + self.suffix.width()
     }
@@ -49,46 +55,36 @@ impl Line {
                 .collect(),
             _ => self.indent.clone(),
         };
-        let name = shortened(
-            &self.name,
-            columns.saturating_sub(indent.width() + self.suffix.width()),
-        );
-        format!("{indent}{name}{}", self.suffix)
+        let room = columns.saturating_sub(indent.width() + self.suffix.width());
+        format!("{indent}{}{}", shortened(&self.name, room), self.suffix)
     }
+}
+
+/// The width of each column of cells, and what they leave of the page for the names.
+pub(crate) fn layout(lines: &[Line]) -> (Vec<usize>, usize) {
+    let mut widths = Vec::new();
+    for line in lines {
+        widths.resize(widths.len().max(line.cells.len()), 0);
+        for (width, cell) in widths.iter_mut().zip(&line.cells) {
+            *width = (GAP + cell.width()).max(*width);
+        }
+    }
+    let room = WIDTH.saturating_sub(widths.iter().sum());
+    (widths, room)
 }
 
 /// Writes names on the left and cells on the right, within the page's width. A line without cells
 /// may take the whole width.
 pub(crate) fn write(page: &mut Page<'_>, lines: &[Line]) -> fmt::Result {
-    let columns = lines.iter().map(|line| line.cells.len()).max().unwrap_or(0);
-    let width_of = |column| {
-        lines
-            .iter()
-            .filter_map(|line| line.cells.get(column))
-            .map(|cell: &String| cell.width())
-            .max()
-    };
-    let widths: Vec<usize> = (0..columns)
-        .map(|column| GAP + width_of(column).unwrap_or(0))
-        .collect();
-    let room = WIDTH
-        .saturating_sub(widths.iter().sum())
-        .max(NARROWEST_NAME);
-    let names = lines
-        .iter()
-        .filter(|line| !line.cells.is_empty())
-        .map(Line::width)
-        .max()
-        .unwrap_or(0)
-        .min(room);
+    let (widths, room) = layout(lines);
+    let room = room.max(NARROWEST_NAME);
+    let with_cells = lines.iter().filter(|line| !line.cells.is_empty());
+    let names = with_cells.map(Line::width).max().unwrap_or(0).min(room);
     for line in lines {
         let mut text = line.label(if line.cells.is_empty() { WIDTH } else { names });
         let mut padding = names.saturating_sub(text.width());
         for (cell, width) in line.cells.iter().zip(&widths) {
-            text.extend(std::iter::repeat_n(
-                ' ',
-                std::mem::take(&mut padding) + width - cell.width(),
-            ));
+            text.push_str(&" ".repeat(std::mem::take(&mut padding) + width - cell.width()));
             text.push_str(cell);
         }
         if let Some(share) = line.share.filter(|_| names + GAP + BAR_WIDTH <= room) {

@@ -5,6 +5,8 @@ use std::process::ExitStatus;
 const SIGKILL: i32 = 9;
 /// A shell gives this plus a signal's number for a program that the signal ended.
 const SIGNALLED: i32 = 128;
+const KILLED: i32 = SIGNALLED + SIGKILL;
+const AS_A_WRAPPER: &str = "as a wrapper does when its program is killed by SIGKILL";
 
 pub(super) struct Ending {
     earlier_kills: Option<u64>,
@@ -18,22 +20,19 @@ impl Ending {
     }
 
     pub fn explain(&self, status: ExitStatus) -> (u8, Option<String>) {
-        let (code, explanation) = match (signal_of(status), status.code().unwrap_or(1)) {
-            (Some((SIGKILL, name)), _) => (
-                SIGNALLED + SIGKILL,
-                format!("was killed by {name}{}", self.suspicion()),
-            ),
+        let (code, mut explanation) = match (signal_of(status), status.code().unwrap_or(1)) {
+            (Some((SIGKILL, name)), _) => (KILLED, format!("was killed by {name}")),
             (Some((signal, name)), _) => (SIGNALLED + signal, format!("was ended by {name}")),
             (None, 0) => return (0, None),
-            (None, code) if code == SIGNALLED + SIGKILL => (
-                code,
-                format!(
-                    "exited with status {code}, as a wrapper does when its program is killed by SIGKILL{}",
-                    self.suspicion()
-                ),
+            (None, KILLED) => (
+                KILLED,
+                format!("exited with status {KILLED}, {AS_A_WRAPPER}"),
             ),
             (None, code) => (code, format!("exited with status {code}")),
         };
+        if code == KILLED {
+            explanation += self.suspicion();
+        }
         // Windows has wider statuses, whose low byte may be 0.
         (u8::try_from(code).unwrap_or(u8::MAX), Some(explanation))
     }
@@ -63,10 +62,8 @@ fn out_of_memory_kills() -> Option<u64> {
 fn signal_of(status: ExitStatus) -> Option<(i32, String)> {
     let signal = std::os::unix::process::ExitStatusExt::signal(&status)?;
     let name = signal_hook::low_level::signal_name(signal);
-    Some((
-        signal,
-        name.map_or_else(|| format!("signal {signal}"), Into::into),
-    ))
+    let name = name.map_or_else(|| format!("signal {signal}"), Into::into);
+    Some((signal, name))
 }
 
 #[cfg(not(unix))]

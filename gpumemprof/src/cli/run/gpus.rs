@@ -16,14 +16,11 @@ pub(super) fn list() -> Result<Vec<Listing>, String> {
     let nvml = crate::source::cuda::nvml::library()?;
     let listing = |index| {
         let device = nvml.device_by_index(index)?;
-        let processes =
-            device
-                .running_compute_processes()?
-                .into_iter()
-                .map(|process| match process.used_gpu_memory {
-                    UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes)),
-                    UsedGpuMemory::Unavailable => (process.pid, None),
-                });
+        let processes = device.running_compute_processes()?.into_iter();
+        let processes = processes.map(|process| match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes)),
+            UsedGpuMemory::Unavailable => (process.pid, None),
+        });
         Ok(Listing {
             index,
             name: device.name().ok(),
@@ -33,14 +30,13 @@ pub(super) fn list() -> Result<Vec<Listing>, String> {
     };
     let explain =
         |error: nvml_wrapper::error::NvmlError| format!("NVML cannot list processes: {error}");
-    let (listed, refused): (Vec<_>, Vec<_>) = (0..nvml.device_count().map_err(explain)?)
-        .map(listing)
-        .partition(Result::is_ok);
+    let count = nvml.device_count().map_err(explain)?;
+    let mut devices: Vec<_> = (0..count).map(listing).collect();
     // A job is often allowed only some of a machine's devices.
-    if listed.is_empty() { refused } else { listed }
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(explain)
+    if devices.iter().any(Result::is_ok) {
+        devices.retain(Result::is_ok);
+    }
+    devices.into_iter().map(|it| it.map_err(explain)).collect()
 }
 
 #[cfg(not(all(feature = "cuda", target_os = "linux")))]

@@ -7,7 +7,7 @@ mod sampler;
 mod signals;
 mod tree;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
@@ -22,8 +22,9 @@ use super::args::Run;
 use super::{Outcome, PASSED, TROUBLE, console, merge, report};
 use crate::Summary;
 use crate::api::session::outputs::wants_colour;
+use crate::report::compare::is_unfinished;
 use crate::report::compare::merge::Merger;
-use crate::report::format::Format;
+use crate::report::format::{Format, unwritable};
 
 const TICK: Duration = Duration::from_millis(10);
 /// How long the programs that a dead wrapper leaves behind get to end.
@@ -33,10 +34,9 @@ const NOT_FOUND: u8 = 127;
 
 pub(super) fn run(arguments: &Run) -> Outcome {
     // Before the run, which may take hours.
-    arguments
-        .output
-        .iter()
-        .try_for_each(|path| check_output(path))?;
+    for path in &arguments.output {
+        check_output(path)?;
+    }
     let folder = Folder::new(arguments.keep.as_deref())?;
     let program = arguments.command[0].to_string_lossy();
     let (mut relay, ending) = (Relay::new()?, Ending::watch());
@@ -49,42 +49,31 @@ pub(super) fn run(arguments: &Run) -> Outcome {
         Ok(child) => child,
         Err(error) => {
             console::say(&format!("cannot run {program}: {error}"));
-            return Ok(if error.kind() == io::ErrorKind::NotFound {
-                NOT_FOUND
-            } else {
-                CANNOT_EXECUTE
+            return Ok(match error.kind() {
+                io::ErrorKind::NotFound => NOT_FOUND,
+                _ => CANNOT_EXECUTE,
             });
         }
     };
     let status = supervise(&mut child, &mut relay, &mut sampler, arguments.interval)?;
-    let reported = report(
-        arguments,
-        &folder.new_captures(),
-        sampler.summary(&program, child.id()),
-    );
+    let sampled = sampler.summary(&program, child.id());
+    let reported = report(arguments, &folder.new_captures(), sampled);
     let (code, explanation) = ending.explain(status);
     explanation.inspect(|explanation| console::say(&format!("{program} {explanation}")));
-    Ok(if code == PASSED && !reported {
-        TROUBLE
-    } else {
-        code
+    Ok(match code {
+        PASSED if !reported => TROUBLE,
+        code => code,
     })
 }
 
-fn check_output(path: &Path) -> Result<(), String> {
-    let cause = match path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-    {
-        _ if Format::of(&path.to_string_lossy()).is_none() => {
-            format!("its name must end in one of {}", Format::endings())
-        }
-        Some(parent) if !parent.is_dir() && !parent.to_string_lossy().contains('{') => {
-            "there is no such folder".into()
-        }
-        _ => return Ok(()),
-    };
-    Err(format!("cannot write {}: {cause}", path.display()))
+fn check_output(path: &Path) -> crate::Result<()> {
+    Format::for_output(path)?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let name = folder.to_string_lossy();
+    if name.is_empty() || name.contains('{') || folder.is_dir() {
+        return Ok(());
+    }
+    Err(unwritable(path, "there is no such folder"))
 }
 
 fn supervise(
@@ -127,37 +116,27 @@ fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
         }
     };
     let save = |summary: &Summary, path: &Path| {
-        summary
-            .save(filled_in(path, summary))
-            .map_err(|error| error.to_string())
+        let saved = summary.save(filled_in(path, summary));
+        saved.map_err(|error| error.to_string())
     };
     let (each, once): (Vec<_>, Vec<_>) = arguments.output.iter().partition(|path| {
-        ["{pid}", "{rank}"]
-            .iter()
-            .any(|placeholder| path.to_string_lossy().contains(placeholder))
+        let path = path.to_string_lossy();
+        path.contains("{pid}") || path.contains("{rank}")
     });
     let (mut merger, mut count, mut foremost) = (Merger::default(), 0, None::<Summary>);
-    for capture in captures {
-        attempt(
-            Summary::load(capture)
-                .map_err(|error| error.to_string())
-                .and_then(|summary| {
-                    count += 1;
-                    let name = summary
-                        .process()
-                        .map(|process| format!("{} {}", process.program, process.pid));
-                    let merged = merger.add(&name.unwrap_or_default(), summary.profile());
-                    let saved = each.iter().try_for_each(|path| save(&summary, path));
-                    if foremost
-                        .as_ref()
-                        .is_none_or(|known| urgency(&summary) > urgency(known))
-                    {
-                        foremost = Some(summary);
-                    }
-                    merged.and(saved)
-                }),
-        );
-    }
+    let mut add = |capture: &PathBuf| {
+        let summary = Summary::load(capture).map_err(|error| error.to_string())?;
+        count += 1;
+        let process = summary.process();
+        let name = process.map(|process| format!("{} {}", process.program, process.pid));
+        let merged = merger.add(&name.unwrap_or_default(), summary.profile());
+        let saved = each.iter().try_for_each(|path| save(&summary, path));
+        if Some(urgency(&summary)) > foremost.as_ref().map(urgency) {
+            foremost = Some(summary);
+        }
+        merged.and(saved)
+    };
+    captures.iter().for_each(|capture| attempt(add(capture)));
     let summary = foremost.unwrap_or_else(|| {
         each.iter().for_each(|path| attempt(save(&sampled, path)));
         sampled
@@ -166,10 +145,8 @@ fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
     let colour = wants_colour(&io::stderr());
     if count > 1 {
         if !arguments.quiet {
-            console::print_aside(&format!(
-                "\n{}\n",
-                merge::sheet(&merger.finish()).text(colour)
-            ));
+            let job = merge::sheet(&merger.finish()).text(colour);
+            console::print_aside(&format!("\n{job}\n"));
         }
         let pid = summary.process().map_or(0, |process| process.pid);
         console::say(&format!(
@@ -184,14 +161,9 @@ fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
 
 /// Of several processes, one that came to grief matters most, and then the largest.
 fn urgency(summary: &Summary) -> (bool, bool, Option<f64>) {
-    let is_unfinished = summary
-        .process()
-        .is_some_and(|process| process.unfinished_at_unix_ns.is_some());
-    (
-        !summary.failures().is_empty(),
-        is_unfinished,
-        summary.peak_memory_mb(),
-    )
+    let has_failed = !summary.failures().is_empty();
+    let is_unfinished = is_unfinished(summary.profile());
+    (has_failed, is_unfinished, summary.peak_memory_mb())
 }
 
 fn filled_in(path: &Path, summary: &Summary) -> PathBuf {
@@ -207,7 +179,7 @@ fn filled_in(path: &Path, summary: &Summary) -> PathBuf {
 /// Where the captures go: one for each process, since the command may be a wrapper or a launcher.
 struct Folder {
     path: PathBuf,
-    earlier: HashMap<PathBuf, Option<SystemTime>>,
+    earlier: BTreeMap<PathBuf, Option<SystemTime>>,
     _temporary: Option<tempfile::TempDir>,
 }
 
@@ -223,7 +195,7 @@ impl Folder {
         let (path, temporary) =
             made.map_err(|error| format!("cannot make a folder for the captures: {error}"))?;
         Ok(Self {
-            earlier: captures_in(&path).collect(),
+            earlier: captures_in(&path),
             path,
             _temporary: temporary,
         })
@@ -249,22 +221,16 @@ impl Folder {
     }
 
     fn new_captures(&self) -> Vec<PathBuf> {
-        let is_new = |(path, changed): &(PathBuf, _)| self.earlier.get(path) != Some(changed);
-        captures_in(&self.path)
-            .filter(is_new)
-            .map(|(path, _)| path)
-            .collect()
+        let mut captures = captures_in(&self.path);
+        captures.retain(|path, changed| self.earlier.get(path) != Some(changed));
+        captures.into_keys().collect()
     }
 }
 
-fn captures_in(folder: &Path) -> impl Iterator<Item = (PathBuf, Option<SystemTime>)> + use<> {
-    let files = merge::profiles_in(folder).unwrap_or_default().into_iter();
-    files
-        .filter(|file| file.extension().is_some_and(|ending| ending == "gmp"))
-        .map(|file| {
-            let changed = fs::metadata(&file)
-                .and_then(|metadata| metadata.modified())
-                .ok();
-            (file, changed)
-        })
+/// Each with the time of its last change.
+fn captures_in(folder: &Path) -> BTreeMap<PathBuf, Option<SystemTime>> {
+    let mut files = merge::profiles_in(folder).unwrap_or_default();
+    files.retain(|file| file.extension().is_some_and(|ending| ending == "gmp"));
+    let changed = |file: &Path| file.metadata().ok()?.modified().ok();
+    files.iter().map(|it| (it.clone(), changed(it))).collect()
 }

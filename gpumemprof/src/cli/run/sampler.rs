@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use super::gpus;
-use super::gpus::Listing;
+use super::gpus::{self, Listing};
 use super::tree::Tree;
 use crate::Summary;
 use crate::record::timeline::{LevelPoint, Levels, Timeline};
@@ -14,6 +13,11 @@ use crate::record::{Class, Precision, Process, Profile, SpaceSummary};
 const MOST_POINTS: usize = 2048;
 const ANNOTATE: &str =
     "for exact figures and scopes, put #[gpumemprof::main] on the program's main";
+const GPU_METHOD: &str =
+    "what nvidia-smi shows for the program's processes on the GPU of that index";
+const RSS_METHOD: &str =
+    "the resident sets of the program's processes added up, so pages that they share count in each";
+const WITHHELD: &str = "NVML does not give each process's memory here, as under WSL";
 
 /// A level over time, thinned so that its peaks stay.
 #[derive(Default)]
@@ -41,6 +45,11 @@ impl Series {
     fn peak(&self) -> Option<u64> {
         self.0.iter().map(|point| point.bytes).max()
     }
+
+    fn into_levels(self, space: &str) -> Option<Levels> {
+        let (space, points) = (space.into(), self.0);
+        (!points.is_empty()).then_some(Levels { space, points })
+    }
 }
 
 pub(super) struct Sampler {
@@ -67,11 +76,7 @@ impl Sampler {
     }
 
     fn elapsed_ns(&self) -> u64 {
-        self.start
-            .elapsed()
-            .as_nanos()
-            .try_into()
-            .unwrap_or(u64::MAX)
+        u64::try_from(self.start.elapsed().as_nanos()).unwrap_or(u64::MAX)
     }
 
     pub fn sample(&mut self, root: u32) {
@@ -82,11 +87,9 @@ impl Sampler {
         if let resident @ 1.. = members.iter().map(|member| member.resident_bytes).sum() {
             self.resident.add(self.elapsed_ns(), resident);
         }
+        let pids: Vec<_> = members.iter().map(|member| member.pid).collect();
         match gpus::list() {
-            Ok(devices) => self.add_gpus(
-                devices,
-                &members.iter().map(|member| member.pid).collect::<Vec<_>>(),
-            ),
+            Ok(devices) => self.add_gpus(devices, &pids),
             Err(why) => self.why_no_gpu = Some(why),
         }
     }
@@ -94,31 +97,20 @@ impl Sampler {
     fn add_gpus(&mut self, devices: Vec<Listing>, pids: &[u32]) {
         let ns = self.elapsed_ns();
         for device in devices {
-            let ours = device
-                .processes
-                .iter()
-                .filter(|(pid, _)| pids.contains(pid));
+            let processes = device.processes.iter();
+            let ours = processes.filter(|(pid, _)| pids.contains(pid));
             match ours.map(|(_, bytes)| *bytes).sum() {
-                None => {
-                    self.why_no_gpu =
-                        Some("NVML does not give each process's memory here, as under WSL".into())
-                }
+                None => self.why_no_gpu = Some(WITHHELD.into()),
                 Some(0) if !self.gpus.contains_key(&device.index) => {}
                 Some(bytes) => {
                     let space = SpaceSummary {
                         device_name: device.name,
                         capacity_bytes: device.capacity_bytes,
-                        ..sampled(
-                            format!("gpu:{}", device.index),
-                            Class::Device,
-                            "what nvidia-smi shows for the program's processes on the GPU of that index",
-                        )
+                        ..sampled(&format!("gpu:{}", device.index), Class::Device, GPU_METHOD)
                     };
-                    self.gpus
-                        .entry(device.index)
-                        .or_insert((space, Series::default()))
-                        .1
-                        .add(ns, bytes);
+                    let entry = self.gpus.entry(device.index);
+                    let (_, series) = entry.or_insert((space, Series::default()));
+                    series.add(ns, bytes);
                 }
             }
         }
@@ -134,67 +126,42 @@ impl Sampler {
     }
 
     pub fn summary(self, program: &str, pid: u32) -> Summary {
-        let (end_ns, resident_peak) = (
-            self.elapsed_ns(),
-            self.resident.peak().max(self.kernel_peak()),
-        );
-        let (mut profile, mut levels) = (Profile::default(), Vec::new());
+        let end_ns = self.elapsed_ns();
+        let resident_peak = self.resident.peak().max(self.kernel_peak());
+        let (mut profile, mut spaces, mut levels) = (Profile::default(), Vec::new(), Vec::new());
+        let unavailable = SpaceSummary::unavailable;
         if self.gpus.is_empty() {
             let why = self.why_no_gpu.as_deref().unwrap_or("NVML listed none of the program's processes, as happens in a container without --pid=host");
-            profile.spaces.push(SpaceSummary::unavailable(
-                "cuda",
-                Class::Device,
-                why,
-                ANNOTATE,
-            ));
+            spaces.push(unavailable("cuda", Class::Device, why, ANNOTATE));
         }
-        for (space, series) in self.gpus.into_values() {
-            profile.spaces.push(SpaceSummary {
-                peak_bytes: series.peak(),
-                ..space.clone()
-            });
-            levels.push(Levels {
-                space: space.name,
-                points: series.0,
-            });
+        for (mut space, series) in self.gpus.into_values() {
+            space.peak_bytes = series.peak();
+            levels.extend(series.into_levels(&space.name));
+            spaces.push(space);
         }
         let peak_of = |space: &SpaceSummary| Some((space.name.clone(), space.peak_bytes?));
-        let busiest = profile
-            .spaces
-            .iter()
-            .filter_map(peak_of)
-            .max_by_key(|(_, bytes)| *bytes);
+        let busiest = spaces.iter().filter_map(peak_of).max_by_key(|peak| peak.1);
         profile.set_main_space(busiest.or(resident_peak.map(|bytes| ("rss".into(), bytes))));
-        profile.spaces.push(SpaceSummary::unavailable(
-            "heap",
-            Class::Host,
-            "the program wrote no capture",
-            ANNOTATE,
-        ));
-        profile.spaces.push(match resident_peak {
+        let why = "the program wrote no capture";
+        spaces.push(unavailable("heap", Class::Host, why, ANNOTATE));
+        let why = "the program ended before it was sampled";
+        spaces.push(match resident_peak {
             Some(_) => SpaceSummary {
                 peak_bytes: resident_peak,
-                ..sampled("rss".into(), Class::Resident, "the resident sets of the program's processes added up, so pages that they share count in each")
+                ..sampled("rss", Class::Resident, RSS_METHOD)
             },
-            None => SpaceSummary::unavailable("rss", Class::Resident, "the program ended before it was sampled", "lower --interval"),
+            None => unavailable("rss", Class::Resident, why, "lower --interval"),
         });
-        if !self.resident.0.is_empty() {
-            levels.push(Levels {
-                space: "rss".into(),
-                points: self.resident.0,
-            });
-        }
+        levels.extend(self.resident.into_levels("rss"));
+        profile.spaces = spaces;
         profile.timeline = Some(Timeline {
             end_ns,
             levels,
             ..Timeline::default()
         });
+        let program = Path::new(program).file_name().unwrap_or_default();
         profile.process = Some(Process {
-            program: Path::new(program)
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
+            program: program.to_string_lossy().into(),
             pid,
             rank: crate::summary::process::rank(),
             elapsed_ns: end_ns,
@@ -204,9 +171,9 @@ impl Sampler {
     }
 }
 
-fn sampled(name: String, class: Class, method: &str) -> SpaceSummary {
+fn sampled(name: &str, class: Class, method: &str) -> SpaceSummary {
     SpaceSummary {
-        name,
+        name: name.into(),
         class,
         precision: Precision::Sampled,
         method: Some(method.into()),

@@ -17,11 +17,9 @@ pub(super) struct Relay {
 impl Relay {
     pub fn new() -> io::Result<Self> {
         // One that is ignored, as under `nohup`, must stay so for the program to inherit that.
-        let wanted = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
-            .into_iter()
-            .filter(|&signal| !is_ignored(signal));
+        let all = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
         Ok(Self {
-            signals: SignalsInfo::new(wanted)?,
+            signals: SignalsInfo::new(all.into_iter().filter(|&signal| !is_ignored(signal)))?,
             seen: Vec::new(),
         })
     }
@@ -46,17 +44,12 @@ impl Relay {
         status: ExitStatus,
         orphans: impl FnOnce() -> Vec<u32>,
     ) -> bool {
-        let Some(&(signal, is_ours)) = self
-            .seen
-            .iter()
-            .find(|(signal, _)| status.signal() == Some(*signal))
-        else {
+        let mut seen = self.seen.iter();
+        let Some(&(signal, is_ours)) = seen.find(|seen| status.signal() == Some(seen.0)) else {
             return false;
         };
         if is_ours {
-            orphans()
-                .into_iter()
-                .for_each(|orphan| send(orphan, signal));
+            orphans().into_iter().for_each(|pid| send(pid, signal));
         }
         true
     }

@@ -47,22 +47,16 @@ impl Tree {
             next += 1;
         }
         // The executable is read each time, since `cargo run` turns into the program.
-        system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(&pids),
-            true,
-            least.with_memory().with_exe(UpdateKind::Always),
-        );
+        let more = least.with_memory().with_exe(UpdateKind::Always);
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, more);
         let processes = || pids.iter().filter_map(|pid| system.process(*pid));
         self.known = processes()
             .map(|process| (process.pid(), process.start_time()))
             .collect();
         let member = |process: &Process| {
             let parent = |process: &&Process| {
-                system.process(
-                    process
-                        .parent()
-                        .filter(|parent| self.known.contains_key(parent))?,
-                )
+                let pid = process.parent()?;
+                self.known.get(&pid).and(system.process(pid))
             };
             let line: Vec<&str> = std::iter::successors(Some(process), parent)
                 .take(pids.len())
@@ -82,10 +76,8 @@ impl Tree {
 }
 
 fn program(process: &Process) -> &str {
-    process
-        .exe()
-        .and_then(|path| path.file_stem()?.to_str())
-        .unwrap_or("")
+    let name = process.exe().and_then(|path| path.file_stem()?.to_str());
+    name.unwrap_or("")
 }
 
 /// `line` names a process and then its ancestors.
@@ -95,8 +87,6 @@ fn is_build(line: &[&str]) -> bool {
         ["rustc", "rustdoc", "clippy-driver", "sccache"].contains(&name)
             || name.replace('_', "-").starts_with("build-script-")
     };
-    is_cargo(line[0])
-        || line
-            .windows(2)
-            .any(|pair| compiles(pair[0]) && is_cargo(pair[1]))
+    let compiles_for_cargo = |pair: &[&str]| compiles(pair[0]) && is_cargo(pair[1]);
+    is_cargo(line[0]) || line.windows(2).any(compiles_for_cargo)
 }

@@ -40,20 +40,16 @@ pub(super) fn run(arguments: &Top) -> Outcome {
 }
 
 fn load(path: &Path) -> Result<Summary, String> {
-    let file = if path.is_dir() {
+    let mut file = path.to_owned();
+    if path.is_dir() {
         // By birth, since the captures of running programs all keep changing.
         let born = |file: &std::path::PathBuf| {
-            file.metadata()
-                .and_then(|data| data.created().or_else(|_| data.modified()))
-                .ok()
+            let data = file.metadata().ok()?;
+            data.created().or_else(|_| data.modified()).ok()
         };
-        merge::profiles_in(path)?
-            .into_iter()
-            .max_by_key(born)
-            .ok_or_else(|| format!("{} holds no capture yet", path.display()))?
-    } else {
-        path.into()
-    };
+        let newest = merge::profiles_in(path)?.into_iter().max_by_key(born);
+        file = newest.ok_or_else(|| format!("{} holds no capture yet", path.display()))?;
+    }
     Summary::load(file).map_err(|error| error.to_string())
 }
 
@@ -68,17 +64,12 @@ fn watch(terminal: &mut DefaultTerminal, arguments: &Top, stop: &AtomicBool) -> 
             terminal.draw(|frame| view.draw(frame))?;
         }
         is_stale = event::poll(TICK.min(arguments.interval))?;
-        let Some(key) = is_stale
-            .then(event::read)
-            .transpose()?
-            .and_then(|event| event.as_key_press_event())
-        else {
-            continue;
-        };
-        match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => break,
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => break,
-            code => view.press(code),
+        if is_stale && let Some(key) = event::read()?.as_key_press_event() {
+            match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => break,
+                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => break,
+                code => view.press(code),
+            }
         }
     }
     Ok(())

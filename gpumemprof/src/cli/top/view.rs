@@ -14,10 +14,9 @@ use rustc_hash::FxHashMap;
 use crate::Summary;
 use crate::base::family;
 use crate::base::units::{format_bytes, format_change, format_count, format_ns};
-use crate::cli::sheet;
-use crate::cli::sheet::UNMEASURED;
-use crate::record::{Branch, Precision, Profile, ScopeSummary, SpaceSummary};
-use crate::report::compare::path_name;
+use crate::cli::sheet::{self, UNMEASURED};
+use crate::record::{Branch, OpenScope, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::report::compare::{measured_spaces, path_name};
 use crate::report::page::{printable, shortened};
 
 /// A capture that has not been written for this long is not of a running program.
@@ -77,11 +76,7 @@ impl View {
 
     /// The measured spaces, and which of them is shown.
     fn spaces<'a>(&self, profile: &'a Profile) -> (Vec<&'a SpaceSummary>, usize) {
-        let spaces: Vec<_> = profile
-            .spaces
-            .iter()
-            .filter(|space| space.is_measured())
-            .collect();
+        let spaces: Vec<_> = measured_spaces(profile).collect();
         let wanted = self.space.as_ref().or(profile.peak_space.as_ref());
         let shown = spaces.iter().position(|space| Some(&space.name) == wanted);
         (spaces, shown.unwrap_or(0))
@@ -89,10 +84,8 @@ impl View {
 
     fn neighbour(&self, step: isize) -> Option<String> {
         let (spaces, shown) = self.spaces(self.summary.as_ref()?.profile());
-        let next = (shown + spaces.len())
-            .checked_add_signed(step)?
-            .checked_rem(spaces.len())?;
-        Some(spaces[next].name.clone())
+        let next = (shown + spaces.len()).checked_add_signed(step)?;
+        Some(spaces[next.checked_rem(spaces.len())?].name.clone())
     }
 
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
@@ -100,34 +93,20 @@ impl View {
             Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
         frame.render_widget(Line::from(KEYS).dim(), foot);
         let Some(profile) = self.summary.as_ref().map(Summary::profile) else {
-            return frame.render_widget(
-                line(&format!(
-                    "Waiting: {}",
-                    self.trouble.as_deref().unwrap_or("")
-                )),
-                body,
-            );
+            let trouble = self.trouble.as_deref().unwrap_or("");
+            return frame.render_widget(line(&format!("Waiting: {trouble}")), body);
         };
         let (spaces, shown) = self.spaces(profile);
         let mut head = vec![line(&title(profile, self.is_paused)).bold()];
-        head.extend(
-            self.trouble
-                .iter()
-                .map(|trouble| line(&format!("! {trouble}")).yellow()),
-        );
-        let first = shown.saturating_sub(5);
-        head.extend(
-            spaces
-                .iter()
-                .enumerate()
-                .skip(first)
-                .take(6)
-                .map(|(at, space)| level(space, at == shown)),
-        );
+        if let Some(trouble) = &self.trouble {
+            head.push(line(&format!("! {trouble}")).yellow());
+        }
+        let listed = spaces.iter().enumerate().skip(shown.saturating_sub(5));
+        head.extend(listed.take(6).map(|(at, space)| level(space, at == shown)));
         head.extend(notes(profile));
-        let history = spaces
-            .get(shown)
-            .map_or_else(Vec::new, |space| history(profile, &space.name, body.width));
+        let space = spaces.get(shown);
+        let history = space.and_then(|space| history(profile, &space.name, body.width));
+        let history = history.unwrap_or_default();
         let chart_height = if history.is_empty() {
             0
         } else {
@@ -140,28 +119,20 @@ impl View {
         ];
         let [top, chart, rest]: [Rect; 3] = Layout::vertical(heights).areas(body);
         frame.render_widget(Paragraph::new(head), top);
-        let Some(space) = spaces.get(shown) else {
+        let Some(space) = space else {
             return frame.render_widget(line("No space is measured."), rest);
         };
         let rule = |title: String| Block::new().borders(Borders::TOP).title(line(&title));
         let highest = history.iter().copied().max().unwrap_or(0);
         // The widget multiplies its values by its height.
-        let shares = history
-            .iter()
-            .map(|&bytes| (1000.0 * bytes as f64 / highest.max(1) as f64) as u64);
+        let share = |&bytes: &u64| (1000.0 * bytes as f64 / highest.max(1) as f64) as u64;
         let title = format!(
             "{} over the run, up to {} ",
             space.name,
             format_bytes(highest)
         );
-        frame.render_widget(
-            Sparkline::default()
-                .data(shares)
-                .max(1000)
-                .cyan()
-                .block(rule(title)),
-            chart,
-        );
+        let sparkline = Sparkline::default().data(history.iter().map(share));
+        frame.render_widget(sparkline.max(1000).cyan().block(rule(title)), chart);
         let order = match self.order {
             Order::Tree => "as a tree",
             Order::Held => "by held",
@@ -185,10 +156,8 @@ fn title(profile: &Profile, is_paused: bool) -> String {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |time| time.as_nanos() as u64);
-    let state = match process
-        .unfinished_at_unix_ns
-        .map(|written| now.saturating_sub(written))
-    {
+    let written = process.unfinished_at_unix_ns;
+    let state = match written.map(|written| now.saturating_sub(written)) {
         _ if is_paused => "paused".into(),
         None => "finished".into(),
         Some(..STALE_NS) => "running".into(),
@@ -197,80 +166,46 @@ fn title(profile: &Profile, is_paused: bool) -> String {
             format_ns(age)
         ),
     };
-    let rank = process
-        .rank
-        .map_or_else(String::new, |rank| format!(", rank {rank}"));
-    format!(
-        "{}, pid {}{rank}, {}: {state}",
-        process.program,
-        process.pid,
-        format_ns(process.elapsed_ns)
-    )
+    let mut name = format!("{}, pid {}", process.program, process.pid);
+    if let Some(rank) = process.rank {
+        name += &format!(", rank {rank}");
+    }
+    format!("{name}, {}: {state}", format_ns(process.elapsed_ns))
 }
 
 fn level(space: &SpaceSummary, is_shown: bool) -> Line<'static> {
-    let peak = space.peak_bytes.map_or_else(
-        || UNMEASURED.into(),
-        |bytes| sheet::peak(bytes, space.precision),
-    );
-    let capacity = space
-        .capacity_bytes
-        .map_or_else(String::new, |bytes| format!("  of {}", format_bytes(bytes)));
+    let (name, precision, now) = (&space.name, space.precision, sheet::size(space.live_bytes));
+    let peak = space.peak_bytes.map(|bytes| sheet::peak(bytes, precision));
+    let peak = peak.as_deref().unwrap_or(UNMEASURED);
     let mark = if is_shown { '>' } else { ' ' };
-    let text = line(&format!(
-        "{mark} {:<8} {:<9}  now {:>10}  peak {peak:>11}{capacity}",
-        space.name,
-        space.precision,
-        sheet::size(space.live_bytes)
-    ));
+    let mut text = format!("{mark} {name:<8} {precision:<9}  now {now:>10}  peak {peak:>11}");
+    if let Some(bytes) = space.capacity_bytes {
+        text += &format!("  of {}", format_bytes(bytes));
+    }
+    let text = line(&text);
     if is_shown { text.cyan() } else { text }
 }
 
 fn notes(profile: &Profile) -> impl Iterator<Item = Line<'static>> {
-    let failures = profile.failures.last().map(|failure| {
-        format!(
-            "! out of memory: a request for {} failed in {}",
-            format_bytes(failure.requested_bytes),
-            failure.space
-        )
+    let failure = profile.failures.last().map(|failure| {
+        let (size, space) = (format_bytes(failure.requested_bytes), &failure.space);
+        format!("! out of memory: a request for {size} failed in {space}")
     });
-    let findings = profile
-        .findings
-        .iter()
-        .take(2)
-        .map(|finding| format!("! {}: {}", finding.kind, finding.message));
-    let threads = profile
-        .process
-        .iter()
-        .flat_map(|process| &process.open_scopes)
-        .filter(|open| !open.is_empty());
-    let open = threads.map(|open| {
-        line(&format!(
-            "in {}",
-            path_name(&open.iter().map(ToString::to_string).collect::<Vec<_>>())
-        ))
-    });
-    failures
-        .into_iter()
-        .chain(findings)
-        .map(|warning| line(&warning).yellow())
-        .chain(open)
-        .take(MOST_NOTES)
+    let findings = profile.findings.iter().take(2);
+    let findings = findings.map(|finding| format!("! {}: {}", finding.kind, finding.message));
+    let warnings = failure.into_iter().chain(findings);
+    let threads = profile.process.iter().flat_map(|it| &it.open_scopes);
+    let open = threads
+        .filter(|open| !open.is_empty())
+        .map(|open| line(&format!("in {}", OpenScope::chain(open))));
+    let notes = warnings.map(|text| line(&text).yellow()).chain(open);
+    notes.take(MOST_NOTES)
 }
 
 /// The highest level in each column's share of the run.
-fn history(profile: &Profile, space: &str, columns: u16) -> Vec<u64> {
-    let Some((timeline, levels)) = (profile.timeline.as_ref()).and_then(|timeline| {
-        Some((
-            timeline,
-            timeline
-                .levels
-                .iter()
-                .find(|levels| levels.space == space)?,
-        ))
-    }) else {
-        return Vec::new();
-    };
+fn history(profile: &Profile, space: &str, columns: u16) -> Option<Vec<u64>> {
+    let timeline = profile.timeline.as_ref()?;
+    let levels = timeline.levels.iter().find(|it| it.space == space)?;
     let (mut points, mut level) = (levels.points.iter().peekable(), 0);
     let column = |column: u16| {
         let end = u128::from(timeline.end_ns) * u128::from(column) / u128::from(columns);
@@ -280,7 +215,7 @@ fn history(profile: &Profile, space: &str, columns: u16) -> Vec<u64> {
         }
         highest
     };
-    (1..=columns).map(column).collect()
+    Some((1..=columns).map(column).collect())
 }
 
 /// What each row and the rows under it allocated, and is still alive.
@@ -298,11 +233,10 @@ fn held_by_path<'a>(
                 path.pop();
                 path.push(family::pattern(name));
             }
-            let Some(&known) = held.get_key_value(&path[..]).map(|(known, _)| known) else {
+            let Some((&known, &bytes)) = held.get_key_value(&path[..]) else {
                 break;
             };
-            held.entry(known)
-                .and_modify(|bytes| *bytes = bytes.saturating_add(holder.bytes));
+            held.insert(known, bytes.saturating_add(holder.bytes));
         }
     }
     held
@@ -311,15 +245,11 @@ fn held_by_path<'a>(
 fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'static> {
     let rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 4));
     let held = held_by_path(profile, &space.name, &rows);
-    let mut rows: Vec<_> = (rows.iter())
-        .map(|row| {
-            (
-                row,
-                row.memory_so_far(&space.name),
-                (space.precision == Precision::Exact).then(|| held[&row.path[..]]),
-            )
-        })
-        .collect();
+    let figures = rows.iter().map(|row| {
+        let held = (space.precision == Precision::Exact).then(|| held[&row.path[..]]);
+        (row, row.memory_so_far(&space.name), held)
+    });
+    let mut rows: Vec<_> = figures.collect();
     rows.sort_by_key(|(_, memory, held)| {
         Reverse(match order {
             Order::Tree => None,
@@ -329,44 +259,28 @@ fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'stati
         })
     });
     let cells = |name: Line<'static>, figures: [String; 4]| {
-        Row::new(
-            std::iter::once(name).chain(figures.map(|figure| Line::from(figure).right_aligned())),
-        )
+        let figures = figures.map(|figure| Line::from(figure).right_aligned());
+        Row::new(std::iter::once(name).chain(figures))
     };
     let rows = rows.into_iter().map(|(row, memory, held)| {
         let name = match order {
             Order::Tree => "  ".repeat(row.path.len() - 1) + row.name(),
             _ => path_name(&row.path),
         };
-        let (peak, net) = memory.map_or_else(
-            || (UNMEASURED.into(), UNMEASURED.into()),
-            |memory| {
-                (
-                    sheet::peak(memory.peak_bytes, memory.precision),
-                    format_change(memory.net_bytes),
-                )
-            },
-        );
+        let peak = memory.map(|memory| sheet::peak(memory.peak_bytes, memory.precision));
+        let net = memory.map(|memory| format_change(memory.net_bytes));
+        let [peak, net] = [peak, net].map(|cell| cell.unwrap_or_else(|| UNMEASURED.into()));
         let name = if row.open_calls > 0 {
             line(&format!("{name} (open)")).bold()
         } else {
             line(&name)
         };
-        cells(
-            name,
-            [format_count(row.calls), sheet::size(held), peak, net],
-        )
+        let calls = format_count(row.calls);
+        cells(name, [calls, sheet::size(held), peak, net])
     });
-    Table::new(
-        rows,
-        std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(11); 4]),
-    )
-    .header(
-        cells(
-            "scope".into(),
-            ["calls", "held", "peak", "net"].map(String::from),
-        )
-        .dim(),
-    )
-    .row_highlight_style(ratatui::style::Style::new().reversed())
+    let widths = std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(11); 4]);
+    let headings = ["calls", "held", "peak", "net"].map(String::from);
+    Table::new(rows, widths)
+        .header(cells("scope".into(), headings).dim())
+        .row_highlight_style(ratatui::style::Style::new().reversed())
 }

@@ -101,10 +101,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Budget>, String> {
     let text =
         decode_text(bytes).ok_or("the file is not text in UTF-8 or UTF-16; save it as UTF-8")?;
     // A no-break space comes with text that was copied from a web page.
-    let text = text
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace('\u{a0}', " ");
+    let text = text.replace('\u{a0}', " ");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if text.trim().is_empty() {
         return Err("the file is empty".into());
     }
@@ -112,32 +110,19 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Budget>, String> {
         return Err("this is JSON, and a budgets file is TOML".into());
     }
     let line_of = |span: Range<usize>| {
-        1 + text
-            .bytes()
-            .take(span.start)
-            .filter(|&byte| byte == b'\n')
-            .count()
+        let before = text.bytes().take(span.start);
+        1 + before.filter(|&byte| byte == b'\n').count()
     };
     let explain = |error: toml::de::Error| match error.span().map(line_of) {
         Some(line) => {
-            let typed: String = text
-                .lines()
-                .nth(line - 1)
-                .unwrap_or("")
-                .trim()
-                .chars()
-                .take(80)
-                .collect();
-            format!("line {line}, `{typed}`: {}", error.message().trim())
+            let typed = text.lines().nth(line - 1).unwrap_or("").trim();
+            format!("line {line}, `{typed:.80}`: {}", error.message().trim())
         }
         None => error.message().trim().to_owned(),
     };
     // The version is judged alone first, so that a newer file's keys are not called mistakes.
-    match toml::from_str::<Header>(&text)
-        .map_err(explain)?
-        .version
-        .and_then(|version| version.as_integer())
-    {
+    let header: Header = toml::from_str(&text).map_err(explain)?;
+    match header.version.and_then(|version| version.as_integer()) {
         Some(1..=VERSION) => {}
         Some(newer @ 1..) => {
             return Err(format!(
@@ -155,10 +140,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Budget>, String> {
     let usual_space = file.space.as_deref().unwrap_or("heap");
     let budget = |entry: Spanned<BudgetEntry>| {
         let line = line_of(entry.span());
-        entry
-            .into_inner()
-            .into_budget(line, usual_space)
-            .map_err(|cause| format!("line {line}: {cause}"))
+        let budget = entry.into_inner().into_budget(line, usual_space);
+        budget.map_err(|cause| format!("line {line}: {cause}"))
     };
     file.budget.into_iter().map(budget).collect()
 }
@@ -180,10 +163,8 @@ impl BudgetEntry {
             (Figure::Net, self.net),
             (Figure::NetPerCall, self.net_per_call),
         ];
-        let limits: Vec<_> = limits
-            .into_iter()
-            .filter_map(|(figure, size)| Some((figure, size?.0)))
-            .collect();
+        let given = |(figure, size): (Figure, Option<Size>)| Some((figure, size?.0));
+        let limits: Vec<_> = limits.into_iter().filter_map(given).collect();
         if limits.is_empty() {
             return Err("the budget sets none of `peak`, `net` and `net_per_call`".into());
         }

@@ -8,7 +8,10 @@ use wildmatch::WildMatch;
 use super::budgets::{Budget, Figure};
 use super::pattern::Pattern;
 use super::{family_path, is_unfinished, measured_spaces, path_name, why_unmeasured, widen};
-use crate::record::{Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::record::{Precision, Profile, ScopeSummary};
+
+const LOWER_BOUND: &str =
+    "a sampled figure is only a lower bound; `allow_sampled = true` accepts it";
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -40,17 +43,14 @@ pub(crate) fn check(profile: &Profile, budgets: &[Budget]) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for budget in budgets {
         let wanted = WildMatch::new_case_insensitive(&budget.space);
-        let spaces: Vec<_> = measured_spaces(profile)
-            .filter(|space| wanted.matches(&space.name))
-            .collect();
-        let matches = budget
-            .scope
-            .as_ref()
-            .map(|pattern| Matches::of(profile, pattern));
+        let mut spaces: Vec<_> = measured_spaces(profile).collect();
+        spaces.retain(|space| wanted.matches(&space.name));
+        let scope = budget.scope.as_ref();
+        let matches = scope.map(|pattern| Matches::of(profile, pattern));
         for &(figure, limit_bytes) in &budget.limits {
             let blank = Verdict {
                 line: budget.line,
-                scope: budget.scope.as_ref().map(|pattern| pattern.text.clone()),
+                scope: scope.map(|pattern| pattern.text.clone()),
                 space: budget.space.clone(),
                 figure,
                 limit_bytes,
@@ -62,30 +62,21 @@ pub(crate) fn check(profile: &Profile, budgets: &[Budget]) -> Vec<Verdict> {
             };
             if spaces.is_empty() {
                 let why = why_unmeasured(profile, &budget.space);
-                verdicts.push(blank.clone().fails(
-                    Status::Unchecked,
-                    format!("{} was not measured: {why}", budget.space),
-                ));
+                let reason = format!("{} was not measured: {why}", budget.space);
+                verdicts.push(blank.clone().unchecked(reason));
             }
             for space in &spaces {
-                let blank = Verdict {
-                    space: space.name.clone(),
-                    ..blank.clone()
+                let mut blank = blank.clone();
+                blank.space.clone_from(&space.name);
+                let mut verdict = match (&matches, space.peak_bytes) {
+                    (Some(matches), _) => matches.judge(budget, &blank),
+                    (None, Some(bytes)) => blank.with_figure(bytes.into(), space.precision, budget),
+                    (None, None) => blank.unchecked(format!("{} has no peak", space.name)),
                 };
-                let verdict = match &matches {
-                    Some(matches) => matches.judge(budget, &blank),
-                    None => judge_process(space, budget, blank),
-                };
-                verdicts.push(
-                    if verdict.status == Status::Kept && is_unfinished(profile) {
-                        verdict.fails(
-                            Status::Unchecked,
-                            "the run was killed or is still running".into(),
-                        )
-                    } else {
-                        verdict
-                    },
-                );
+                if verdict.status == Status::Kept && is_unfinished(profile) {
+                    verdict = verdict.unchecked("the run was killed or is still running");
+                }
+                verdicts.push(verdict);
             }
         }
     }
@@ -93,39 +84,21 @@ pub(crate) fn check(profile: &Profile, budgets: &[Budget]) -> Vec<Verdict> {
 }
 
 impl Verdict {
-    fn fails(self, status: Status, reason: String) -> Self {
-        Self {
-            status,
-            reason: Some(reason),
-            ..self
-        }
+    fn unchecked(mut self, reason: impl Into<String>) -> Self {
+        (self.status, self.reason) = (Status::Unchecked, Some(reason.into()));
+        self
     }
 
-    fn with_figure(self, bytes: i128, precision: Precision, budget: &Budget) -> Self {
-        let status = if bytes > self.limit_bytes.into() {
-            Status::Exceeded
+    fn with_figure(mut self, bytes: i128, precision: Precision, budget: &Budget) -> Self {
+        (self.bytes, self.precision) = (Some(bytes), Some(precision));
+        if bytes > self.limit_bytes.into() {
+            self.status = Status::Exceeded;
+        } else if precision == Precision::Sampled && !budget.allow_sampled {
+            return self.unchecked(LOWER_BOUND);
         } else {
-            Status::Kept
-        };
-        let verdict = Self {
-            status,
-            bytes: Some(bytes),
-            precision: Some(precision),
-            ..self
-        };
-        if status == Status::Kept && precision == Precision::Sampled && !budget.allow_sampled {
-            let reason =
-                "a sampled figure is only a lower bound; `allow_sampled = true` accepts it";
-            return verdict.fails(Status::Unchecked, reason.into());
+            self.status = Status::Kept;
         }
-        verdict
-    }
-}
-
-fn judge_process(space: &SpaceSummary, budget: &Budget, blank: Verdict) -> Verdict {
-    match space.peak_bytes {
-        Some(bytes) => blank.with_figure(bytes.into(), space.precision, budget),
-        None => blank.fails(Status::Unchecked, format!("{} has no peak", space.name)),
+        self
     }
 }
 
@@ -141,23 +114,18 @@ impl<'a> Matches<'a> {
         let (mut families, mut unnamed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for row in &profile.scopes {
             if pattern.matches(&row.path) {
-                families
-                    .entry(family_path(&row.path))
-                    .or_default()
-                    .push(row);
+                let members = families.entry(family_path(&row.path)).or_default();
+                members.push(row);
             } else if pattern.may_hide_in(&row.path) {
                 unnamed.push(row);
             }
         }
-        let hint = families.is_empty().then(|| {
-            let mut near = [Some(pattern.at_any_depth()), pattern.for_families()]
-                .into_iter()
-                .flatten();
-            near.find(|near| profile.scopes.iter().any(|row| near.matches(&row.path)))
-        });
-        let hint = hint
-            .flatten()
-            .map(|near| format!("; \"{}\" would", near.text));
+        let would_match = |near: &Pattern| {
+            families.is_empty() && profile.scopes.iter().any(|row| near.matches(&row.path))
+        };
+        let near = [Some(pattern.at_any_depth()), pattern.for_families()];
+        let near = near.into_iter().flatten().find(would_match);
+        let hint = near.map(|near| format!("; \"{}\" would", near.text));
         Self {
             families,
             unnamed,
@@ -166,25 +134,22 @@ impl<'a> Matches<'a> {
     }
 
     fn judge(&self, budget: &Budget, blank: &Verdict) -> Verdict {
-        let named = self
-            .families
-            .values()
-            .map(|rows| judge_family(rows, budget, blank));
+        let families = self.families.values();
+        let named = families.map(|rows| judge_family(rows, budget, blank));
         let Some(worst) = named.max_by_key(|verdict| (verdict.status, verdict.bytes)) else {
-            return blank
-                .clone()
-                .fails(Status::Unmatched, format!("no scope matches{}", self.hint));
+            return Verdict {
+                status: Status::Unmatched,
+                reason: Some(format!("no scope matches{}", self.hint)),
+                ..blank.clone()
+            };
         };
         let is_in_doubt =
             |row: &&&ScopeSummary| judge_family(&[row], budget, blank).status != Status::Kept;
         match self.unnamed.iter().find(is_in_doubt) {
-            Some(row) if worst.status == Status::Kept => {
-                let reason = format!(
-                    "a scope over the budget may be among those folded into {}",
-                    path_name(&row.path)
-                );
-                worst.fails(Status::Unchecked, reason)
-            }
+            Some(row) if worst.status == Status::Kept => worst.unchecked(format!(
+                "a scope over the budget may be among those folded into {}",
+                path_name(&row.path)
+            )),
             _ => worst,
         }
     }
@@ -195,22 +160,16 @@ fn judge_family(rows: &[&ScopeSummary], budget: &Budget, blank: &Verdict) -> Ver
     for row in rows {
         sum.merge(row);
         widen(&mut sum.path, &row.path);
-        if row
-            .memory_so_far(&blank.space)
-            .is_none_or(|memory| memory.precision == Precision::Unavailable)
-        {
-            unmeasured.get_or_insert(&row.path);
+        let memory = row.memory_so_far(&blank.space);
+        if memory.is_none_or(|memory| memory.precision == Precision::Unavailable) {
+            unmeasured.get_or_insert_with(|| path_name(&row.path));
         }
     }
-    let mut verdict = Verdict {
-        worst_path: Some(sum.path.clone()),
-        ..blank.clone()
-    };
+    let mut verdict = blank.clone();
+    verdict.worst_path = Some(sum.path.clone());
     if let Some(memory) = sum.memory_so_far(&blank.space) {
-        let (net, calls) = (
-            i128::from(memory.net_bytes),
-            i128::from(sum.calls.saturating_add(sum.open_calls).max(1)),
-        );
+        let net = i128::from(memory.net_bytes);
+        let calls = i128::from(sum.calls.saturating_add(sum.open_calls).max(1));
         let bytes = match blank.figure {
             Figure::Peak => memory.peak_bytes.into(),
             Figure::Net => net,
@@ -219,11 +178,8 @@ fn judge_family(rows: &[&ScopeSummary], budget: &Budget, blank: &Verdict) -> Ver
         };
         verdict = verdict.with_figure(bytes, memory.precision, budget);
     }
-    match unmeasured {
-        Some(path) if verdict.status != Status::Exceeded => verdict.fails(
-            Status::Unchecked,
-            format!("{} was not measured in {}", path_name(path), blank.space),
-        ),
-        _ => verdict,
+    match unmeasured.filter(|_| verdict.status != Status::Exceeded) {
+        Some(path) => verdict.unchecked(format!("{path} was not measured in {}", blank.space)),
+        None => verdict,
     }
 }

@@ -27,23 +27,18 @@ impl FromStr for Allowance {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if let Some(number) = text.strip_suffix('%') {
-            let percent = number
-                .trim()
-                .parse()
-                .ok()
-                .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-            return percent
-                .map(Self::Percent)
-                .ok_or_else(|| "expected a percentage such as `10%` or `2.5%`".into());
+            return match number.trim().parse() {
+                Ok(percent @ 0.0..f64::INFINITY) => Ok(Self::Percent(percent)),
+                _ => Err("expected a percentage such as `10%` or `2.5%`".into()),
+            };
         }
         if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
             return Err(format!(
                 "it needs `%` or a unit, as in `{text}%` or `{text}MB`"
             ));
         }
-        parse_bytes(text)
-            .map(Self::Bytes)
-            .map_err(|error| error.to_string())
+        let bytes = parse_bytes(text).map_err(|error| error.to_string())?;
+        Ok(Self::Bytes(bytes))
     }
 }
 
@@ -131,20 +126,16 @@ impl Diff {
         let (mut diff, runs) = (Self::default(), [old, new]);
         for (side, run) in SIDES.iter().zip(runs) {
             if is_unfinished(run) {
-                diff.incomparable.push(format!(
-                    "the {side} run was killed or is still running, so its figures are partial"
-                ));
+                let why = "was killed or is still running, so its figures are partial";
+                diff.refuse(format!("the {side} run {why}"));
             }
         }
         match runs.map(|run| run.failures.is_empty()) {
-            [true, false] => diff.incomparable.push(
-                "an allocation failed in the new run, so its figures leave out what it wanted"
-                    .into(),
+            [true, false] => diff.refuse(
+                "an allocation failed in the new run, so its figures leave out what it wanted",
             ),
-            [false, true] => diff
-                .notes
-                .push("An allocation failed in the old run.".into()),
-            [false, false] => diff.notes.push("An allocation failed in both runs.".into()),
+            [false, true] => diff.note("An allocation failed in the old run."),
+            [false, false] => diff.note("An allocation failed in both runs."),
             [true, true] => {}
         }
         let pairs = if options.process_only {
@@ -153,34 +144,36 @@ impl Diff {
             pair(&old.scopes, &new.scopes)
         };
         if !pairs.is_empty() && new.scopes.is_empty() {
-            diff.incomparable
-                .push("the old run has scopes and the new run has none".into());
+            diff.refuse("the old run has scopes and the new run has none");
         }
         for name in diff.choose_spaces(runs, options) {
             match comparable(runs, name) {
                 Ok(spaces) => diff.add_space(spaces, &pairs, options),
-                Err(why) => diff.incomparable.push(why),
+                Err(why) => diff.refuse(why),
             }
         }
         if diff.compared == 0 && diff.incomparable.is_empty() {
-            diff.incomparable
-                .push("nothing was measured in both runs".into());
+            diff.refuse("nothing was measured in both runs");
         }
         diff.changes.sort_by_key(|change| {
-            let moved = change
-                .old_bytes
-                .unwrap_or(0)
-                .abs_diff(change.new_bytes.unwrap_or(0));
+            let [old, new] = [change.old_bytes, change.new_bytes].map(Option::unwrap_or_default);
+            let moved = old.abs_diff(new);
             (!change.path.is_empty(), change.status, Reverse(moved))
         });
         diff
     }
 
+    fn refuse(&mut self, why: impl Into<String>) {
+        self.incomparable.push(why.into());
+    }
+
+    fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
     pub fn regressions(&self) -> usize {
-        self.changes
-            .iter()
-            .filter(|change| change.status == Status::Regression)
-            .count()
+        let is_regression = |change: &&Change| change.status == Status::Regression;
+        self.changes.iter().filter(is_regression).count()
     }
 
     /// Sampled host spaces vary from run to run, so they count only where they are the story.
@@ -205,10 +198,8 @@ impl Diff {
         }
         let left_out: Vec<&str> = all.difference(&chosen).copied().collect();
         if !left_out.is_empty() {
-            self.notes.push(format!(
-                "Sampled, and compared only with --space: {}.",
-                left_out.join(", ")
-            ));
+            let names = left_out.join(", ");
+            self.note(format!("Sampled, and compared only with --space: {names}."));
         }
         chosen
     }
@@ -229,28 +220,24 @@ impl Diff {
                 });
             }
             None if old.peak_bytes == new.peak_bytes => {}
-            None => self
-                .incomparable
-                .push(format!("{name} has a peak in only one of the runs")),
+            None => self.refuse(format!("{name} has a peak in only one of the runs")),
         }
         if new.precision == Precision::Sampled {
-            self.notes.push(format!(
+            self.note(format!(
                 "The peaks in {name} are sampled, and so lower bounds in both runs."
             ));
         }
         for pair in pairs {
             if let Err(why) = self.add_scope(name, pair, options) {
-                self.incomparable
-                    .push(format!("{} in {name} {why}", path_name(&pair.path)));
+                self.refuse(format!("{} in {name} {why}", path_name(&pair.path)));
             }
         }
     }
 
     fn add_scope(&mut self, space: &str, pair: &Pair, options: &Options) -> Result<(), String> {
         let [old, new] = pair.rows.each_ref().map(|row| {
-            row.as_ref()?
-                .memory_so_far(space)
-                .filter(|memory| memory.precision != Precision::Unavailable)
+            let memory = row.as_ref()?.memory_so_far(space);
+            memory.filter(|memory| memory.precision != Precision::Unavailable)
         });
         let Some(known) = new.or(old) else {
             return Ok(());
@@ -277,27 +264,14 @@ impl Diff {
             (_, None, _) if is_small && known.precision != Precision::Sampled => {}
             (_, None, _) => return Err("was not measured in the old run".into()),
             (_, _, None) => return Err("was not measured in the new run".into()),
-            (_, Some(old), Some(new)) if old.precision != new.precision => {
-                return Err(format!(
-                    "is {} in the old run and {} in the new",
-                    old.precision, new.precision
-                ));
-            }
             ([Some(old_row), Some(new_row)], Some(old), Some(new)) => {
-                add(
-                    "peak",
-                    Some(old.peak_bytes),
-                    Some(new.peak_bytes),
-                    options.judge(old.peak_bytes, new.peak_bytes),
-                );
+                same_precision(old.precision, new.precision)?;
+                let (before, after) = (old.peak_bytes, new.peak_bytes);
+                let status = options.judge(before, after);
+                add("peak", Some(before), Some(after), status);
                 let kept = [old, new].map(|memory| memory.net_bytes.max(0).unsigned_abs());
-                let expected = expected_net(kept, [old_row, new_row]);
-                add(
-                    "net",
-                    Some(kept[0]),
-                    Some(kept[1]),
-                    options.judge(expected, kept[1]),
-                );
+                let status = options.judge(expected_net(kept, [old_row, new_row]), kept[1]);
+                add("net", Some(kept[0]), Some(kept[1]), status);
                 self.compared += 2;
             }
         }
@@ -314,25 +288,23 @@ fn expected_net([old, new]: [u64; 2], rows: [&ScopeSummary; 2]) -> u64 {
     new.clamp(old.min(scaled), old.max(scaled))
 }
 
+fn same_precision(old: Precision, new: Precision) -> Result<(), String> {
+    if old != new {
+        return Err(format!("is {old} in the old run and {new} in the new"));
+    }
+    Ok(())
+}
+
 fn comparable<'a>(runs: [&'a Profile; 2], name: &str) -> Result<[&'a SpaceSummary; 2], String> {
-    let find = |side: usize| {
-        measured_spaces(runs[side])
-            .find(|space| space.name == name)
-            .ok_or_else(|| {
-                format!(
-                    "{name} was not measured in the {} run: {}",
-                    SIDES[side],
-                    why_unmeasured(runs[side], name)
-                )
-            })
+    let find = |at: usize| {
+        let found = measured_spaces(runs[at]).find(|space| space.name == name);
+        found.ok_or_else(|| {
+            let (side, why) = (SIDES[at], why_unmeasured(runs[at], name));
+            format!("{name} was not measured in the {side} run: {why}")
+        })
     };
     let (old, new) = (find(0)?, find(1)?);
-    if old.precision != new.precision {
-        return Err(format!(
-            "{name} is {} in the old run and {} in the new",
-            old.precision, new.precision
-        ));
-    }
+    same_precision(old.precision, new.precision).map_err(|why| format!("{name} {why}"))?;
     // Samples may be of different things: a pool or the whole context, a process or a tree of them.
     if old.precision == Precision::Sampled && old.method != new.method {
         let [old, new] = [old, new].map(|space| space.method.as_deref().unwrap_or("not stated"));

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{FLOOR_BYTES, family_path, is_unfinished, measured_spaces, path_name, widen};
+use super::{FLOOR_BYTES, family_path, is_unfinished, measured_spaces, widen};
 use crate::base::units::format_bytes;
 use crate::record::{OpenScope, Precision, Profile, SpaceSummary};
 
@@ -94,8 +94,6 @@ pub(crate) struct Outlier {
     pub peak_bytes: u64,
     /// For one above the median: the scope in which it is furthest above the others.
     pub path: Option<Vec<String>>,
-    #[serde(skip)]
-    index: usize,
 }
 
 /// A finding, in the words of the process where most is at stake.
@@ -117,13 +115,11 @@ impl Merger {
         let index = self.members.len();
         let (rank, pid) = (profile.process.as_ref())
             .map_or((None, None), |process| (process.rank, Some(process.pid)));
-        if let Some(earlier) = rank
-            .zip(pid)
-            .and_then(|identity| self.by_identity.insert(identity, index))
-        {
+        let identity = rank.zip(pid);
+        if let Some(earlier) = identity.and_then(|it| self.by_identity.insert(it, index)) {
+            let earlier = &self.members[earlier].file;
             return Err(format!(
-                "{} and {file} are of the same process, which would count twice",
-                self.members[earlier].file
+                "{earlier} and {file} are of the same process, which would count twice"
             ));
         }
         let (mut peak_bytes, names) = (BTreeMap::new(), shared_names(profile));
@@ -135,40 +131,21 @@ impl Merger {
             if profile.peak_space.as_ref() == Some(&space.name) {
                 self.main_spaces.insert(name.clone());
             }
-            let peaks = self
-                .spaces
-                .entry((name.clone(), space.precision))
-                .or_default();
+            let peaks = self.spaces.entry((name.clone(), space.precision));
+            let peaks = peaks.or_default();
             peaks.processes.push((index, peak));
             for row in &profile.scopes {
-                if let Some(memory) = row
-                    .memory_so_far(&space.name)
-                    .filter(|memory| memory.precision <= space.precision)
-                {
-                    let (path, scope) = peaks
-                        .scopes
-                        .entry(family_path(&row.path))
-                        .or_insert_with(|| (row.path.clone(), Vec::new()));
-                    widen(path, &row.path);
-                    match scope.last_mut() {
-                        Some((last, bytes)) if *last == index => {
-                            *bytes = memory.peak_bytes.max(*bytes)
-                        }
-                        _ => scope.push((index, memory.peak_bytes)),
-                    }
+                let memory = row.memory_so_far(&space.name);
+                if let Some(memory) = memory.filter(|memory| memory.precision <= space.precision) {
+                    peaks.add_scope(index, &row.path, memory.peak_bytes);
                 }
             }
         }
         for finding in &profile.findings {
-            let space = names
-                .iter()
-                .find(|(space, _)| space.name == finding.space)
-                .map_or(&finding.space, |(_, name)| name);
-            let key = (
-                finding.kind.clone(),
-                space.clone(),
-                finding.path.as_deref().map(family_path),
-            );
+            let named = names.iter().find(|(space, _)| space.name == finding.space);
+            let space = named.map_or(&finding.space, |(_, name)| name);
+            let path = finding.path.as_deref().map(family_path);
+            let key = (finding.kind.clone(), space.clone(), path);
             let shared = self.findings.entry(key).or_default();
             if shared.processes == 0 || finding.bytes > shared.bytes {
                 (shared.kind, shared.message) = (finding.kind.clone(), finding.message.clone());
@@ -192,17 +169,15 @@ impl Merger {
         let (members, count) = (&self.members, self.members.len());
         let mut spaces = Vec::new();
         for ((name, precision), peaks) in self.spaces {
-            if peaks.processes.len() < count {
-                warnings.push(format!("{name} is {precision} in only {} of {count} processes, which are compared among themselves", peaks.processes.len()));
+            let measured = peaks.processes.len();
+            if measured < count {
+                warnings.push(format!("{name} is {precision} in only {measured} of {count} processes, which are compared among themselves"));
             }
-            let mut scopes: Vec<_> = peaks
-                .scopes
-                .values()
-                .map(|(path, peaks)| JobScope {
-                    path: path.clone(),
-                    peak: spread(peaks, members),
-                })
-                .collect();
+            let scope = |(path, peaks): &(Vec<String>, Peaks)| JobScope {
+                path: path.clone(),
+                peak: spread(peaks, members),
+            };
+            let mut scopes: Vec<_> = peaks.scopes.values().map(scope).collect();
             scopes.sort_by(|a, b| {
                 (b.peak.highest_bytes, &a.path).cmp(&(a.peak.highest_bytes, &b.path))
             });
@@ -210,10 +185,7 @@ impl Merger {
                 is_main: self.main_spaces.contains(&name),
                 name,
                 precision,
-                sum_of_peaks_bytes: peaks
-                    .processes
-                    .iter()
-                    .fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)),
+                sum_of_peaks_bytes: sizes(&peaks.processes).fold(0, u64::saturating_add),
                 peak: spread(&peaks.processes, members),
                 outliers: peaks.outliers(members),
                 scopes,
@@ -221,9 +193,9 @@ impl Merger {
         }
         spaces.sort_by_key(|space| !space.is_main);
         let mut findings: Vec<_> = self.findings.into_values().collect();
-        findings
-            .iter_mut()
-            .for_each(|finding| finding.worst_in.clone_from(&members[finding.worst].name));
+        for finding in &mut findings {
+            finding.worst_in.clone_from(&members[finding.worst].name);
+        }
         findings.sort_by_key(|finding| Reverse(finding.bytes));
         self.members.sort_by_key(|member| member.rank);
         Job {
@@ -237,10 +209,9 @@ impl Merger {
     /// Returns what is odd about the ranks.
     fn name_members(&mut self) -> Vec<String> {
         let mut counts = BTreeMap::<u32, usize>::new();
-        self.members
-            .iter()
-            .filter_map(|member| member.rank)
-            .for_each(|rank| *counts.entry(rank).or_default() += 1);
+        for rank in self.members.iter().filter_map(|member| member.rank) {
+            *counts.entry(rank).or_default() += 1;
+        }
         for member in &mut self.members {
             match member.rank {
                 Some(rank) if counts[&rank] == 1 => member.name = format!("rank {rank}"),
@@ -250,17 +221,12 @@ impl Merger {
         }
         let mut warnings = Vec::new();
         let last = counts.keys().next_back().copied().unwrap_or(0);
-        let missing: Vec<_> = (0..last)
-            .filter(|rank| !counts.contains_key(rank))
-            .take(9)
-            .map(|rank| rank.to_string())
-            .collect();
+        let missing = (0..last).filter(|rank| !counts.contains_key(rank));
+        let missing: Vec<_> = missing.take(9).map(|rank| rank.to_string()).collect();
         if !missing.is_empty() {
             let more = if missing.len() > 8 { " and more" } else { "" };
-            warnings.push(format!(
-                "there is no file for rank {}{more}",
-                missing[..missing.len().min(8)].join(", ")
-            ));
+            let ranks = missing[..missing.len().min(8)].join(", ");
+            warnings.push(format!("there is no file for rank {ranks}{more}"));
         }
         if let Some((rank, _)) = counts.iter().find(|(_, count)| **count > 1) {
             warnings.push(format!(
@@ -287,31 +253,24 @@ fn shared_names(profile: &Profile) -> Vec<(&SpaceSummary, String)> {
 fn troubles(profile: &Profile) -> Vec<String> {
     let place = |scopes: &[OpenScope]| match scopes {
         [] => String::new(),
-        _ => format!(
-            " in {}",
-            path_name(&scopes.iter().map(ToString::to_string).collect::<Vec<_>>())
-        ),
+        _ => format!(" in {}", OpenScope::chain(scopes)),
     };
-    let failure = profile.failures.first().map(|failure| {
-        format!(
-            "was refused {} of {}{}",
-            format_bytes(failure.requested_bytes),
-            failure.space,
-            place(&failure.open_scopes)
-        )
-    });
-    let unfinished = profile
-        .process
-        .as_ref()
-        .filter(|_| is_unfinished(profile))
-        .map(|process| {
-            let open = process.open_scopes.iter().find(|scopes| !scopes.is_empty());
-            format!(
-                "was killed or is still running{}",
-                open.map_or_else(String::new, |open| place(open))
-            )
-        });
-    failure.into_iter().chain(unfinished).collect()
+    let mut troubles = Vec::new();
+    if let Some(failure) = profile.failures.first() {
+        let size = format_bytes(failure.requested_bytes);
+        let place = place(&failure.open_scopes);
+        troubles.push(format!("was refused {size} of {}{place}", failure.space));
+    }
+    if let Some(process) = profile.process.as_ref().filter(|_| is_unfinished(profile)) {
+        let open = process.open_scopes.iter().find(|scopes| !scopes.is_empty());
+        let place = open.map_or_else(String::new, |open| place(open));
+        troubles.push(format!("was killed or is still running{place}"));
+    }
+    troubles
+}
+
+fn sizes(peaks: &Peaks) -> impl Iterator<Item = u64> {
+    peaks.iter().map(|(_, bytes)| *bytes)
 }
 
 /// The lower of the middle two, so that of two processes the larger stands out.
@@ -322,58 +281,54 @@ fn median(values: impl Iterator<Item = u64>) -> u64 {
 }
 
 fn spread(peaks: &Peaks, members: &[Member]) -> Spread {
-    let sizes = || peaks.iter().map(|(_, bytes)| *bytes);
-    let highest = peaks.iter().fold(
-        peaks[0],
-        |best, peak| if peak.1 > best.1 { *peak } else { best },
-    );
+    let first_highest = peaks.iter().min_by_key(|(_, bytes)| Reverse(*bytes));
+    let highest = first_highest.unwrap_or(&peaks[0]);
     Spread {
         processes: peaks.len(),
-        lowest_bytes: sizes().fold(u64::MAX, u64::min),
-        median_bytes: median(sizes()),
+        lowest_bytes: sizes(peaks).fold(u64::MAX, u64::min),
+        median_bytes: median(sizes(peaks)),
         highest_bytes: highest.1,
         highest_in: members[highest.0].name.clone(),
     }
 }
 
 impl SpacePeaks {
+    fn add_scope(&mut self, index: usize, path: &[String], peak: u64) {
+        let family = self.scopes.entry(family_path(path));
+        let (shown, peaks) = family.or_insert_with(|| (path.to_vec(), Vec::new()));
+        widen(shown, path);
+        match peaks.last_mut() {
+            Some((last, bytes)) if *last == index => *bytes = peak.max(*bytes),
+            _ => peaks.push((index, peak)),
+        }
+    }
+
     fn outliers(&self, members: &[Member]) -> Vec<Outlier> {
-        let sizes = || self.processes.iter().map(|(_, bytes)| *bytes);
-        let middle = median(sizes());
-        let usual = median(sizes().map(|bytes| bytes.abs_diff(middle)));
-        let least = usual
-            .saturating_mul(DEVIATIONS)
-            .max(middle / 10)
-            .max(FLOOR_BYTES);
-        let far = self
-            .processes
-            .iter()
-            .filter(|(_, bytes)| bytes.abs_diff(middle) > least);
-        let mut outliers: Vec<_> = far
-            .map(|&(index, peak_bytes)| Outlier {
-                name: members[index].name.clone(),
-                rank: members[index].rank,
-                peak_bytes,
-                path: None,
-                index,
-            })
-            .collect();
-        let excesses = self.excesses(&outliers.iter().map(|outlier| outlier.index).collect());
-        for outlier in outliers
-            .iter_mut()
-            .filter(|outlier| outlier.peak_bytes > middle)
-        {
-            let excesses = || excesses.get(&outlier.index).into_iter().flatten();
+        let middle = median(sizes(&self.processes));
+        let usual = median(sizes(&self.processes).map(|bytes| bytes.abs_diff(middle)));
+        let least = usual.saturating_mul(DEVIATIONS).max(middle / 10);
+        let mut far = self.processes.clone();
+        far.retain(|(_, bytes)| bytes.abs_diff(middle) > least.max(FLOOR_BYTES));
+        far.sort_by_key(|(_, bytes)| Reverse(bytes.abs_diff(middle)));
+        let excesses = self.excesses(&far.iter().map(|(index, _)| *index).collect());
+        let cause = |index: usize, above: u64| {
+            let excesses = || excesses.get(&index).into_iter().flatten();
             let most = excesses().map(|(_, bytes)| *bytes).max().unwrap_or(0);
             // A parent's excess includes its children's: the deepest that has most of it is the cause.
-            let enough = (most - most / 5).max((outlier.peak_bytes - middle) / 2);
+            let enough = (most - most / 5).max(above / 2);
             let causes = excesses().filter(|(_, bytes)| *bytes >= enough);
-            outlier.path = causes
-                .max_by_key(|(path, bytes)| (path.len(), *bytes, *path))
-                .map(|(path, _)| path.to_vec());
-        }
-        outliers.sort_by_key(|outlier| Reverse(outlier.peak_bytes.abs_diff(middle)));
-        outliers
+            let (path, _) = causes.max_by_key(|(path, bytes)| (path.len(), *bytes, *path))?;
+            Some(path.to_vec())
+        };
+        let outlier = |(index, peak_bytes): (usize, u64)| Outlier {
+            name: members[index].name.clone(),
+            rank: members[index].rank,
+            peak_bytes,
+            path: peak_bytes
+                .checked_sub(middle)
+                .and_then(|above| cause(index, above)),
+        };
+        far.into_iter().map(outlier).collect()
     }
 
     /// How far these processes are above the median in each scope. One that has no figure for a
@@ -385,18 +340,11 @@ impl SpacePeaks {
             let middle = if absent >= peaks.len() {
                 0
             } else {
-                median(
-                    peaks
-                        .iter()
-                        .map(|(_, bytes)| *bytes)
-                        .chain(std::iter::repeat_n(0, absent)),
-                )
+                median(sizes(peaks).chain(std::iter::repeat_n(0, absent)))
             };
             for (index, bytes) in peaks.iter().filter(|(index, _)| wanted.contains(index)) {
-                excesses
-                    .entry(*index)
-                    .or_default()
-                    .push((&path[..], bytes.saturating_sub(middle)));
+                let excess = (&path[..], bytes.saturating_sub(middle));
+                excesses.entry(*index).or_default().push(excess);
             }
         }
         excesses

@@ -7,6 +7,7 @@ pub(crate) mod merge;
 mod pairs;
 mod pattern;
 
+use super::{family_path, widen};
 use crate::base::units::MB;
 use crate::record::{Profile, SpaceSummary};
 
@@ -21,28 +22,11 @@ pub(crate) fn path_name(path: &[String]) -> String {
     }
 }
 
-fn family_path(path: &[String]) -> Vec<String> {
-    path.iter()
-        .map(|name| crate::base::family::pattern(name))
-        .collect()
-}
-
-/// Puts the family's name wherever `other`, a path of the same families, has another member's.
-fn widen(path: &mut [String], other: &[String]) {
-    for (name, other) in path
-        .iter_mut()
-        .zip(other)
-        .filter(|(name, other)| name != other)
-    {
-        *name = crate::base::family::pattern(other);
-    }
-}
-
-fn is_unfinished(profile: &Profile) -> bool {
+pub(crate) fn is_unfinished(profile: &Profile) -> bool {
     (profile.process.as_ref()).is_some_and(|process| process.unfinished_at_unix_ns.is_some())
 }
 
-fn measured_spaces(profile: &Profile) -> impl Iterator<Item = &SpaceSummary> {
+pub(crate) fn measured_spaces(profile: &Profile) -> impl Iterator<Item = &SpaceSummary> {
     profile.spaces.iter().filter(|space| space.is_measured())
 }
 
@@ -51,20 +35,12 @@ fn why_unmeasured(profile: &Profile, name: &str) -> String {
     let stands_for = |space: &&SpaceSummary| {
         !space.is_measured() && (space.name == name || space.stands_in_for(name))
     };
-    let reason = profile
-        .spaces
-        .iter()
-        .find(stands_for)
-        .and_then(|space| space.reason.clone());
-    reason.unwrap_or_else(|| {
-        let names: Vec<&str> = measured_spaces(profile)
-            .take(16)
-            .map(|space| &*space.name)
-            .collect();
-        if names.is_empty() {
-            "no space was".into()
-        } else {
-            format!("the measured spaces are {}", names.join(", "))
-        }
-    })
+    let stand_in = profile.spaces.iter().find(stands_for);
+    let measured = measured_spaces(profile).take(16);
+    let names: Vec<&str> = measured.map(|space| &*space.name).collect();
+    match stand_in.and_then(|space| space.reason.clone()) {
+        Some(reason) => reason,
+        None if names.is_empty() => "no space was".into(),
+        None => format!("the measured spaces are {}", names.join(", ")),
+    }
 }

@@ -19,24 +19,18 @@ type Sides<'a> = [Vec<&'a ScopeSummary>; 2];
 /// Parents first. A family's members stay apart only if they are few and the same in both runs.
 pub(super) fn pair(old: &[ScopeSummary], new: &[ScopeSummary]) -> Vec<Pair> {
     let mut pairs = Vec::new();
-    let mut waiting = vec![(
-        Vec::new(),
-        [old, new].map(|rows| rows.iter().collect::<Vec<_>>()),
-    )];
+    let mut waiting = vec![(Vec::new(), [old, new].map(Vec::from_iter))];
     while let Some((path, sides)) = waiting.pop() {
         let depth = path.len();
         for (name, members) in children(&sides, depth).into_iter().rev() {
             waiting.push(([&path[..], &[name]].concat(), members));
         }
         let rows = sides.map(|rows| {
-            let mut own = rows
-                .into_iter()
-                .filter(|row| row.path.len() == depth)
-                .peekable();
-            own.peek()?;
-            let mut sum = ScopeSummary::default();
-            own.for_each(|row| sum.merge(row));
-            Some(sum)
+            let mut sum = None::<ScopeSummary>;
+            for row in rows.into_iter().filter(|row| row.path.len() == depth) {
+                sum.get_or_insert_default().merge(row);
+            }
+            sum
         });
         if rows.iter().any(Option::is_some) {
             pairs.push(Pair { path, rows });
@@ -47,10 +41,7 @@ pub(super) fn pair(old: &[ScopeSummary], new: &[ScopeSummary]) -> Vec<Pair> {
 
 fn children<'a>(sides: &Sides<'a>, depth: usize) -> BTreeMap<String, Sides<'a>> {
     let named = || {
-        let rows = sides
-            .iter()
-            .enumerate()
-            .flat_map(|(side, rows)| rows.iter().map(move |row| (side, *row)));
+        let rows = (0..2).flat_map(|side| sides[side].iter().map(move |row| (side, *row)));
         rows.filter_map(|(side, row)| Some((side, row, row.path.get(depth)?)))
     };
     let mut families: BTreeMap<String, [BTreeSet<&String>; 2]> = BTreeMap::new();
@@ -66,11 +57,8 @@ fn children<'a>(sides: &Sides<'a>, depth: usize) -> BTreeMap<String, Sides<'a>> 
     let mut children: BTreeMap<String, Sides<'a>> = BTreeMap::new();
     for (side, row, name) in named() {
         let pattern = family::pattern(name);
-        let shown = if stays_apart(&families[&pattern], &pattern) {
-            name.clone()
-        } else {
-            pattern
-        };
+        let is_apart = stays_apart(&families[&pattern], &pattern);
+        let shown = if is_apart { name.clone() } else { pattern };
         children.entry(shown).or_default()[side].push(row);
     }
     children

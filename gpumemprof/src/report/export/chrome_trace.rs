@@ -15,11 +15,8 @@ pub fn render(profile: &Profile) -> Vec<u8> {
         text += std::mem::replace(&mut separator, ",\n");
         text += &event.to_string();
     };
-    write(metadata(
-        "process_name",
-        0,
-        json!({ "name": process_name(profile) }),
-    ));
+    let name = json!({ "name": process_name(profile) });
+    write(metadata("process_name", 0, name));
     if let Some(timeline) = &profile.timeline {
         if timeline.is_thinned {
             let labels = json!({ "labels": "thinned: short calls are left out" });

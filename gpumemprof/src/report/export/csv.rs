@@ -15,13 +15,8 @@ pub fn render(profile: &Profile) -> Vec<u8> {
     let mut lines = String::from(HEADER);
     for row in &profile.scopes {
         let (path, name) = (text(&joined(&row.path)), text(row.name()));
-        let scope = format!(
-            "{path},{name},{},{},{},{}",
-            row.path.len(),
-            row.calls,
-            row.open_calls,
-            row.total_ns
-        );
+        let (depth, calls, open, ns) = (row.path.len(), row.calls, row.open_calls, row.total_ns);
+        let scope = format!("{path},{name},{depth},{calls},{open},{ns}");
         let spaces: BTreeSet<_> = row.memory.keys().chain(row.open_memory.keys()).collect();
         if spaces.is_empty() {
             lines += &format!("{scope},{UNMEASURED}\r\n");

@@ -3,7 +3,7 @@
 //! The viewer replays blocks, and a timeline has levels by owner. So each rise of an owner becomes
 //! a block, in a segment of its own at an invented address, and each fall frees its latest blocks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::pickle::Object;
 use super::pickle::Object::{Dict, Int, List, Pair, Shared, Text};
@@ -24,14 +24,14 @@ struct Block {
     bytes: u64,
 }
 
-enum Change {
-    Alloc,
-    Free,
-}
+/// The viewer's events for one change.
+type Actions = &'static [&'static str];
+const ALLOC: Actions = &["segment_alloc", "alloc"];
+const FREE: Actions = &["free_requested", "free_completed", "segment_free"];
 
 #[derive(Default)]
 struct Replay {
-    changes: Vec<(Change, Block, u64)>,
+    changes: Vec<(Actions, Block, u64)>,
     /// Each owner's level, and its blocks from the oldest.
     alive: BTreeMap<Owner, (u64, Vec<Block>)>,
     next_address: u64,
@@ -51,7 +51,7 @@ impl Replay {
             let wanted = wanted.get(owner).copied().unwrap_or(0);
             while let Some(block) = blocks.pop_if(|_| *level > wanted) {
                 *level -= block.bytes;
-                self.changes.push((Change::Free, block, point.ns));
+                self.changes.push((FREE, block, point.ns));
             }
             *level > 0
         });
@@ -66,7 +66,7 @@ impl Replay {
                 self.next_address = self.next_address.saturating_add(block.bytes);
                 *level = wanted;
                 blocks.push(block);
-                self.changes.push((Change::Alloc, block, point.ns));
+                self.changes.push((ALLOC, block, point.ns));
             }
         }
     }
@@ -77,7 +77,7 @@ struct Device {
     number: usize,
     title: String,
     replay: Replay,
-    /// The names of each owner that appears, innermost first.
+    /// The names of each owner that appears, outermost first.
     names: BTreeMap<Owner, Vec<String>>,
 }
 
@@ -86,12 +86,8 @@ fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
         let number = Space::built_in(&levels.space)?.ordinal()? as usize;
         (number < MAX_GPUS).then_some(number)
     };
-    let mut next_number = timeline
-        .levels
-        .iter()
-        .filter_map(gpu)
-        .max()
-        .map_or(0, |last| last + 1);
+    let last_gpu = timeline.levels.iter().filter_map(gpu).max();
+    let mut next_number = last_gpu.map_or(0, |last| last + 1);
     let mut next_address = 0;
     let device = |levels: &Levels| {
         let mut replay = Replay {
@@ -100,18 +96,11 @@ fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
         };
         levels.points.iter().for_each(|point| replay.advance(point));
         next_address = replay.next_address;
-        let mut names = BTreeMap::new();
-        for (_, block, _) in &replay.changes {
-            names
-                .entry(block.owner)
-                .or_insert_with(|| match block.owner {
-                    Some(path) => stacks::frames(&timeline.paths[path])
-                        .into_iter()
-                        .rev()
-                        .collect(),
-                    None => vec!["(no known owner)".to_owned()],
-                });
-        }
+        let names_of = |owner: Owner| match owner {
+            Some(path) => stacks::frames(&timeline.paths[path]),
+            None => vec!["(no known owner)".to_owned()],
+        };
+        let owners: BTreeSet<_> = replay.changes.iter().map(|change| change.1.owner).collect();
         let number = gpu(levels).unwrap_or_else(|| {
             next_number += 1;
             next_number - 1
@@ -120,50 +109,40 @@ fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
             number,
             title: space_title(profile, &levels.space),
             replay,
-            names,
+            names: owners.into_iter().map(|it| (it, names_of(it))).collect(),
         }
     };
     timeline.levels.iter().map(device).collect()
 }
 
 pub fn render(profile: &Profile) -> Vec<u8> {
-    let devices = profile
-        .timeline
-        .as_ref()
-        .map_or_else(Vec::new, |timeline| devices(profile, timeline));
+    let timeline = profile.timeline.as_ref();
+    let devices = timeline.map_or_else(Vec::new, |timeline| devices(profile, timeline));
     let frames: Vec<_> = devices.iter().map(frames_by_owner).collect();
     let (mut segments, mut traces, mut legend) = (Vec::new(), Vec::new(), Vec::new());
     for (device, frames) in devices.iter().zip(&frames) {
         let alive = device.replay.alive.values().flat_map(|(_, blocks)| blocks);
         segments.extend(alive.map(|block| segment(device.number, block, &frames[&block.owner])));
-        let events = device
-            .replay
-            .changes
-            .iter()
-            .flat_map(|(change, block, ns)| {
-                let actions: &[&str] = match change {
-                    Change::Alloc => &["segment_alloc", "alloc"],
-                    Change::Free => &["free_requested", "free_completed", "segment_free"],
-                };
-                actions
-                    .iter()
-                    .map(|action| event(action, block, *ns, &frames[&block.owner]))
-            });
+        let mut events = Vec::new();
+        for (actions, block, ns) in &device.replay.changes {
+            let frames = &frames[&block.owner];
+            for action in *actions {
+                events.push(event(action, block, *ns, frames));
+            }
+        }
         traces.resize_with(traces.len().max(device.number + 1), || List(Vec::new()));
-        traces[device.number] = List(events.collect());
+        traces[device.number] = List(events);
         legend.push(Dict(vec![
             ("device", Int(device.number as u64)),
             ("space", Text(&device.title)),
         ]));
     }
+    let settings = Dict(vec![("gpumemprof_spaces", List(legend))]);
     pickle::dumps(&Dict(vec![
         ("segments", List(segments)),
         ("device_traces", List(traces)),
         // The one place where the viewer shows free text.
-        (
-            "allocator_settings",
-            Dict(vec![("gpumemprof_spaces", List(legend))]),
-        ),
+        ("allocator_settings", settings),
     ]))
 }
 
@@ -175,11 +154,9 @@ fn frames_by_owner<'a>(device: &'a Device) -> BTreeMap<Owner, Object<'a>> {
             ("line", Int(0)),
         ])
     };
-    device
-        .names
-        .iter()
-        .map(|(owner, names)| (*owner, List(names.iter().map(frame).collect())))
-        .collect()
+    let stack = |names: &'a Vec<String>| List(names.iter().rev().map(frame).collect());
+    let names = device.names.iter();
+    names.map(|(owner, names)| (*owner, stack(names))).collect()
 }
 
 fn event<'a>(action: &'a str, block: &Block, ns: u64, frames: &'a Object<'a>) -> Object<'a> {

@@ -2,12 +2,10 @@
 
 pub(super) mod chrome_trace;
 pub(super) mod csv;
-pub(super) mod folded;
 pub(super) mod memory_viz;
 mod pickle;
 pub(super) mod pprof;
-mod protobuf;
-mod stacks;
+pub(super) mod stacks;
 
 use std::fmt::Write;
 
@@ -57,9 +55,8 @@ pub(crate) fn joined(path: &[String]) -> String {
 
 /// A space's name, with a warning where its peaks are lower bounds.
 fn space_title(profile: &Profile, space: &str) -> String {
-    let is_sampled = profile
-        .spaces
-        .iter()
-        .any(|known| known.name == space && known.precision == Precision::Sampled);
+    let mut spaces = profile.spaces.iter();
+    let is_sampled =
+        spaces.any(|known| known.name == space && known.precision == Precision::Sampled);
     printable(space) + if is_sampled { " (sampled)" } else { "" }
 }

@@ -90,9 +90,9 @@ impl<'a> Pickler<'a> {
         match i32::try_from(value) {
             Ok(small) => self.with_u32(BININT, small.unsigned_abs()),
             Err(_) => {
+                let large = i64::try_from(value).unwrap_or(i64::MAX);
                 self.out.extend([LONG1, 8]);
-                self.out
-                    .extend(i64::try_from(value).unwrap_or(i64::MAX).to_le_bytes());
+                self.out.extend(large.to_le_bytes());
             }
         }
     }

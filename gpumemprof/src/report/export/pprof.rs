@@ -1,13 +1,11 @@
 //! pprof's `profile.proto`. Each space has sample types of its own, so spaces are never added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::protobuf::Message;
-use super::stacks;
-use super::stacks::Stack;
-use crate::record::Profile;
+use super::stacks::{self, Stack};
+use crate::record::{Precision, Profile};
 use crate::report::page::printable;
 
 // The fields of `Profile` in the schema.
@@ -20,7 +18,20 @@ const STRING_TABLE: u64 = 6;
 const COMMENT: u64 = 13;
 const DEFAULT_SAMPLE_TYPE: u64 = 14;
 
-const MAPPING_ID: u64 = 1;
+// Those of `ValueType`, `Sample`, `Mapping`, `Location`, `Line` and `Function`.
+const TYPE: u64 = 1;
+const UNIT: u64 = 2;
+const LOCATION_ID: u64 = 1;
+const VALUE: u64 = 2;
+const ID: u64 = 1;
+const FILE_NAME: u64 = 5;
+const HAS_FUNCTIONS: u64 = 7;
+const MAPPING_ID: u64 = 2;
+const LINE: u64 = 4;
+const FUNCTION_ID: u64 = 1;
+const NAME: u64 = 2;
+
+const ONLY_MAPPING: u64 = 1;
 
 struct Column {
     name: String,
@@ -37,12 +48,12 @@ impl Strings {
         *self.0.entry(text.into()).or_insert(next)
     }
 
-    fn write(self, out: Message) -> Message {
+    fn write(self, out: &mut Message) {
         let mut table: Vec<_> = self.0.into_iter().collect();
         table.sort_by_key(|(_, index)| *index);
-        table.iter().fold(out, |out, (text, _)| {
-            out.bytes(STRING_TABLE, text.as_bytes())
-        })
+        for (text, _) in table {
+            out.bytes(STRING_TABLE, text.as_bytes());
+        }
     }
 }
 
@@ -54,119 +65,109 @@ pub fn render(profile: &Profile) -> Vec<u8> {
     let mut samples: BTreeMap<&[String], Vec<u64>> = BTreeMap::new();
     for (at, column) in columns.iter().enumerate() {
         let (name, unit) = (strings.index(&column.name), strings.index(column.unit));
-        out = out.message(SAMPLE_TYPE, value_type(name, unit));
+        out.message(SAMPLE_TYPE, Message::of([(TYPE, name), (UNIT, unit)]));
         if at == 0 {
-            out = out.number(DEFAULT_SAMPLE_TYPE, name);
+            out.number(DEFAULT_SAMPLE_TYPE, name);
         }
         for (frames, amount) in &column.stacks {
-            let values = samples
-                .entry(frames)
-                .or_insert_with(|| vec![0; columns.len()]);
+            let values = samples.entry(frames).or_default();
+            values.resize(columns.len(), 0);
             values[at] = values[at].saturating_add(*amount);
         }
     }
 
     // A name's index in the string table serves as the id of its function and of its location.
-    let mut ids = Vec::new();
+    let mut ids = BTreeSet::new();
     for (frames, values) in samples {
-        let innermost_first: Vec<_> = frames
-            .iter()
-            .rev()
-            .map(|name| strings.index(name))
-            .collect();
-        ids.extend_from_slice(&innermost_first);
-        out = out.message(SAMPLE, sample(innermost_first, values));
+        let innermost_first = frames.iter().rev();
+        let locations: Vec<_> = innermost_first.map(|name| strings.index(name)).collect();
+        ids.extend(&locations);
+        let locations = locations.into_iter().map(|id| (LOCATION_ID, id));
+        let values = values.into_iter().map(|value| (VALUE, value));
+        out.message(SAMPLE, Message::of(locations.chain(values)));
     }
-    ids.sort_unstable();
-    ids.dedup();
     for id in ids {
-        out = out
-            .message(LOCATION, location(id))
-            .message(FUNCTION, function(id, id));
+        let mut location = Message::of([(ID, id), (MAPPING_ID, ONLY_MAPPING)]);
+        location.message(LINE, Message::of([(FUNCTION_ID, id)]));
+        out.message(LOCATION, location);
+        // Without a system name, which pprof would demangle as C++, cutting whatever is in brackets.
+        out.message(FUNCTION, Message::of([(ID, id), (NAME, id)]));
     }
 
-    let program = profile
-        .process
-        .as_ref()
-        .map_or("", |process| &process.program);
-    out = out.message(MAPPING, mapping(strings.index(&printable(program))));
+    let program = profile.process.as_ref().map(|process| &*process.program);
+    let file = strings.index(&printable(program.unwrap_or("")));
+    // It says that it has its functions, or pprof would look for the executable.
+    let mapping = [(ID, ONLY_MAPPING), (FILE_NAME, file), (HAS_FUNCTIONS, 1)];
+    out.message(MAPPING, Message::of(mapping));
     for comment in comments(profile) {
-        out = out.number(COMMENT, strings.index(&printable(&comment)));
+        out.number(COMMENT, strings.index(&printable(&comment)));
     }
-    strings.write(out).0
+    strings.write(&mut out);
+    out.0
 }
 
 fn columns(profile: &Profile) -> Vec<Column> {
-    let of_space = |space: &str| {
-        [
-            ("at_peak", "bytes", stacks::held(&profile.at_peak, space)),
-            ("alive", "bytes", stacks::held(&profile.alive, space)),
-            (
-                "allocated",
-                "bytes",
-                stacks::own(profile, space, |memory| memory.allocated_bytes),
-            ),
-            (
-                "allocations",
-                "count",
-                stacks::own(profile, space, |memory| memory.allocations),
-            ),
-        ]
-        .map(|(figure, unit, stacks)| Column {
-            name: format!("{}_{figure}", printable(space)),
-            unit,
-            stacks,
-        })
-    };
-    stacks::exact_spaces(profile)
-        .into_iter()
-        .flat_map(|space| of_space(&space.name))
-        .collect()
+    let mut columns = Vec::new();
+    for space in stacks::exact_spaces(profile) {
+        let space = &space.name;
+        let mut add = |figure, unit, stacks| {
+            let name = format!("{}_{figure}", printable(space));
+            columns.push(Column { name, unit, stacks });
+        };
+        let own = |total| stacks::own(profile, space, total);
+        add("at_peak", "bytes", stacks::held(&profile.at_peak, space));
+        add("alive", "bytes", stacks::held(&profile.alive, space));
+        add("allocated", "bytes", own(|memory| memory.allocated_bytes));
+        add("allocations", "count", own(|memory| memory.allocations));
+    }
+    columns
 }
 
 /// What the profile leaves out.
 fn comments(profile: &Profile) -> impl Iterator<Item = String> {
-    profile
-        .spaces
-        .iter()
-        .filter(|space| space.is_measured() && space.precision != crate::Precision::Exact)
-        .map(|space| {
-            format!(
-                "{} is left out: it is {}, not exact.",
-                space.name, space.precision
-            )
-        })
-        .chain(profile.limits.iter().cloned())
+    let inexact = profile.spaces.iter().filter_map(|space| {
+        let (name, precision) = (&space.name, space.precision);
+        (space.is_measured() && precision != Precision::Exact)
+            .then(|| format!("{name} is left out: it is {precision}, not exact."))
+    });
+    inexact.chain(profile.limits.iter().cloned())
 }
 
-fn value_type(name: u64, unit: u64) -> Message {
-    Message::default().number(1, name).number(2, unit)
-}
+/// The two wire types of Protocol Buffers that pprof's schema needs.
+#[derive(Default)]
+struct Message(Vec<u8>);
 
-fn sample(location_ids: Vec<u64>, values: Vec<u64>) -> Message {
-    Message::default()
-        .numbers(1, location_ids)
-        .numbers(2, values)
-}
+impl Message {
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.0.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.0.push(value as u8);
+    }
 
-/// It says that it has its functions, or pprof would look for the executable.
-fn mapping(file_name: u64) -> Message {
-    let has_functions = 7;
-    Message::default()
-        .number(1, MAPPING_ID)
-        .number(5, file_name)
-        .number(has_functions, 1)
-}
+    /// A value beyond `int64` is written as its largest, rather than turn negative.
+    fn number(&mut self, field: u64, value: u64) {
+        self.varint(field << 3);
+        self.varint(value.min(i64::MAX.unsigned_abs()));
+    }
 
-fn location(id: u64) -> Message {
-    let line = Message::default().number(1, id);
-    Message::default()
-        .number(1, id)
-        .number(2, MAPPING_ID)
-        .message(4, line)
-}
+    fn bytes(&mut self, field: u64, bytes: &[u8]) {
+        self.varint(field << 3 | 2);
+        self.varint(bytes.len() as u64);
+        self.0.extend_from_slice(bytes);
+    }
 
-/// Without a system name, which pprof would demangle as C++, cutting whatever is in brackets.
-fn function(id: u64, name: u64) -> Message {
-    Message::default().number(1, id).number(2, name)
+    /// A message of numbers, each after its field.
+    fn of(numbers: impl IntoIterator<Item = (u64, u64)>) -> Self {
+        let mut message = Self::default();
+        for (field, value) in numbers {
+            message.number(field, value);
+        }
+        message
+    }
+
+    fn message(&mut self, field: u64, inner: Self) {
+        self.bytes(field, &inner.0);
+    }
 }

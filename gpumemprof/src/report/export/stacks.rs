@@ -15,11 +15,8 @@ pub type Stack = (Vec<String>, u64);
 
 /// The spaces whose bytes have owners: the main one first, and then the highest.
 pub fn exact_spaces(profile: &Profile) -> Vec<&SpaceSummary> {
-    let mut spaces: Vec<_> = profile
-        .spaces
-        .iter()
-        .filter(|space| space.precision == Precision::Exact)
-        .collect();
+    let mut spaces: Vec<_> = profile.spaces.iter().collect();
+    spaces.retain(|space| space.precision == Precision::Exact);
     spaces.sort_by_key(|space| {
         let is_main = profile.peak_space.as_ref() == Some(&space.name);
         Reverse((is_main, space.peak_bytes))
@@ -51,9 +48,8 @@ pub fn held(holders: &[Holder], space: &str) -> Vec<Stack> {
 
 /// Each row's `total` without its children's.
 pub fn own(profile: &Profile, space: &str, total: fn(&Memory) -> Option<u64>) -> Vec<Stack> {
-    let totals: Vec<(&[String], u64)> = profile
-        .scopes
-        .iter()
+    let rows = profile.scopes.iter();
+    let totals: Vec<(&[String], u64)> = rows
         .filter_map(|row| Some((&row.path[..], total(&row.memory_so_far(space)?)?)))
         .collect();
     let mut own: FxHashMap<&[String], u64> = totals.iter().copied().collect();
@@ -65,9 +61,30 @@ pub fn own(profile: &Profile, space: &str, total: fn(&Memory) -> Option<u64>) ->
                 .and_modify(|rest| *rest = rest.saturating_sub(*total));
         }
     }
-    totals
-        .iter()
-        .map(|(path, _)| (frames(path), own[path]))
-        .filter(|(_, amount)| *amount > 0)
-        .collect()
+    let stacks = totals.iter().map(|(path, _)| (frames(path), own[path]));
+    stacks.filter(|(_, amount)| *amount > 0).collect()
+}
+
+/// Folded stacks of who held the peak. Flame graphs add up all lines, so a file has one space.
+pub fn folded(profile: &Profile) -> Vec<u8> {
+    let mut text = String::new();
+    if let Some(space) = exact_spaces(profile).first() {
+        let root = folded_frame(&format!("peak of {}", printable(&space.name)));
+        for (names, bytes) in held(&profile.at_peak, &space.name) {
+            let frames: Vec<_> = names.iter().map(|name| folded_frame(name)).collect();
+            text += &format!("{root};{} {bytes}\n", frames.join(";"));
+        }
+    }
+    text.into()
+}
+
+/// The format has no escapes, so what it would act on is replaced by a look-alike.
+fn folded_frame(name: &str) -> String {
+    let name = name.replace(';', "；");
+    // Readers take `batch 12 4096` for two counts of `batch`, and trim a trailing space.
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    match stem.strip_suffix(char::is_whitespace) {
+        Some(start) => format!("{start}␣{}", &name[stem.len()..]),
+        None => name,
+    }
 }

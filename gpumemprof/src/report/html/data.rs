@@ -9,9 +9,8 @@ use crate::record::timeline::Timeline;
 use crate::record::{
     Branch, Failure, Finding, Holder, Memory, Process, Profile, SpaceSummary, ThreadSummary,
 };
-use crate::report::inverse::Named;
-use crate::report::predictions::Prediction;
-use crate::report::{inverse, predictions};
+use crate::report::inverse::{self, Named};
+use crate::report::predictions::{self, Prediction};
 
 #[derive(Serialize)]
 pub(super) struct Report<'a> {

@@ -17,6 +17,8 @@ const FEWEST_AFTER_WARM_UP: usize = 4;
 
 /// The powers of the first and second tag.
 type Powers = [i32; 2];
+/// The values of the two tags, and the peak there.
+type Point = ([f64; 2], f64);
 
 /// A formula for a scope's peak in one or two of its tags. It displays as that formula.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,12 +51,10 @@ impl Summary {
     /// # Errors
     /// [`Error::NoFit`], with the reason, when the data do not allow one.
     pub fn fit(&self, path: &[&str], space: crate::Space) -> Result<Fit> {
-        let scope = self
-            .scope(path)
-            .ok_or_else(|| Error::NoFit(format!("there is no scope {path:?}")))?;
-        let space = self
-            .space(space)
-            .ok_or_else(|| Error::NoFit(format!("{space} was not measured")))?;
+        let no_scope = || Error::NoFit(format!("there is no scope {path:?}"));
+        let no_space = || Error::NoFit(format!("{space} was not measured"));
+        let scope = self.scope(path).ok_or_else(no_scope)?;
+        let space = self.space(space).ok_or_else(no_space)?;
         Fit::of(self.profile(), &scope, space).map_err(Error::NoFit)
     }
 }
@@ -65,28 +65,22 @@ impl Fit {
         scope: &ScopeSummary,
         space: &SpaceSummary,
     ) -> Result<Self, String> {
-        let (peaks, memory) = scope
-            .tagged_peaks
-            .get(&space.name)
-            .zip(scope.memory.get(&space.name))
-            .ok_or("no measured call has a numeric tag")?;
+        let peaks = scope.tagged_peaks.get(&space.name);
+        let measured = peaks.zip(scope.memory.get(&space.name));
+        let (peaks, memory) = measured.ok_or("no measured call has a numeric tag")?;
         if memory.precision == crate::Precision::Sampled {
             return Err("its peaks are only lower bounds".into());
         }
         let tags = varying_tags(&peaks.0)?;
-        let values = |point: &TaggedPeak| {
-            [0, 1].map(|at| tags.get(at).map_or(1.0, |(tag, _)| point.tags[tag]))
+        let point = |peak: &TaggedPeak| {
+            let values = [0, 1].map(|at| tags.get(at).map_or(1.0, |(tag, _)| peak.tags[tag]));
+            (values, peak.peak_bytes as f64)
         };
-        let points: Vec<([f64; 2], f64)> = peaks
-            .0
-            .iter()
-            .map(|point| (values(point), point.peak_bytes as f64))
-            .collect();
-        if tags.len() == 2 && move_together(&points) {
-            return Err(format!(
-                "{} and {} only changed together",
-                tags[0].0, tags[1].0
-            ));
+        let points: Vec<Point> = peaks.0.iter().map(point).collect();
+        if let [(first, _), (second, _)] = &tags[..]
+            && move_together(&points)
+        {
+            return Err(format!("{first} and {second} only changed together"));
         }
         // The first call also pays for whatever is set up lazily, such as a library's workspace.
         let after_warm_up = || {
@@ -116,14 +110,10 @@ impl Fit {
         let largest = self.largest_values();
         let is_squared = |at: usize| {
             let squares = self.terms.iter().filter(|(powers, _)| powers[at] == 2);
-            let bytes: f64 = squares
-                .map(|(powers, weight)| weight * term(largest, *powers))
-                .sum();
+            let bytes = evaluate(squares, largest);
             bytes > 0.0 && bytes >= evaluate(&self.terms, largest) / 2.0
         };
-        self.tags()
-            .enumerate()
-            .find_map(|(at, tag)| is_squared(at).then_some(tag))
+        self.tags().nth((0..self.tags.len()).position(is_squared)?)
     }
 
     fn largest_values(&self) -> [f64; 2] {
@@ -132,9 +122,7 @@ impl Fit {
 
     /// The tags that the formula is in, each with the largest value seen.
     pub fn tags(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.tags
-            .iter()
-            .map(|(tag, largest)| (tag.as_str(), *largest))
+        self.tags.iter().map(|(tag, largest)| (&**tag, *largest))
     }
 
     /// The scope's peak at these values. A tag that is left out has its largest value seen.
@@ -196,12 +184,7 @@ impl fmt::Display for Fit {
                 }
                 large => write!(f, "{sign}{}", format_bytes(large.round() as u64))?,
             }
-            for ((tag, _), power) in self
-                .tags
-                .iter()
-                .zip(powers)
-                .filter(|(_, power)| **power > 0)
-            {
+            for ((tag, _), power) in self.tags().zip(powers).filter(|(_, power)| **power > 0) {
                 write!(f, " × {tag}{}", if *power == 2 { "²" } else { "" })?;
             }
         }
@@ -213,16 +196,14 @@ fn varying_tags(points: &[TaggedPeak]) -> Result<Vec<(String, f64)>, String> {
     let names: BTreeSet<&String> = points.iter().flat_map(|point| point.tags.keys()).collect();
     let mut varying = Vec::new();
     for name in names {
-        let values: Option<Vec<f64>> = points
-            .iter()
-            .map(|point| point.tags.get(name).copied())
-            .collect();
+        let value = |point: &TaggedPeak| point.tags.get(name).copied();
+        let values: Option<Vec<f64>> = points.iter().map(value).collect();
         let mut values =
             values.ok_or_else(|| format!("only some of its calls have the tag {name}"))?;
         values.sort_by(f64::total_cmp);
         values.dedup();
         match values[..] {
-            [_] => {}
+            [] | [_] => {}
             [_, _] => {
                 return Err(format!(
                     "{name} had only two values, which cannot tell a line from a curve"
@@ -230,7 +211,6 @@ fn varying_tags(points: &[TaggedPeak]) -> Result<Vec<(String, f64)>, String> {
             }
             [smallest, ..] if smallest < 0.0 => return Err(format!("{name} was negative")),
             [.., largest] => varying.push((name.clone(), largest)),
-            [] => {}
         }
     }
     match varying.len() {
@@ -240,7 +220,7 @@ fn varying_tags(points: &[TaggedPeak]) -> Result<Vec<(String, f64)>, String> {
     }
 }
 
-fn move_together(points: &[([f64; 2], f64)]) -> bool {
+fn move_together(points: &[Point]) -> bool {
     let centred = |tag: usize| {
         let mean = points.iter().map(|(values, _)| values[tag]).sum::<f64>() / points.len() as f64;
         points.iter().map(move |(values, _)| values[tag] - mean)
@@ -253,15 +233,13 @@ fn term([x, y]: [f64; 2], [a, b]: Powers) -> f64 {
     x.powi(a) * y.powi(b)
 }
 
-fn evaluate(terms: &[(Powers, f64)], values: [f64; 2]) -> f64 {
-    terms
-        .iter()
-        .map(|(powers, weight)| weight * term(values, *powers))
-        .sum()
+fn evaluate<'a>(terms: impl IntoIterator<Item = &'a (Powers, f64)>, values: [f64; 2]) -> f64 {
+    let weighted = |(powers, weight): &(Powers, f64)| weight * term(values, *powers);
+    terms.into_iter().map(weighted).sum()
 }
 
 /// The formula with the fewest terms that one more term does not much improve on.
-fn best_terms(points: &[([f64; 2], f64)], tags: usize) -> Option<Vec<(Powers, f64)>> {
+fn best_terms(points: &[Point], tags: usize) -> Option<Vec<(Powers, f64)>> {
     let mut all: Vec<Powers> = (0..3)
         .flat_map(|a| (0..if tags == 2 { 3 } else { 1 }).map(move |b| [a, b]))
         .collect();
@@ -271,15 +249,11 @@ fn best_terms(points: &[([f64; 2], f64)], tags: usize) -> Option<Vec<(Powers, f6
     for count in (1..=MOST_TERMS).filter(|&count| (count as usize) < points.len()) {
         let choices = (0..1u32 << all.len()).filter(|choice| choice.count_ones() == count);
         let chosen = |choice: u32| {
-            (0..all.len())
-                .filter(|at| choice >> at & 1 == 1)
-                .map(|at| all[at])
-                .collect()
+            let places = (0..all.len()).filter(|at| choice >> at & 1 == 1);
+            places.map(|at| all[at]).collect()
         };
-        let Some(closest) = choices
-            .filter_map(|choice| try_terms(points, chosen(choice)))
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-        else {
+        let tried = choices.filter_map(|choice| try_terms(points, chosen(choice)));
+        let Some(closest) = tried.min_by(|a, b| a.0.total_cmp(&b.0)) else {
             continue;
         };
         if best.as_ref().is_none_or(|(error, _)| {
@@ -295,29 +269,19 @@ fn best_terms(points: &[([f64; 2], f64)], tags: usize) -> Option<Vec<(Powers, f6
 
 /// The formula in these terms, and its worst error. Memory does not shrink as a size grows, so only
 /// the constant may be negative.
-fn try_terms(points: &[([f64; 2], f64)], powers: Vec<Powers>) -> Option<(f64, Vec<(Powers, f64)>)> {
+fn try_terms(points: &[Point], powers: Vec<Powers>) -> Option<(f64, Vec<(Powers, f64)>)> {
     // Errors are relative, except on peaks too small to say anything about large ones.
-    let floor = points
-        .iter()
-        .map(|(_, peak)| peak / 20.0)
-        .fold(1.0, f64::max);
+    let floor = points.iter().map(|it| it.1 / 20.0).fold(1.0, f64::max);
     let scaled = |value: &dyn Fn([f64; 2], f64) -> f64| {
-        points
-            .iter()
-            .map(|&(values, peak)| value(values, peak) / peak.max(floor))
-            .collect::<Vec<f64>>()
+        let relative = |&(values, peak): &Point| value(values, peak) / peak.max(floor);
+        points.iter().map(relative).collect::<Vec<f64>>()
     };
-    let columns: Vec<Vec<f64>> = powers
-        .iter()
-        .map(|&powers| scaled(&|values, _| term(values, powers)))
-        .collect();
-    let terms: Vec<(Powers, f64)> = powers
-        .into_iter()
-        .zip(least_squares::solve(&columns, &scaled(&|_, peak| peak))?)
-        .collect();
-    let error = scaled(&|values, peak| (evaluate(&terms, values) - peak).abs())
-        .into_iter()
-        .fold(0.0, f64::max);
+    let column = |&powers: &Powers| scaled(&|values, _| term(values, powers));
+    let columns: Vec<_> = powers.iter().map(column).collect();
+    let weights = least_squares::solve(&columns, &scaled(&|_, peak| peak))?;
+    let terms: Vec<(Powers, f64)> = powers.into_iter().zip(weights).collect();
+    let errors = scaled(&|values, peak| (evaluate(&terms, values) - peak).abs());
+    let error = errors.into_iter().fold(0.0, f64::max);
     terms
         .iter()
         .all(|(powers, weight)| weight.is_finite() && (*powers == [0, 0] || *weight > 0.0))

@@ -7,38 +7,31 @@ use crate::record::{Class, Precision, Profile, SpaceSummary, Term};
 pub(super) fn highest_possible_level(profile: &Profile, space: &SpaceSummary) -> Option<u64> {
     let is_on_host = matches!(space.class, Class::Host | Class::Pinned)
         || space.within.as_deref() == Some(SpaceSummary::HOST_MEMORY);
-    let find =
-        |is_it: &dyn Fn(&SpaceSummary) -> bool| profile.spaces.iter().find(|other| is_it(other));
-    let (container, is_beside): (&SpaceSummary, fn(&str) -> bool) =
-        match (space.capacity_bytes, space.class) {
-            (None, _) if is_on_host => (find(&|other| other.class == Class::Resident)?, |key| {
-                matches!(key, "native" | "profiler" | "others")
-            }),
-            (None, Class::Cache) => (
-                find(&|other| Some(&other.name) == space.within.as_ref())?,
-                |key| {
-                    matches!(
-                        key,
-                        "live" | "pool_slack" | "outside_pool" | "context" | "others"
-                    )
-                },
-            ),
-            (Some(_), Class::Device) if space.precision != Precision::Sampled => (space, |key| {
-                Term::is_of_cache(key) || matches!(key, "context" | "others")
-            }),
-            _ => (space, |key| key == "others"),
-        };
+    let mut spaces = profile.spaces.iter();
+    let (container, is_beside): (_, fn(&str) -> bool) = match (space.capacity_bytes, space.class) {
+        (None, _) if is_on_host => (
+            spaces.find(|other| other.class == Class::Resident)?,
+            |key| matches!(key, "native" | "profiler"),
+        ),
+        (None, Class::Cache) => (
+            spaces.find(|other| Some(&other.name) == space.within.as_ref())?,
+            |key| matches!(key, "live" | "pool_slack" | "outside_pool" | "context"),
+        ),
+        (Some(_), Class::Device) if space.precision != Precision::Sampled => {
+            (space, |key| Term::is_of_cache(key) || key == "context")
+        }
+        _ => (space, |_| false),
+    };
     let capacity = container.capacity_bytes?;
     // A limit that the program gave is on the level itself.
     let terms = container.reconciliation.as_ref().filter(|terms| {
-        terms
-            .bytes("total")
-            .is_some_and(|total| total.unsigned_abs().abs_diff(capacity) < capacity / 20)
+        let total = terms.bytes("total");
+        total.is_some_and(|total| total.unsigned_abs().abs_diff(capacity) < capacity / 20)
     });
     let taken: i64 = terms
         .iter()
         .flat_map(|terms| &terms.terms)
-        .filter(|term| is_beside(&term.key))
+        .filter(|term| term.key == "others" || is_beside(&term.key))
         .filter_map(|term| term.bytes)
         .fold(0, i64::saturating_add);
     Some(capacity.saturating_sub(taken.max(0).unsigned_abs()))

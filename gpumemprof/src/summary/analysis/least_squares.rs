@@ -1,5 +1,7 @@
 //! Least squares for a handful of unknowns.
 
+use std::iter::zip;
+
 /// The weights of `columns` that come closest to `target`, unless the columns do not determine them.
 pub(super) fn solve(columns: &[Vec<f64>], target: &[f64]) -> Option<Vec<f64>> {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
@@ -11,9 +13,7 @@ pub(super) fn solve(columns: &[Vec<f64>], target: &[f64]) -> Option<Vec<f64>> {
         let mut share = Vec::new();
         for unit in &units {
             let along = dot(unit, &rest);
-            rest.iter_mut()
-                .zip(unit)
-                .for_each(|(rest, unit)| *rest -= along * unit);
+            zip(&mut rest, unit).for_each(|(rest, unit)| *rest -= along * unit);
             share.push(along);
         }
         let length = Some(dot(&rest, &rest).sqrt())
@@ -26,10 +26,9 @@ pub(super) fn solve(columns: &[Vec<f64>], target: &[f64]) -> Option<Vec<f64>> {
     for (column, share) in shares.iter().enumerate().rev() {
         weights[column] /= share[column];
         let weight = weights[column];
-        weights[..column]
-            .iter_mut()
-            .zip(share)
-            .for_each(|(earlier, share)| *earlier -= share * weight);
+        for (earlier, share) in zip(&mut weights[..column], share) {
+            *earlier -= share * weight;
+        }
     }
     Some(weights)
 }

@@ -13,8 +13,9 @@ use std::cmp::Reverse;
 pub use fit::Fit;
 pub(crate) use scaling::tagged_rows;
 
+use crate::base::family;
 use crate::record::evidence::Evidence;
-use crate::record::{Finding, Profile};
+use crate::record::{Finding, Profile, SpaceSummary};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
 /// the rest can be trusted.
@@ -38,37 +39,40 @@ pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
     // Growth that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {
         let is_inside = |other: &Finding| {
-            other
-                .path
-                .as_ref()
-                .zip(finding.path.as_ref())
-                .is_some_and(|(a, b)| are_related(a, b))
+            other.space == finding.space && paths_are_related(other, finding) == Some(true)
         };
-        finding.kind == "spike"
-            && growth
-                .iter()
-                .any(|other| other.space == finding.space && is_inside(other))
+        finding.kind == "spike" && growth.iter().any(is_inside)
     };
-    all.extend(
-        waste::findings(profile, evidence)
-            .into_iter()
-            .filter(|finding| !is_growth(finding)),
-    );
+    all.extend(waste::findings(profile, evidence));
+    all.retain(|finding| !is_growth(finding));
     all.extend(growth);
     all.extend(scaling::findings(profile));
     // A finding that names a scope is worth more than a larger one that does not.
     all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
-    let of_kind = |kind| {
-        all.iter()
-            .filter(move |finding| finding.kind == kind)
-            .take(MOST_OF_A_KIND)
-    };
-    RANKING
-        .into_iter()
-        .flat_map(of_kind)
-        .take(MOST_FINDINGS)
-        .cloned()
-        .collect()
+    let ranked = RANKING.into_iter().flat_map(|kind| {
+        let of_kind = all.iter().filter(move |finding| finding.kind == kind);
+        of_kind.take(MOST_OF_A_KIND)
+    });
+    ranked.take(MOST_FINDINGS).cloned().collect()
+}
+
+impl Finding {
+    fn new(kind: &str, space: &SpaceSummary, bytes: u64, message: String, remedy: &str) -> Self {
+        Self {
+            kind: kind.into(),
+            space: space.name.clone(),
+            message,
+            remedy: remedy.into(),
+            bytes,
+            ..Self::default()
+        }
+    }
+
+    /// The same finding, naming a scope.
+    fn at(mut self, path: &[String]) -> Self {
+        self.path = Some(path.to_vec());
+        self
+    }
 }
 
 /// A path as findings quote it.
@@ -78,7 +82,10 @@ fn quote(path: &[String]) -> String {
 
 /// Whether one path is the other or lies under it, a family's name standing for its members'.
 fn are_related(a: &[String], b: &[String]) -> bool {
-    a.iter()
-        .zip(b)
-        .all(|(a, b)| crate::base::family::matches(a, b) || crate::base::family::matches(b, a))
+    std::iter::zip(a, b).all(|(a, b)| family::matches(a, b) || family::matches(b, a))
+}
+
+/// `None` unless both name a scope.
+fn paths_are_related(a: &Finding, b: &Finding) -> Option<bool> {
+    Some(are_related(a.path.as_ref()?, b.path.as_ref()?))
 }

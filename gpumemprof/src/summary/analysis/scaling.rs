@@ -12,19 +12,12 @@ const NOTABLE_BYTES: u64 = 8 * MB;
 
 /// The heaviest scopes that were called with different numeric tags, each family as one.
 pub(crate) fn tagged_rows(profile: &Profile, space: &SpaceSummary) -> Vec<ScopeSummary> {
-    if !profile
-        .scopes
-        .iter()
-        .any(|row| row.tagged_peaks.contains_key(&space.name))
-    {
+    let points = |row: &ScopeSummary| Some(row.tagged_peaks.get(&space.name)?.0.len());
+    if profile.scopes.iter().all(|row| points(row).is_none()) {
         return Vec::new();
     }
     let mut rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 1));
-    rows.retain(|row| {
-        row.tagged_peaks
-            .get(&space.name)
-            .is_some_and(|peaks| peaks.0.len() > 1)
-    });
+    rows.retain(|row| points(row) > Some(1));
     rows.sort_by_key(|row| Reverse(row.memory.get(&space.name).map(|memory| memory.peak_bytes)));
     rows.truncate(MOST_FITS);
     rows
@@ -45,19 +38,16 @@ fn quadratic(profile: &Profile, row: &ScopeSummary, space: &SpaceSummary) -> Opt
     let (tag, seen) = fit.squared_tag()?;
     let further = 4.0 * seen;
     let (now, bytes) = (fit.predict(&[])?, fit.predict(&[(tag, further)])?);
-    (bytes >= NOTABLE_BYTES.max(space.peak_bytes?)).then(|| Finding {
-        kind: "quadratic".into(),
-        space: space.name.clone(),
-        path: Some(row.path.clone()),
-        message: format!(
-            "The peak of {} in {} grows with the square of {tag}: {} at {seen}, and about {} at {further}.",
-            quote(&row.path),
-            space.name,
-            format_bytes(now),
-            format_bytes(bytes)
-        ),
-        remedy: format!("Cap {tag}, or work in chunks. For attention, a fused kernel never builds the whole matrix of scores."),
-        bytes,
-        ..Finding::default()
-    })
+    if bytes < NOTABLE_BYTES.max(space.peak_bytes?) {
+        return None;
+    }
+    let (scope, name) = (quote(&row.path), &space.name);
+    let [now, then] = [now, bytes].map(format_bytes);
+    let message = format!(
+        "The peak of {scope} in {name} grows with the square of {tag}: {now} at {seen}, and about {then} at {further}."
+    );
+    let remedy = format!(
+        "Cap {tag}, or work in chunks. For attention, a fused kernel never builds the whole matrix of scores."
+    );
+    Some(Finding::new("quadratic", space, bytes, message, &remedy).at(&row.path))
 }

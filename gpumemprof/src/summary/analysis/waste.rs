@@ -20,42 +20,18 @@ type Row<'a> = (&'a ScopeSummary, Memory);
 
 pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
     let in_space = |space: &SpaceSummary| {
-        let rows: Vec<Row<'_>> = profile
-            .scopes
-            .iter()
+        let rows = profile.scopes.iter();
+        let rows: Vec<Row<'_>> = rows
             .filter_map(|row| Some((row, *row.memory.get(&space.name)?)))
             .collect();
         let slack = if space.is(Space::RSS) {
-            allocator_slack(space)
+            allocator_slack(space).filter(|_| !evidence.is_final)
         } else {
             pool_slack(space, &rows, evidence.is_final)
         };
-        [
-            spike(space, &rows),
-            churn(space, &rows),
-            slack.filter(|_| !(evidence.is_final && space.is(Space::RSS))),
-        ]
+        [spike(space, &rows), churn(space, &rows), slack]
     };
     profile.spaces.iter().flat_map(in_space).flatten().collect()
-}
-
-fn finding(
-    kind: &str,
-    space: &SpaceSummary,
-    path: Option<&[String]>,
-    bytes: u64,
-    message: String,
-    remedy: &str,
-) -> Finding {
-    Finding {
-        kind: kind.into(),
-        space: space.name.clone(),
-        path: path.map(<[String]>::to_vec),
-        message,
-        remedy: remedy.into(),
-        bytes,
-        ..Finding::default()
-    }
 }
 
 /// The rows that were open at the space's peak and made most of their rise themselves, outermost first.
@@ -63,11 +39,10 @@ fn peak_makers<'a>(
     space: &'a SpaceSummary,
     rows: &'a [Row<'a>],
 ) -> impl DoubleEndedIterator<Item = &'a Row<'a>> {
-    let open: FxHashSet<&[String]> = space
-        .open_at_peak
-        .iter()
-        .flat_map(|path| (1..=path.len()).map(|depth| &path[..depth]))
-        .collect();
+    let mut open = FxHashSet::default();
+    for path in &space.open_at_peak {
+        open.extend((1..=path.len()).map(|depth| &path[..depth]));
+    }
     rows.iter().filter(move |(row, memory)| {
         open.contains(&row.path[..]) && memory.peak_bytes >= memory.process_rise_bytes / 2
     })
@@ -76,30 +51,25 @@ fn peak_makers<'a>(
 /// One call that set the peak far above what it kept and above all that the rest of the run needed.
 fn spike(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
     let spiking = |(row, memory): &Row<'_>| {
-        let kept = memory
-            .process_peak_bytes
-            .saturating_sub(memory.process_rise_bytes)
-            .saturating_add_signed(memory.net_bytes);
+        let top = memory.process_peak_bytes;
+        let at_entry = top.saturating_sub(memory.process_rise_bytes);
+        let kept = at_entry.saturating_add_signed(memory.net_bytes);
         let elsewhere = rows.iter().filter(|(other, _)| {
             !other.path.starts_with(&row.path) && !row.path.starts_with(&other.path)
         });
-        let needed = elsewhere
-            .map(|(_, other)| other.process_peak_bytes)
-            .fold(kept, u64::max);
-        let bytes = memory.process_peak_bytes.saturating_sub(needed);
-        (bytes >= NOTABLE_SPIKE.max(needed / 2) && !recurs_inside(row, memory, bytes, rows)).then(|| {
-            let message = format!(
-                "{} took {} to {} for a moment and left it at {}; nothing else needed more than {}.",
-                quote(&row.path),
-                space.name,
-                format_bytes(memory.process_peak_bytes),
-                format_bytes(kept),
-                format_bytes(needed)
-            );
-            let remedy = "That one call sets how much memory the program needs. Work piece by piece: map a weights file \
-                          instead of reading it whole, or split a long input.";
-            finding("spike", space, Some(&row.path), bytes, message, remedy)
-        })
+        let needed = elsewhere.fold(kept, |most, (_, other)| most.max(other.process_peak_bytes));
+        let bytes = top.saturating_sub(needed);
+        if bytes < NOTABLE_SPIKE.max(needed / 2) || recurs_inside(row, memory, bytes, rows) {
+            return None;
+        }
+        let (scope, name) = (quote(&row.path), &space.name);
+        let [top, kept, needed] = [top, kept, needed].map(format_bytes);
+        let message = format!(
+            "{scope} took {name} to {top} for a moment and left it at {kept}; nothing else needed more than {needed}."
+        );
+        let remedy = "That one call sets how much memory the program needs. Work piece by piece: map a weights file \
+                      instead of reading it whole, or split a long input.";
+        Some(Finding::new("spike", space, bytes, message, remedy).at(&row.path))
     };
     // RSS falls late, and counts what the heap has counted already.
     peak_makers(space, rows)
@@ -126,15 +96,13 @@ fn recurs_inside(outer: &ScopeSummary, memory: &Memory, bytes: u64, rows: &[Row<
 fn churn(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
     let mut in_children: FxHashMap<&[String], u64> = FxHashMap::default();
     for (row, memory) in rows {
-        let sum = in_children
-            .entry(&row.path[..row.path.len().saturating_sub(1)])
-            .or_default();
+        let parent = &row.path[..row.path.len().saturating_sub(1)];
+        let sum = in_children.entry(parent).or_default();
         *sum = sum.saturating_add(memory.allocated_bytes.unwrap_or(0));
     }
     let own = rows.iter().filter_map(|(row, memory)| {
-        let bytes = memory
-            .allocated_bytes?
-            .saturating_sub(in_children.get(&row.path[..]).copied().unwrap_or(0));
+        let below = in_children.get(&row.path[..]).copied().unwrap_or(0);
+        let bytes = memory.allocated_bytes?.saturating_sub(below);
         (bytes >= NOTABLE_CHURN && bytes / row.calls.max(1) / CHURN_RATIO >= memory.peak_bytes)
             .then_some((row, memory, bytes))
     });
@@ -147,37 +115,24 @@ fn churn(space: &SpaceSummary, rows: &[Row<'_>]) -> Option<Finding> {
         format_count(row.calls),
         format_bytes(memory.peak_bytes)
     );
-    Some(finding(
-        "churn",
-        space,
-        Some(&row.path),
-        bytes,
-        message,
-        "That costs time rather than memory. Reuse buffers, or work in place.",
-    ))
+    let remedy = "That costs time rather than memory. Reuse buffers, or work in place.";
+    Some(Finding::new("churn", space, bytes, message, remedy).at(&row.path))
 }
 
 /// A pool that stays far larger than what is done with it.
 fn pool_slack(space: &SpaceSummary, rows: &[Row<'_>], is_final: bool) -> Option<Finding> {
-    let guilty = peak_makers(space, rows)
-        .next_back()
-        .map(|(row, _)| &row.path[..]);
+    let guilty = peak_makers(space, rows).next_back();
+    let guilty = guilty.map(|(row, _)| &row.path);
     // Rows are in the order of their first calls, so these began after the one that made the peak.
-    let later = || {
-        let after = rows
-            .iter()
-            .skip_while(|(row, _)| Some(&row.path[..]) != guilty);
-        after.filter(|(row, _)| guilty.is_some_and(|guilty| !are_related(&row.path, guilty)))
-    };
-    let needed_later = later().map(|(_, memory)| memory.process_peak_bytes).max();
+    let after = rows.iter().skip_while(|(row, _)| Some(&row.path) != guilty);
+    let later = after
+        .filter(|(row, _)| guilty.is_some_and(|it| !are_related(&row.path, it)))
+        .map(|(_, memory)| memory);
+    let needed_later = later.clone().map(|memory| memory.process_peak_bytes).max();
+    let reserved_later = later.filter_map(|memory| memory.reserved_peak_bytes).last();
     // At the end everything has been freed, so only the scopes' own readings say anything.
     let (reserved, needed) = match is_final {
-        true => (
-            later()
-                .filter_map(|(_, memory)| memory.reserved_peak_bytes)
-                .last()?,
-            needed_later?,
-        ),
+        true => (reserved_later?, needed_later?),
         false => (space.reserved_bytes?, needed_later.max(space.live_bytes)?),
     };
     let bytes = reserved
@@ -192,7 +147,10 @@ fn pool_slack(space: &SpaceSummary, rows: &[Row<'_>], is_final: bool) -> Option<
         since.unwrap_or_default()
     );
     let remedy = "Other processes cannot have that memory. After the peak, call `clear_cuda_cache()` or the allocator's like, or lower the pool's release threshold.";
-    Some(finding("slack", space, guilty, bytes, message, remedy))
+    Some(Finding {
+        path: guilty.cloned(),
+        ..Finding::new("slack", space, bytes, message, remedy)
+    })
 }
 
 fn allocator_slack(space: &SpaceSummary) -> Option<Finding> {
@@ -208,12 +166,6 @@ fn allocator_slack(space: &SpaceSummary) -> Option<Finding> {
         format_bytes(bytes),
         format_bytes(live)
     );
-    Some(finding(
-        "slack",
-        space,
-        None,
-        bytes,
-        message,
-        "`ultra_memory_cleanup()` hands back what it can. Or try MALLOC_ARENA_MAX=2, or another allocator.",
-    ))
+    let remedy = "`ultra_memory_cleanup()` hands back what it can. Or try MALLOC_ARENA_MAX=2, or another allocator.";
+    Some(Finding::new("slack", space, bytes, message, remedy))
 }

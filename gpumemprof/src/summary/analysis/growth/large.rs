@@ -17,9 +17,8 @@ fn surviving<'a>(scopes: &Scopes<'a>) -> Vec<Growing<'a>> {
     let mut growing = scopes.growing(|point| point.held, |family| family.held_now);
     let mut loops: BTreeMap<&[String], (f64, bool)> = BTreeMap::new();
     for holder in &growing {
-        let (bytes, any_survives) = loops
-            .entry(&scopes.loop_of(holder.family).path)
-            .or_default();
+        let repeated = scopes.loop_of(holder.family);
+        let (bytes, any_survives) = loops.entry(&repeated.path).or_default();
         *bytes += holder.bytes();
         *any_survives |= !holder.is_freed;
     }
@@ -60,28 +59,20 @@ impl<'a> Holders<'a> {
 
     /// One finding for each loop.
     pub fn findings(&self, scopes: &Scopes<'a>) -> Vec<Finding> {
-        let mut loops: Vec<_> = self
-            .growing
-            .iter()
-            .map(|holder| scopes.loop_of(holder.family))
-            .collect();
+        let loop_of = |holder: &Growing<'a>| scopes.loop_of(holder.family);
+        let mut loops: Vec<_> = self.growing.iter().map(loop_of).collect();
         loops.dedup_by(|a, b| a.path == b.path);
         loops.sort_by(|a, b| self.bytes_under(b).total_cmp(&self.bytes_under(a)));
-        loops
-            .into_iter()
-            .take(MOST_EXAMINED)
-            .filter_map(|repeated| self.finding(scopes, repeated))
-            .collect()
+        let examined = loops.into_iter().take(MOST_EXAMINED);
+        examined.filter_map(|it| self.finding(scopes, it)).collect()
     }
 
     /// Names the innermost scope that covers most of the loop's growth.
     fn finding(&self, scopes: &Scopes<'a>, repeated: &'a FamilySeries) -> Option<Finding> {
         let in_loop = self.bytes_under(repeated);
-        let largest = self
-            .growing
-            .iter()
-            .filter(|holder| holder.family.path.starts_with(&repeated.path))
-            .max_by(|a, b| a.bytes().total_cmp(&b.bytes()))?;
+        let is_inside = |holder: &&Growing<'a>| holder.family.path.starts_with(&repeated.path);
+        let inside = self.growing.iter().filter(is_inside);
+        let largest = inside.max_by(|a, b| a.bytes().total_cmp(&b.bytes()))?;
         let covers_most = |outer: &&FamilySeries| self.bytes_under(outer) >= 0.8 * in_loop;
         let guilty = scopes.lineage(largest.family).filter(covers_most).last()?;
         // Scopes that take turns to replace one buffer, as with a concatenated cache, each hold all

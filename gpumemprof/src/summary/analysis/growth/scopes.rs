@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::rise::Rise;
-use super::{names, rise, size};
+use super::rise::{self, Rise};
+use super::size;
 use crate::base::units::{format_count, format_ns};
 use crate::record::evidence::{Evidence, FamilySeries, Point};
 use crate::record::{Finding, Profile, SpaceSummary};
@@ -14,25 +14,25 @@ const FEWEST_CALLS: u64 = 8;
 const MOST_LAYERS: u64 = 128;
 /// How many scopes get a check that visits every row, of which there may be 30,000.
 pub(super) const MOST_EXAMINED: usize = 32;
+/// In the names of scopes whose job it is to keep what they allocate.
+const BUILDING_WORDS: [&str; 9] = [
+    "load", "preload", "init", "build", "setup", "warm", "layer", "block", "weight",
+];
+/// In the names of scopes that are the body of a program's main loop.
+const LOOP_WORDS: [&str; 6] = ["step", "batch", "epoch", "iter", "request", "token"];
 
 /// The steady rise of one of a family's levels, per call.
 pub(super) fn rising(family: &FamilySeries, level: impl Fn(&Point) -> i64) -> Option<Rise> {
-    let points: Vec<_> = family
-        .points
-        .iter()
-        .map(|point| (point.calls as f64, level(point) as f64))
-        .collect();
+    let on_graph = |point: &Point| (point.calls as f64, level(point) as f64);
+    let points: Vec<_> = family.points.iter().map(on_graph).collect();
     (family.points.len() >= FEWEST_CALLS as usize / 2 && family.calls >= FEWEST_CALLS)
         .then(|| rise::steady(&points))?
 }
 
 /// Whether these calls may be one pass over a model's layers.
 fn may_be_layers(family: &FamilySeries) -> bool {
-    family.calls <= MOST_LAYERS
-        && family
-            .path
-            .last()
-            .is_some_and(|name| !names::suggests_loop(name))
+    let name = family.path.last();
+    family.calls <= MOST_LAYERS && name.is_some_and(|name| !has_word(name, &LOOP_WORDS))
 }
 
 /// A scope's surviving memory, rising.
@@ -68,17 +68,15 @@ pub(super) struct Scopes<'a> {
 
 impl<'a> Scopes<'a> {
     pub fn new(profile: &'a Profile, summary: &'a SpaceSummary, evidence: &'a Evidence) -> Self {
-        let families = evidence.in_space(&summary.name);
+        let mut families: Vec<_> = evidence.families.iter().collect();
+        families.retain(|family| family.space == summary.name);
         let mut freeing = families.clone();
         freeing.sort_by_key(|family| family.memory.net_bytes);
         freeing.truncate(MOST_EXAMINED);
         Self {
             profile,
             summary,
-            by_path: families
-                .iter()
-                .map(|&family| (&family.path[..], family))
-                .collect(),
+            by_path: families.iter().map(|&it| (&it.path[..], it)).collect(),
             families,
             freeing,
             is_final: evidence.is_final,
@@ -88,13 +86,6 @@ impl<'a> Scopes<'a> {
     /// `family` and those around it, outermost first.
     pub fn lineage(&self, family: &'a FamilySeries) -> impl Iterator<Item = &'a FamilySeries> {
         (1..=family.path.len()).filter_map(|depth| self.by_path.get(&family.path[..depth]).copied())
-    }
-
-    fn unrelated(&self, family: &'a FamilySeries) -> impl Iterator<Item = &'a FamilySeries> {
-        self.families
-            .iter()
-            .copied()
-            .filter(|other| !are_related(&other.path, &family.path))
     }
 
     /// The outermost scope around `family` that is called again and again.
@@ -125,23 +116,18 @@ impl<'a> Scopes<'a> {
     /// Whether the loop is a phase that builds something, as loading a model layer by layer is.
     pub fn is_building(&self, repeated: &'a FamilySeries, kept: f64) -> bool {
         let kept = kept.max(repeated.memory.net_bytes as f64);
-        let keeps_much = repeated
-            .memory
-            .allocated_bytes
-            .is_some_and(|allocated| kept >= allocated as f64 / 4.0);
+        let allocated = repeated.memory.allocated_bytes;
+        let keeps_much = allocated.is_some_and(|allocated| kept >= allocated as f64 / 4.0);
         let during = repeated.first_exit_ns..repeated.last_exit_ns;
-        let runs_alone = !self.unrelated(repeated).any(|other| {
+        let is_unrelated = |other: &&&FamilySeries| !are_related(&other.path, &repeated.path);
+        let unrelated = || self.families.iter().filter(is_unrelated);
+        let runs_alone = !unrelated().any(|other| {
             other.calls >= FEWEST_CALLS
                 && during.contains(&other.first_exit_ns.max(during.start))
                 && other.last_exit_ns > during.start
         });
-        let is_over = self
-            .unrelated(repeated)
-            .any(|other| other.first_exit_ns > during.end);
-        let says_so = repeated
-            .path
-            .iter()
-            .any(|name| names::suggests_building(name));
+        let is_over = unrelated().any(|other| other.first_exit_ns > during.end);
+        let says_so = repeated.path.iter().any(|it| has_word(it, &BUILDING_WORDS));
         let signs = [is_over, says_so, may_be_layers(repeated)];
         keeps_much && runs_alone && signs.into_iter().filter(|&sign| sign).count() >= 2
     }
@@ -179,23 +165,28 @@ impl<'a> Scopes<'a> {
                 format_count(calls as u64)
             )
         });
+        let message = format!(
+            "{} keeps {} a call in {}{what}: {} over {} calls, and still rising.{}",
+            quote(&guilty.path),
+            size(per_call),
+            self.summary.name,
+            size(bytes),
+            format_count(guilty.calls),
+            outlook.unwrap_or_default()
+        );
         Finding {
-            kind: "growth".into(),
-            space: self.summary.name.clone(),
-            path: Some(guilty.path.clone()),
-            message: format!(
-                "{} keeps {} a call in {}{what}: {} over {} calls, and still rising.{}",
-                quote(&guilty.path),
-                size(per_call),
-                self.summary.name,
-                size(bytes),
-                format_count(guilty.calls),
-                outlook.unwrap_or_default()
-            ),
-            remedy: remedy.into(),
-            bytes: bytes as u64,
             bytes_per_call: Some(per_call.round() as u64),
             seconds_left: calls_left.map(|calls| calls * ns_per_call / 1e9),
+            ..Finding::new("growth", self.summary, bytes as u64, message, remedy).at(&guilty.path)
         }
     }
+}
+
+/// Whether a word of `name`, in snake or camel case, starts with one of `stems`.
+fn has_word(name: &str, stems: &[&str]) -> bool {
+    let (name, lower) = (name.as_bytes(), name.to_ascii_lowercase());
+    let starts_word =
+        |at: usize| at == 0 || !name[at - 1].is_ascii_alphabetic() || name[at].is_ascii_uppercase();
+    let occurs = |stem| lower.match_indices(stem).any(|(at, _)| starts_word(at));
+    stems.iter().any(occurs)
 }

@@ -26,11 +26,8 @@ pub(super) fn is_only_freed_memory(term: &TermSeries, all: &[TermSeries]) -> boo
 }
 
 pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
-    let points: Vec<_> = term
-        .points
-        .iter()
-        .map(|&(ns, bytes)| (ns as f64 / 1e9, bytes as f64))
-        .collect();
+    let in_seconds = |&(ns, bytes): &(u64, i64)| (ns as f64 / 1e9, bytes as f64);
+    let points: Vec<_> = term.points.iter().map(in_seconds).collect();
     let seconds = points.last()?.0 - points.first()?.0;
     let rise = rise::steady(&points).filter(|rise| {
         points.len() >= FEWEST_TERM_POINTS
@@ -40,29 +37,20 @@ pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
     if term.key == "rest" && points.last()?.1 < NOTABLE_TERM_BYTES {
         return None;
     }
-    let space = profile
-        .spaces
-        .iter()
-        .find(|space| space.name == term.space)?;
-    let free = space
-        .reconciliation
-        .as_ref()
-        .and_then(|terms| terms.bytes("free"))
-        .map(|free| free.max(0) as f64);
-    let room = free.or_else(|| {
-        Some(
-            space
-                .capacity_bytes?
-                .saturating_sub(space.reserved_bytes.max(space.live_bytes)?) as f64,
-        )
+    let space = profile.spaces.iter().find(|it| it.name == term.space)?;
+    let terms = space.reconciliation.as_ref();
+    let free = terms.and_then(|terms| terms.bytes("free"));
+    let room = free.map(|free| free.max(0) as f64).or_else(|| {
+        let taken = space.reserved_bytes.max(space.live_bytes)?;
+        Some(space.capacity_bytes?.saturating_sub(taken) as f64)
     });
     let seconds_left = room.map(|room| room / rise.slope);
-    let outlook = seconds_left.map(|left| {
-        format!(
-            " At this pace the limit is reached in {}.",
-            format_ns((left * 1e9) as u64)
-        )
-    });
+    let time = |seconds: f64| format_ns((seconds * 1e9) as u64);
+    let (name, label, risen, during) = (&term.space, &term.label, size(rise.bytes), time(seconds));
+    let mut message = format!("In {name}, \"{label}\" keeps rising: by {risen} in {during}.");
+    if let Some(left) = seconds_left {
+        message += &format!(" At this pace the limit is reached in {}.", time(left));
+    }
     let remedy = match &*term.key {
         "live" | "outside_pool" => {
             "No repeated scope accounts for it. Put a scope around the body of the program's main loop."
@@ -81,21 +69,8 @@ pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
         }
     };
     Some(Finding {
-        kind: "growth".into(),
-        space: term.space.clone(),
-        path: None,
-        message: format!(
-            "In {}, \"{}\" keeps rising: by {} in {}.{}",
-            term.space,
-            term.label,
-            size(rise.bytes),
-            format_ns((seconds * 1e9) as u64),
-            outlook.unwrap_or_default()
-        ),
-        remedy: remedy.into(),
-        bytes: rise.bytes as u64,
-        bytes_per_call: None,
         seconds_left,
+        ..Finding::new("growth", space, rise.bytes as u64, message, remedy)
     })
 }
 
