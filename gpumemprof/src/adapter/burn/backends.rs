@@ -19,6 +19,9 @@ use burn_core::backend::{Backend, BackendTensor, DispatchKindConversion, Dispatc
 use burn_core::tensor::kind::Autodiff;
 use burn_core::tensor::{Bytes, Device, Tensor};
 
+use crate::api::model::name::snake_case;
+use crate::api::model::scale::HOST;
+
 /// What is known of the buffer behind a tensor.
 pub(super) enum Storage {
     Buffer(View),
@@ -55,19 +58,15 @@ fn on_flex(tensor: &DispatchTensor) -> Option<Storage> {
     let (data, layout) = (tensor.data_arc(), tensor.layout());
     let axes = zip(layout.strides(), layout.shape().iter());
     // A flipped axis runs down from the first element.
-    let below: usize = axes
-        .clone()
-        .filter(|(stride, _)| **stride < 0)
-        .map(|(stride, length)| stride.unsigned_abs() * length.saturating_sub(1))
-        .sum();
+    let flipped = axes.clone().filter(|(stride, _)| **stride < 0);
+    let reach = flipped.map(|(stride, length)| stride.unsigned_abs() * length.saturating_sub(1));
+    let axes = axes.map(|(stride, length)| (stride.unsigned_abs(), *length));
     Some(Storage::Buffer(View {
         key: Arc::as_ptr(&data).addr(),
         buffer_bytes: data.capacity() as u64,
         data_bytes: data.len(),
-        start_bytes: layout.start_offset().saturating_sub(below) * tensor.dtype().size(),
-        axes: axes
-            .map(|(stride, length)| (stride.unsigned_abs(), *length))
-            .collect(),
+        start_bytes: layout.start_offset().saturating_sub(reach.sum()) * tensor.dtype().size(),
+        axes: axes.collect(),
     }))
 }
 
@@ -83,15 +82,32 @@ fn on_cubecl(tensor: &DispatchTensor) -> Option<Storage> {
         return Some(Storage::Fused { key });
     }
     let binding = real(tensor.binding())?;
+    let axes = zip(binding.strides.iter(), binding.shape.iter());
     Some(Storage::Buffer(View {
         key: key(binding.handle.claim_key().0.value),
         buffer_bytes: binding.handle.size(),
         data_bytes: 0,
         start_bytes: binding.handle.range().start as usize,
-        axes: zip(binding.strides.iter(), binding.shape.iter())
-            .map(|(stride, length)| (*stride, *length))
-            .collect(),
+        axes: axes.map(|(stride, length)| (*stride, *length)).collect(),
     }))
+}
+
+/// `cpu`, `cuda:0`, `wgpu`, `wgpu:discrete_gpu:1` and so on. It does not start the device.
+pub(super) fn device_name(device: &Device) -> String {
+    // The variants of a device exist only with their back ends, so they cannot be matched here.
+    let debugged = format!("{:?}", device.clone().without_autodiff());
+    let words = debugged.split(|c: char| !c.is_alphanumeric());
+    let is_telling = |word: &&str| {
+        let is_default = ["DefaultDevice", "Auto"].contains(word);
+        let is_frame = ["", "Cube", "LibTorch", "kind", "backend", "index"].contains(word);
+        !(is_default || is_frame || word.ends_with("Device"))
+    };
+    let mut words: Vec<String> = words.filter(is_telling).map(snake_case).collect();
+    words.dedup();
+    match words.first().map(String::as_str) {
+        Some("flex" | "nd_array" | "cpu") => HOST.to_owned(),
+        _ => words.join(":"),
+    }
 }
 
 /// The model of a CubeCL device that has been started.

@@ -1,7 +1,6 @@
 //! burn: its modules as scopes, what they weigh, and CubeCL's pools as spaces.
 
 mod backends;
-mod device;
 mod module;
 mod pools;
 mod reader;

@@ -6,8 +6,8 @@ use std::process;
 use burn_core::backend::{Backend, Dispatch};
 use burn_core::tensor::{Device, StreamId};
 
+use super::backends;
 use super::reader::{PATIENCE, Reader, Reading};
-use super::{backends, device};
 use crate::api::model::scale::HOST;
 use crate::api::toolbox::caches;
 use crate::base::{Lock, OFF, OsThread, internal};
@@ -45,7 +45,7 @@ struct Watched {
 pub fn watch_burn_device(device: &Device) -> Option<Space> {
     let device = device.clone().without_autodiff();
     read(&device)?;
-    let name = device::name(&device);
+    let name = backends::device_name(&device);
     let space = Space::custom(&format!("burn:{name}"));
     caches::register("burn", clear);
     let entry = Watched {
@@ -53,13 +53,12 @@ pub fn watch_burn_device(device: &Device) -> Option<Space> {
         device: device.clone(),
         process: process::id(),
     };
-    {
-        let mut watched = WATCHED.lock();
-        if watched.iter().any(|known| known.space == space) {
-            return Some(space);
-        }
-        watched.push(entry);
+    let mut watched = WATCHED.lock();
+    if watched.iter().any(|known| known.space == space) {
+        return Some(space);
     }
+    watched.push(entry);
+    drop(watched);
     if !OFF {
         sample(space, &name, device);
     }

@@ -5,8 +5,8 @@ use burn_core::module::{Param, Parameter, RunningState};
 use burn_core::tensor::kind::Autodiff;
 use burn_core::tensor::{DType, Device, Tensor};
 
-use super::backends::{Storage, View};
-use super::{backends, device, visitor};
+use super::backends::{self, Storage};
+use super::visitor;
 use crate::api::model::scale::Buffer;
 use crate::{Footprint, NoteKind, Scale};
 
@@ -34,7 +34,7 @@ impl AnyTensor {
         Self {
             is_from_afar: key(&first).is_some_and(|first| key(&copy()) != Some(first)),
             tensor: first,
-            device: device::name(&tensor.device()),
+            device: backends::device_name(&tensor.device()),
             is_parameter,
         }
     }
@@ -71,16 +71,10 @@ impl AnyTensor {
                 let buffer = buffer(view.key, view.buffer_bytes, 0);
                 scale.view(&buffer, |viewed| _ = viewed.insert(0, elements));
             }
-            Some(Storage::Buffer(View {
-                key,
-                buffer_bytes,
-                data_bytes,
-                start_bytes,
-                axes,
-            })) => {
-                let buffer = buffer(key, buffer_bytes, data_bytes / dtype.size());
-                let start = start_bytes / dtype.size();
-                scale.view(&buffer, |viewed| viewed.insert_view(start, &axes));
+            Some(Storage::Buffer(view)) => {
+                let buffer = buffer(view.key, view.buffer_bytes, view.data_bytes / dtype.size());
+                let start = view.start_bytes / dtype.size();
+                scale.view(&buffer, |viewed| viewed.insert_view(start, &view.axes));
             }
             Some(Storage::Fused { key }) => {
                 let buffer = buffer(key, by_shape, 0);

@@ -53,10 +53,9 @@ impl Parameters {
         // Displaying a parameter would initialise it.
         if parameters.found.iter().all(is_initialised) {
             let text = module.format(DisplaySettings::new().with_show_all_attributes(true));
-            parameters.constants = text
-                .matches("Tensor {rank")
-                .count()
-                .saturating_sub(text.matches("ParamTensor {rank").count());
+            let count = |pattern| text.matches(pattern).count();
+            let (all, shown) = (count("Tensor {rank"), count("ParamTensor {rank"));
+            parameters.constants = all.saturating_sub(shown);
         }
         parameters
     }
@@ -102,12 +101,10 @@ impl ModuleVisitor for Parameters {
 
 impl Footprint for Parameters {
     fn weigh(&self, scale: &mut Scale) {
-        weigh_below(&self.found, 0, scale);
-        if self.constants > 0 {
-            let count = self.constants;
-            scale.unmeasured(&format!(
-                "burn shows only parameters, and {count} of its tensors are none"
-            ));
+        scale.by_paths(&self.found, 0, Held::weigh);
+        if let count @ 1.. = self.constants {
+            let why = format!("burn shows only parameters, and {count} of its tensors are none");
+            scale.unmeasured(&why);
         }
     }
 
@@ -116,21 +113,13 @@ impl Footprint for Parameters {
     }
 }
 
-/// Weighs parameters whose paths agree in their first `depth` steps.
-fn weigh_below(found: &[(Vec<String>, Held)], depth: usize, scale: &mut Scale) {
-    for field in found.chunk_by(|(a, _), (b, _)| a.get(depth) == b.get(depth)) {
-        if let Some(name) = field[0].0.get(depth) {
-            scale.group(name, |scale| weigh_below(field, depth + 1, scale));
-            continue;
-        }
-        for (_, held) in field {
-            match held {
-                Held::Tensor(tensor) => tensor.weigh(scale),
-                Held::Uninitialised { elements } => scale.state(|scale| {
-                    scale.unmeasured(&format!(
-                        "burn will allocate its {elements} elements at their first use"
-                    ));
-                }),
+impl Held {
+    fn weigh(&self, scale: &mut Scale) {
+        match self {
+            Self::Tensor(tensor) => tensor.weigh(scale),
+            Self::Uninitialised { elements } => {
+                let why = format!("burn will allocate its {elements} elements at their first use");
+                scale.state(|scale| scale.unmeasured(&why));
             }
         }
     }

@@ -1,11 +1,9 @@
 //! What `candle_nn`'s layers, caches and variables weigh.
 
-use candle_core::Tensor;
 use candle_nn as nn;
 use candle_nn::{kv_cache, rnn};
 
-use crate::api::model::layers::footprints;
-use crate::api::model::standard::weightless;
+use crate::api::model::standard::{footprints, weightless};
 use crate::{Footprint, Scale};
 
 weightless! {
@@ -14,24 +12,18 @@ weightless! {
     nn::ConvTranspose2dConfig, nn::ParamsAdamW,
 }
 
-fn optional(scale: &mut Scale, name: &str, tensor: Option<&Tensor>) {
-    if let Some(tensor) = tensor {
-        scale.field(name, tensor);
-    }
-}
-
 footprints! {
     nn::Linear, nn::LayerNorm, nn::Conv1d, nn::Conv2d, nn::ConvTranspose1d,
     nn::ConvTranspose2d => |layer, scale| {
         scale.field("weight", layer.weight());
-        optional(scale, "bias", layer.bias());
+        scale.optional("bias", layer.bias());
     };
     nn::RmsNorm, nn::PReLU => |layer, scale| scale.field("weight", layer.weight());
     nn::Embedding => |layer, scale| scale.field("weight", layer.embeddings());
     nn::BatchNorm => |layer, scale| {
         let (weight, bias) = layer.weight_and_bias().unzip();
-        optional(scale, "weight", weight);
-        optional(scale, "bias", bias);
+        scale.optional("weight", weight);
+        scale.optional("bias", bias);
         scale.state(|scale| {
             scale.field("running_mean", layer.running_mean());
             scale.field("running_var", layer.running_var());
@@ -48,8 +40,8 @@ footprints! {
         scale.field("v", cache.v_cache());
     };
     kv_cache::ConcatKvCache => |cache, scale| scale.state(|scale| {
-        optional(scale, "k", cache.k());
-        optional(scale, "v", cache.v());
+        scale.optional("k", cache.k());
+        scale.optional("v", cache.v());
     });
     kv_cache::ScatteredKvCache => |cache, scale| scale.state(|scale| {
         scale.field("k", cache.k());

@@ -2,8 +2,6 @@
 
 use candle_core::{CpuStorage, CudaStorage, DType, Layout, Storage};
 
-use crate::api::model::ranges::Ranges;
-
 pub(super) struct Size {
     pub bytes: usize,
     /// 0 where several share a byte.
@@ -76,35 +74,15 @@ fn cuda_elements(storage: &CudaStorage, dtype: DType) -> Option<usize> {
     })
 }
 
-/// The axes that move through the storage, as (stride, length), the finest first. Their order
-/// does not change which elements are reached, so a transpose is as dense as its source.
-fn axes(layout: &Layout) -> Vec<(usize, usize)> {
-    let all = layout
-        .stride()
-        .iter()
-        .copied()
-        .zip(layout.dims().iter().copied());
-    let mut axes: Vec<_> = all
-        .filter(|&(stride, length)| stride > 0 && length > 1)
-        .collect();
-    axes.sort_unstable();
-    axes
+/// Each axis's stride and length.
+pub(super) fn axes(layout: &Layout) -> Vec<(usize, usize)> {
+    let strides = layout.stride().iter().copied();
+    strides.zip(layout.dims().iter().copied()).collect()
 }
 
 /// How many elements the storage must have for this view to fit.
 pub(super) fn extent(layout: &Layout) -> usize {
-    if layout.dims().contains(&0) {
-        return 0;
-    }
-    let reach = axes(layout)
-        .into_iter()
-        .map(|(stride, length)| stride * (length - 1));
-    layout.start_offset() + reach.sum::<usize>() + 1
-}
-
-/// Adds the elements that a view reaches to `viewed`.
-pub(super) fn mark(layout: &Layout, viewed: &mut Ranges) {
-    if !layout.dims().contains(&0) {
-        viewed.insert_view(layout.start_offset(), &axes(layout));
-    }
+    let reach = |&(stride, length): &(usize, usize)| Some(stride * length.checked_sub(1)?);
+    let reach: Option<usize> = axes(layout).iter().map(reach).sum();
+    reach.map_or(0, |reach| layout.start_offset() + reach + 1)
 }

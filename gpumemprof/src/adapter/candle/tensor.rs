@@ -40,7 +40,8 @@ impl Footprint for Tensor {
             bytes: size.bytes as u64,
             elements: size.elements,
         };
-        scale.view(&buffer, |viewed| storage::mark(layout, viewed));
+        let (start, axes) = (layout.start_offset(), storage::axes(layout));
+        scale.view(&buffer, |viewed| viewed.insert_view(start, &axes));
         // `sorted_nodes` would miss the operands that need no gradient, and recurses without limit.
         if self.track_op() && !self.is_variable() {
             let message = "the tensors that it was computed from are not counted; \
@@ -58,11 +59,8 @@ impl Footprint for Var {
 
 impl Footprint for StreamTensor {
     fn weigh(&self, scale: &mut Scale) {
-        scale.state(|scale| {
-            self.as_option()
-                .into_iter()
-                .for_each(|tensor| tensor.weigh(scale))
-        });
+        let tensor = self.as_option().into_iter();
+        scale.state(|scale| tensor.for_each(|tensor| tensor.weigh(scale)));
     }
 }
 

@@ -1,6 +1,5 @@
 //! A profiler's figures, sent to the recorder of the `metrics` crate.
 
-mod catalogue;
 mod series;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,9 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, io};
 
-use metrics::Label;
-
-use self::series::{Series, Update};
+use self::series::Series;
 use crate::base::internal;
 use crate::{Profiler, Summary};
 
@@ -57,30 +54,7 @@ impl Metrics {
             .update(summary.profile(), resets, self.max_scopes);
         drop(own);
         // The recorder is the program's, and so is the memory that it keeps.
-        let mut described = None;
-        for (key, update) in self.series.updates() {
-            let (name, help) = (key.metric.name, key.metric.help);
-            let is_first = described.replace(name) != Some(name);
-            let labels: Vec<_> = key
-                .labels
-                .iter()
-                .map(|(key, value)| Label::new(*key, value.clone()))
-                .collect();
-            match update {
-                Update::Add(amount) => {
-                    if is_first {
-                        metrics::describe_counter!(name, help);
-                    }
-                    metrics::counter!(name, labels).increment(amount);
-                }
-                Update::Set(value) => {
-                    if is_first {
-                        metrics::describe_gauge!(name, help);
-                    }
-                    metrics::gauge!(name, labels).set(value);
-                }
-            }
-        }
+        self.series.send();
     }
 
     /// Publishes from a thread: now, at each interval (100 ms at least), and when the result is
@@ -90,20 +64,17 @@ impl Metrics {
     /// If the thread cannot be started.
     pub fn publish_every(mut self, interval: Duration) -> io::Result<MetricsGuard> {
         let (stop, stopped) = mpsc::channel::<()>();
+        let interval = interval.max(SHORTEST_INTERVAL);
         let run = move || {
             self.publish();
-            while stopped.recv_timeout(interval.max(SHORTEST_INTERVAL))
-                == Err(RecvTimeoutError::Timeout)
-            {
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 self.publish();
             }
             self.publish();
         };
-        let thread = thread::Builder::new()
-            .name("gpumemprof-metrics".into())
-            .spawn(run)?;
+        let builder = thread::Builder::new().name("gpumemprof-metrics".into());
         Ok(MetricsGuard {
-            running: Some((stop, thread)),
+            running: Some((stop, builder.spawn(run)?)),
             process: std::process::id(),
         })
     }

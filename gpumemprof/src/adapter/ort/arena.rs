@@ -5,8 +5,7 @@ use std::ptr;
 
 use ort::sys::{OrtAllocator, OrtAllocatorType, OrtSession};
 
-use super::ffi;
-use super::ffi::Owned;
+use super::ffi::{self, Owned};
 use crate::Space;
 
 /// The ordinals that are tried, since a session does not list its devices.
@@ -83,10 +82,8 @@ impl Arena {
         let (api, mut own_info) = (ort::api(), ptr::null());
         // SAFETY: all arguments are alive. Despite its name, `CreateAllocator` only looks one up.
         let allocator = unsafe {
-            let allocator = Owned::new(api.ReleaseAllocator, |out| {
-                (api.CreateAllocator)(session, info.pointer, out)
-            })
-            .ok()?;
+            let create = |out| (api.CreateAllocator)(session, info.pointer, out);
+            let allocator = Owned::new(api.ReleaseAllocator, create).ok()?;
             ffi::check((api.AllocatorGetInfo)(allocator.pointer, &raw mut own_info)).ok()?;
             allocator
         };
@@ -108,11 +105,9 @@ fn read(allocator: &Owned<OrtAllocator>) -> Option<Stats> {
     let api = ort::api();
     // SAFETY: the allocator is alive, and copies its statistics under its own lock.
     let pairs = unsafe {
-        Owned::new(api.ReleaseKeyValuePairs, |out| {
-            (api.AllocatorGetStats)(allocator.pointer, out)
-        })
-    }
-    .ok()?;
+        let stats = |out| (api.AllocatorGetStats)(allocator.pointer, out);
+        Owned::new(api.ReleaseKeyValuePairs, stats).ok()?
+    };
     let figure = |key: &CStr| {
         // SAFETY: the value is null or a string, which lives as long as `pairs`.
         let text = unsafe {

@@ -23,6 +23,8 @@ use crate::base::{Lock, LockGuard, internal};
 use crate::meter::Reading;
 use crate::source::custom::Publish;
 
+const METHOD: &str = "the arenas' own statistics, in whole chunks of up to twice a tensor's size";
+
 /// Taken before an arena's lock or a meter's. Its contents are the profiler's own memory.
 static REGISTRY: Lock<Registry> = Lock::new(Registry {
     sessions: Vec::new(),
@@ -129,12 +131,8 @@ pub(super) fn add(
     }
     drop((registry, own));
     while let Some((place, space)) = next_new_place() {
-        space
-            .within(place.outer_space())
-            .measured_by(
-                "the arenas' own statistics, in whole chunks of up to twice a tensor's size",
-            )
-            .publish_with(move |publish| sample(place, publish));
+        let space = space.within(place.outer_space()).measured_by(METHOD);
+        space.publish_with(move |publish| sample(place, publish));
     }
     caches::register("ort", shrink::all);
     Some(id)
@@ -209,11 +207,8 @@ crate::base::register!(always WATCHERS, Watcher {
 /// Under `off` too, since a cleanup is the program's behaviour, not a measurement.
 fn watch(session: &Session) -> Watch {
     let output = session.outputs().first().map_or("", |output| output.name());
-    let id = add(
-        Handle::Program(session.inner()),
-        output,
-        Place::of_sessions(),
-    );
+    let handle = Handle::Program(session.inner());
+    let id = add(handle, output, Place::of_sessions());
     Watch(id.map(|id| Watched {
         id,
         identity: session.ptr().addr(),

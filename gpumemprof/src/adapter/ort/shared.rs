@@ -67,14 +67,10 @@ fn share(environment: &Environment, limit: Option<u64>) -> Result<(), String> {
     let most = limit.map_or(0, |bytes| bytes.try_into().unwrap_or(usize::MAX));
     // SAFETY: the environment and `info` are alive, and -1 asks for a default.
     let (keeper, arena) = unsafe {
-        let settings = Owned::new(api.ReleaseArenaCfg, |out| {
-            (api.CreateArenaCfg)(most, -1, -1, -1, out)
-        })?;
-        check((api.CreateAndRegisterAllocator)(
-            raw,
-            info.pointer,
-            settings.pointer,
-        ))?;
+        let create = |out| (api.CreateArenaCfg)(most, -1, -1, -1, out);
+        let settings = Owned::new(api.ReleaseArenaCfg, create)?;
+        let register = api.CreateAndRegisterAllocator;
+        check(register(raw, info.pointer, settings.pointer))?;
         let keeper = keeper_session(raw)?;
         let arena = Arena::of(keeper.pointer, Place::Shared);
         (keeper, arena.ok_or("this ONNX Runtime has no CPU arena")?)
@@ -114,20 +110,15 @@ fn share(environment: &Environment, limit: Option<u64>) -> Result<(), String> {
 /// `environment` is alive.
 unsafe fn keeper_session(environment: *const OrtEnv) -> Result<Owned<OrtSession>, String> {
     let api = ort::api();
-    let (key, value) = (c"session.use_env_allocators", c"1");
+    let (key, value) = (c"session.use_env_allocators".as_ptr(), c"1".as_ptr());
     let (model, length) = (KEEPER_MODEL.as_ptr().cast(), KEEPER_MODEL.len());
     // SAFETY: every pointer outlives its call, and the length is the model's.
     unsafe {
-        let owned = Owned::new(api.ReleaseSessionOptions, |out| {
-            (api.CreateSessionOptions)(out)
-        })?;
+        let create = |out| (api.CreateSessionOptions)(out);
+        let owned = Owned::new(api.ReleaseSessionOptions, create)?;
         let options = owned.pointer;
         check((api.SetIntraOpNumThreads)(options, 1))?;
-        check((api.AddSessionConfigEntry)(
-            options,
-            key.as_ptr(),
-            value.as_ptr(),
-        ))?;
+        check((api.AddSessionConfigEntry)(options, key, value))?;
         Owned::new(api.ReleaseSession, |out| {
             (api.CreateSessionFromArray)(environment, model, length, options, out)
         })
@@ -164,7 +155,7 @@ impl Counter {
         let counter = Self {
             functions: Functions {
                 version: ALLOCATOR_VERSION,
-                allocate: Self::allocate,
+                allocate: Self::alloc,
                 free: Self::free,
                 info: Self::info,
                 reserve: Self::reserve,
@@ -182,10 +173,8 @@ impl Counter {
         // SAFETY: neither is ever freed or changed, and the arena's version is a later one.
         unsafe {
             let counter = &*this.cast::<Self>();
-            (
-                counter,
-                &*counter.arena.allocator.pointer.cast::<Functions>(),
-            )
+            let arena = counter.arena.allocator.pointer;
+            (counter, &*arena.cast::<Functions>())
         }
     }
 
@@ -211,10 +200,7 @@ impl Counter {
         block
     }
 
-    unsafe extern "system-unwind" fn allocate(
-        this: *mut OrtAllocator,
-        bytes: usize,
-    ) -> *mut c_void {
+    unsafe extern "system-unwind" fn alloc(this: *mut OrtAllocator, bytes: usize) -> *mut c_void {
         // SAFETY: ONNX Runtime passes the allocator that was registered.
         unsafe {
             let (counter, arena) = Self::parts(this);
@@ -223,7 +209,7 @@ impl Counter {
     }
 
     unsafe extern "system-unwind" fn reserve(this: *mut OrtAllocator, bytes: usize) -> *mut c_void {
-        // SAFETY: as in `allocate`.
+        // SAFETY: as in `alloc`.
         unsafe {
             let (counter, arena) = Self::parts(this);
             counter.counted(arena.reserve, bytes)
@@ -231,7 +217,7 @@ impl Counter {
     }
 
     unsafe extern "system-unwind" fn free(this: *mut OrtAllocator, block: *mut c_void) {
-        // SAFETY: as in `allocate`, with a block that came from there.
+        // SAFETY: as in `alloc`, with a block that came from there.
         unsafe {
             let (counter, arena) = Self::parts(this);
             counter.space.record_free(block.addr() as u64);
@@ -240,7 +226,7 @@ impl Counter {
     }
 
     unsafe extern "system" fn info(this: *const Self) -> *const OrtMemoryInfo {
-        // SAFETY: as in `allocate`.
+        // SAFETY: as in `alloc`.
         unsafe { (*this).info }
     }
 }

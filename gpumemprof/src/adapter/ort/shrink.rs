@@ -10,8 +10,7 @@ use ort::sys::{OrtLoggingLevel, OrtSession};
 
 use super::arena::Place;
 use super::ffi::{Owned, check};
-use super::registry;
-use super::registry::State;
+use super::registry::{self, State};
 use crate::CacheCleanup;
 use crate::base::internal;
 
@@ -33,11 +32,10 @@ fn clear(place: Place) -> CacheCleanup {
         };
         skipped = skipped.or(refusal);
     }
+    let change = before.zip(reserved_bytes(place));
     CacheCleanup {
         space: place.space().to_string(),
-        released_bytes: before
-            .zip(reserved_bytes(place))
-            .map(|(before, after)| before.cast_signed() - after.cast_signed()),
+        released_bytes: change.map(|(before, after)| before.cast_signed() - after.cast_signed()),
         skipped,
     }
 }
@@ -105,11 +103,8 @@ unsafe fn run_cancelled(
         let owned = Owned::new(api.ReleaseRunOptions, |out| (api.CreateRunOptions)(out))?;
         let options = owned.pointer;
         for (key, value) in settings {
-            check((api.AddRunConfigEntry)(
-                options,
-                key.as_ptr(),
-                value.as_ptr(),
-            ))?;
+            let (key, value) = (key.as_ptr(), value.as_ptr());
+            check((api.AddRunConfigEntry)(options, key, value))?;
         }
         let quiet = OrtLoggingLevel::ORT_LOGGING_LEVEL_FATAL as _;
         check((api.RunOptionsSetRunLogSeverityLevel)(options, quiet))?;

@@ -47,24 +47,14 @@ fn weigh_tensor(
         check((api.GetTensorData)(tensor, &raw mut data))?;
     }
     let (name, ordinal) = device_of(tensor)?;
-    let dtype = element.to_string();
+    let (device, dtype) = (format!("{name}:{ordinal}"), element.to_string());
+    let span = (data.addr(), bytes);
     // A tensor may borrow a slice that is weighed too. CUDA's addresses are never the host's; other
     // devices' may be mere handles.
     match name.as_str() {
-        "cpu" | "cudapinned" => scale.span(HOST, &dtype, data.addr(), bytes, count),
-        "cuda" => scale.span(
-            &format!("cuda:{ordinal}"),
-            &dtype,
-            data.addr(),
-            bytes,
-            count,
-        ),
-        _ => scale.tensor(
-            &format!("{name}:{ordinal}"),
-            &dtype,
-            bytes as u64,
-            count as u64,
-        ),
+        "cpu" | "cudapinned" => scale.span(HOST, &dtype, span, count),
+        "cuda" => scale.span(&device, &dtype, span, count),
+        _ => scale.tensor(&device, &dtype, bytes as u64, count as u64),
     }
     Ok(())
 }
@@ -76,10 +66,8 @@ fn device_of(tensor: &OrtValue) -> Result<(String, i32), String> {
         check((api.GetTensorMemoryInfo)(tensor, &raw mut info))?;
         check((api.MemoryInfoGetName)(info, &raw mut name))?;
         check((api.MemoryInfoGetId)(info, &raw mut ordinal))?;
-        Ok((
-            CStr::from_ptr(name).to_string_lossy().to_lowercase(),
-            ordinal,
-        ))
+        let name = CStr::from_ptr(name).to_string_lossy();
+        Ok((name.to_lowercase(), ordinal))
     }
 }
 

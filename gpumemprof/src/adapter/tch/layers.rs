@@ -2,8 +2,7 @@
 
 use tch::{Tensor, nn};
 
-use crate::api::model::layers::footprints;
-use crate::api::model::standard::weightless;
+use crate::api::model::standard::{footprints, weightless};
 use crate::{Footprint, Scale};
 
 weightless! {
@@ -14,11 +13,8 @@ weightless! {
 
 /// Under the names that a `VarStore` gives them.
 fn weight_and_bias(scale: &mut Scale, weight: Option<&Tensor>, bias: Option<&Tensor>) {
-    for (name, tensor) in [("weight", weight), ("bias", bias)] {
-        if let Some(tensor) = tensor {
-            scale.field(name, tensor);
-        }
-    }
+    scale.optional("weight", weight);
+    scale.optional("bias", bias);
 }
 
 impl<ND> Footprint for nn::Conv<ND> {

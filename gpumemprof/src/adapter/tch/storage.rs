@@ -56,9 +56,7 @@ impl Storage {
         // SAFETY: the dtype is one that libtorch gave.
         let element_bytes = unsafe { aoti_torch_dtype_element_size(dtype) };
         let bytes = get(tensor, aoti_torch_get_storage_size)?.try_into().ok()?;
-        let offset: usize = get(tensor, aoti_torch_get_storage_offset)?
-            .try_into()
-            .ok()?;
+        let offset = usize::try_from(get(tensor, aoti_torch_get_storage_offset)?).ok()?;
         let address = match get(tensor, torch_get_const_data_ptr)?.addr() {
             0 if bytes == 0 => 0,
             // An empty view has no data, though it keeps the storage alive.

@@ -51,10 +51,9 @@ fn weigh_data(tensor: &Tensor, scale: &mut Scale) {
         bytes: storage.bytes as u64,
         elements: storage.bytes / storage.element_bytes,
     };
-    let axes = tensor.stride().into_iter().zip(tensor.size());
-    let axes: Vec<_> = axes
-        .map(|(stride, length)| (stride as usize, length as usize))
-        .collect();
+    let axes = std::iter::zip(tensor.stride(), tensor.size());
+    let axes = axes.map(|(stride, length)| (stride as usize, length as usize));
+    let axes: Vec<_> = axes.collect();
     scale.view(&buffer, |viewed| viewed.insert_view(storage.offset, &axes));
 }
 

@@ -9,12 +9,6 @@ use tch::{CModule, Tensor};
 use super::storage::Storage;
 use crate::{Footprint, NoteKind, Scale};
 
-struct Variable<'a> {
-    path: Vec<&'a str>,
-    tensor: &'a Tensor,
-    is_parameter: bool,
-}
-
 impl Footprint for VarStore {
     fn weigh(&self, scale: &mut Scale) {
         let variables = match self.variables_.try_lock() {
@@ -51,29 +45,18 @@ fn weigh_named<'a>(
     named: impl IntoIterator<Item = (&'a String, &'a Tensor)>,
     is_parameter: impl Fn(&'a Tensor) -> bool,
 ) {
-    let variable = |(name, tensor): (&'a String, _)| Variable {
-        path: name.split('.').collect(),
-        tensor,
-        is_parameter: is_parameter(tensor),
+    let variable = |(name, tensor): (&'a String, _)| {
+        let path: Vec<&str> = name.split('.').collect();
+        (path, (tensor, is_parameter(tensor)))
     };
     let mut variables: Vec<_> = named.into_iter().map(variable).collect();
     // Layer 2 comes before layer 10.
-    variables.sort_by_cached_key(|variable| {
-        let steps = variable.path.iter();
-        let keys = steps.map(|&step| (step.parse::<u64>().ok(), step));
+    variables.sort_by_cached_key(|(path, _)| {
+        let keys = path.iter().map(|&step| (step.parse::<u64>().ok(), step));
         keys.collect::<Vec<_>>()
     });
-    weigh_level(scale, &variables, 0);
-}
-
-/// The variables are sorted, and agree in the first `depth` steps of their paths.
-fn weigh_level(scale: &mut Scale, variables: &[Variable<'_>], depth: usize) {
-    for group in variables.chunk_by(|a, b| a.path.get(depth) == b.path.get(depth)) {
-        let first = &group[0];
-        match first.path.get(depth) {
-            Some(step) => scale.group(step, |scale| weigh_level(scale, group, depth + 1)),
-            None if first.is_parameter => first.tensor.weigh(scale),
-            None => scale.state(|scale| first.tensor.weigh(scale)),
-        }
-    }
+    scale.by_paths(&variables, 0, |variable, scale| match *variable {
+        (tensor, true) => tensor.weigh(scale),
+        (tensor, false) => scale.state(|scale| tensor.weigh(scale)),
+    });
 }

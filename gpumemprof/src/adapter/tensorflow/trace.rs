@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::dtype;
 use super::proto::{AllocatorMemoryUsed, NodeExecStats, NodeOutput, RunMetadata};
+use super::tensor::dtype_of_number;
 use crate::{TrackedAllocator, TrackedGraph, TrackedTensor};
 
 /// `None` if the run left no trace.
@@ -44,7 +44,7 @@ fn tensor(device: &str, node: &NodeExecStats, output: &NodeOutput) -> Option<Tra
         output: output.slot,
         op: op.unwrap_or_default().to_owned(),
         device: device.to_owned(),
-        dtype: dtype::of_number(description.dtype).to_owned(),
+        dtype: dtype_of_number(description.dtype).to_owned(),
         shape: dimensions.map(|dimension| dimension.size).collect(),
         bytes: description.allocation_description.as_ref()?.requested_bytes,
     })
@@ -52,9 +52,8 @@ fn tensor(device: &str, node: &NodeExecStats, output: &NodeOutput) -> Option<Tra
 
 fn allocator(name: &str, uses: &[&AllocatorMemoryUsed]) -> TrackedAllocator {
     let records = uses.iter().flat_map(|used| &used.allocation_records);
-    let mut changes: Vec<_> = records
-        .map(|record| (record.alloc_micros, record.alloc_bytes))
-        .collect();
+    let changes = records.map(|record| (record.alloc_micros, record.alloc_bytes));
+    let mut changes: Vec<_> = changes.collect();
     // The order within a microsecond is unknown. With frees first, the peak is never too high.
     changes.sort_unstable();
     let levels = changes.iter().scan(0, |level: &mut i64, &(_, bytes)| {

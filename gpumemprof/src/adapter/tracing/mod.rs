@@ -6,7 +6,6 @@
 
 mod fields;
 mod spans;
-mod thread;
 
 use std::fmt;
 
@@ -16,10 +15,9 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
 use self::fields::Numbers;
-use self::spans::{Entry, Span, Spans};
-use self::thread::Thread;
+use self::spans::{Entry, Span, Spans, Thread};
 use crate::Profiler;
-use crate::scope::{Running, Waiting};
+use crate::scope::Waiting;
 
 /// A [`Layer`] that makes each span a scope, with its numeric fields as tags.
 ///
@@ -71,10 +69,9 @@ impl TracingLayer {
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
+        let pin = |span: &mut Span| span.pins = span.pins.saturating_add_signed(change);
         for ancestor in context.span_scope(id).into_iter().flatten().skip(1) {
-            self.spans.with(&ancestor.id(), |span| {
-                span.pins = span.pins.saturating_add_signed(change)
-            });
+            self.spans.with(&ancestor.id(), pin);
         }
     }
 
@@ -118,12 +115,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             self.pin_ancestors(id, -1, &context);
         }
         let registry = self.profiler.as_ref().map(Profiler::registry);
-        let call = (!plan.is_repeat)
-            .then(|| {
-                plan.waiting
-                    .unwrap_or_else(|| Waiting::new(registry, plan.name))
-            })
-            .and_then(Waiting::enter);
+        let new = || Waiting::new(registry, plan.name);
+        let waiting = (!plan.is_repeat).then(|| plan.waiting.unwrap_or_else(new));
+        let call = waiting.and_then(Waiting::enter);
         // Tagged now for the report of a failure inside it, and again at its end for later values.
         call.as_ref().inspect(|call| call.tag(plan.numbers.iter()));
         let entry = Entry {
@@ -147,10 +141,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         };
         if may_wait {
             let waiting = call.suspend();
-            let displaced = self
-                .spans
-                .with(id, |span| std::mem::replace(&mut span.waiting, waiting));
-            Self::end_waiting(displaced.flatten(), &numbers);
+            let swap = |span: &mut Span| std::mem::replace(&mut span.waiting, waiting);
+            Self::end_waiting(self.spans.with(id, swap).flatten(), &numbers);
         } else {
             call.tag(numbers.iter());
             call.end();
@@ -167,10 +159,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         Self::end_waiting(span.waiting.take(), &span.numbers);
         // Only a guard that was forgotten leaves an entry behind.
         while let Some(entry) = span.entries.pop() {
-            entry
-                .into_call_on(Thread::current().as_ref())
-                .into_iter()
-                .for_each(Running::end);
+            if let Some(call) = entry.into_call_on(Thread::current().as_ref()) {
+                call.end();
+            }
         }
     }
 }

@@ -1,11 +1,13 @@
-//! What the layer knows of each span that has not closed. All of it is the profiler's own memory.
+//! What the layer knows of each span that has not closed, and of the threads that enter them. All
+//! of it is the profiler's own memory.
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracing_core::Metadata;
 use tracing_core::span::Id;
 
 use super::fields::Numbers;
-use super::thread::Thread;
 use crate::base::{Lock, internal};
 use crate::scope::{Running, Waiting};
 
@@ -105,21 +107,17 @@ impl Entry {
     }
 }
 
-type Shard = Lock<FxHashMap<u64, Span>>;
+type Shard = FxHashMap<u64, Span>;
 
-pub struct Spans(Vec<Shard>);
+pub struct Spans(Vec<Lock<Shard>>);
 
 impl Spans {
     pub fn new() -> Self {
         let _own = internal();
-        Self((0..1 << SHARD_BITS).map(|_| Shard::default()).collect())
+        Self((0..1 << SHARD_BITS).map(|_| Lock::default()).collect())
     }
 
-    fn in_shard<R>(
-        &self,
-        id: &Id,
-        work: impl FnOnce(&mut FxHashMap<u64, Span>) -> Option<R>,
-    ) -> Option<R> {
+    fn in_shard<R>(&self, id: &Id, work: impl FnOnce(&mut Shard) -> Option<R>) -> Option<R> {
         if crate::base::OFF {
             return None;
         }
@@ -147,5 +145,51 @@ impl Drop for Spans {
     fn drop(&mut self) {
         let _own = internal();
         self.0 = Vec::new();
+    }
+}
+
+/// A thread that enters spans. Only it can end the calls on its stack.
+///
+/// It holds the thread's orphans: calls whose spans were exited on another thread.
+#[derive(Clone)]
+pub struct Thread(Option<Arc<Lock<Vec<Running>>>>);
+
+thread_local! {
+    static CURRENT: Thread = Thread(Some(Arc::default()));
+}
+
+impl Thread {
+    /// `None` while the thread's locals are being destroyed.
+    pub fn current() -> Option<Self> {
+        if crate::base::OFF {
+            return None;
+        }
+        let _own = internal();
+        CURRENT.try_with(Self::clone).ok()
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+
+    pub fn add_orphan(&self, call: Running) {
+        let _own = internal();
+        if let Some(orphans) = &self.0 {
+            orphans.lock().push(call);
+        }
+    }
+
+    /// Only for the current thread.
+    pub fn end_orphans(&self) {
+        while let Some(call) = self.0.as_ref().and_then(|orphans| orphans.lock().pop()) {
+            call.end();
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        let _own = internal();
+        self.0 = None;
     }
 }

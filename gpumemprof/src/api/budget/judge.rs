@@ -1,6 +1,6 @@
 //! Holding figures against a budget.
 
-use crate::{Precision, Space, Summary, format_bytes, parse_bytes};
+use crate::{Memory, Precision, Space, Summary, format_bytes, parse_bytes};
 
 const LOST_MARK: &str = "\n  its high-water mark could not be read at the test's start or end\
                          \n  keep the CUDA context alive beyond the test, as in a static";
@@ -9,14 +9,6 @@ pub(super) struct Budget {
     pub space: Space,
     peak: Option<u64>,
     net: Option<u64>,
-}
-
-/// What a test used in the budget's space.
-#[derive(Clone, Copy)]
-pub(super) struct Usage {
-    pub precision: Precision,
-    pub peak: u64,
-    pub net: i64,
 }
 
 impl Budget {
@@ -33,7 +25,7 @@ impl Budget {
     }
 
     /// Why the test fails, if it does.
-    pub fn complaint(&self, usage: Option<Usage>, summary: &Summary) -> Option<String> {
+    pub fn complaint(&self, usage: Option<Memory>, summary: &Summary) -> Option<String> {
         let space = self.space;
         let Some(usage) = usage else {
             let why = self.explanation(summary);
@@ -41,6 +33,7 @@ impl Budget {
                 "memory budget cannot be checked: {space} was not measured{why}"
             ));
         };
+        let (peak, kept) = (usage.peak_bytes, usage.net_bytes.max(0).unsigned_abs());
         let lines = if usage.precision > Precision::Watermark {
             let why = match summary.space(space).map(|entry| entry.precision) {
                 Some(Precision::Watermark) => LOST_MARK.into(),
@@ -50,16 +43,12 @@ impl Budget {
                 "memory budget cannot be checked: {space} was only sampled, which gives a lower bound{why}"
             )]
         } else {
-            let kept = usage.net.max(0).unsigned_abs();
-            [("peak", usage.peak, self.peak), ("net", kept, self.net)]
+            [("peak", peak, self.peak), ("net", kept, self.net)]
                 .into_iter()
                 .filter_map(|(figure, used, limit)| self.excess(figure, used, limit?))
                 .collect()
         };
-        let hint = if self
-            .net
-            .is_some_and(|limit| i128::from(usage.net) > limit.into())
-        {
+        let hint = if self.net.is_some_and(|limit| kept > limit) {
             "\n  what is kept from a first use, as in a static, is left out by `warmup = 1`"
         } else {
             ""
@@ -87,10 +76,8 @@ impl Budget {
         let Some(entry) = summary.space(self.space).or_else(stand_in) else {
             let measured = spaces.iter().filter(|entry| entry.is_measured());
             let names: Vec<&str> = measured.map(|entry| entry.name.as_str()).collect();
-            return format!(
-                "\n  nothing has used it; the spaces in use are {}",
-                names.join(", ")
-            );
+            let names = names.join(", ");
+            return format!("\n  nothing has used it; the spaces in use are {names}");
         };
         let notes = [&entry.reason, &entry.remedy].into_iter().flatten();
         notes.map(|note| format!("\n  {note}")).collect()

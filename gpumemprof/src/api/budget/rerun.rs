@@ -1,7 +1,8 @@
 //! Running one test alone in a subprocess, and hearing how it ended.
 
+use std::fmt::Debug;
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode, Stdio, Termination};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,44 @@ pub(super) enum Body {
     Passed,
     ReturnedError,
     Panicked(String),
+}
+
+/// A test's result, which the runner must be able to make when the body ran in another process.
+#[diagnostic::on_unimplemented(
+    message = "a memory test cannot return `{Self}`",
+    note = "return `()`, `Result<(), E>` or `ExitCode`"
+)]
+pub trait Outcome: Termination {
+    fn success() -> Self;
+    fn is_success(&self) -> bool;
+}
+
+impl Outcome for () {
+    fn success() {}
+
+    fn is_success(&self) -> bool {
+        true
+    }
+}
+
+impl Outcome for ExitCode {
+    fn success() -> Self {
+        Self::SUCCESS
+    }
+
+    fn is_success(&self) -> bool {
+        *self == Self::SUCCESS
+    }
+}
+
+impl<T: Outcome, E: Debug> Outcome for Result<T, E> {
+    fn success() -> Self {
+        Ok(T::success())
+    }
+
+    fn is_success(&self) -> bool {
+        self.as_ref().is_ok_and(T::is_success)
+    }
 }
 
 fn request(test: &str, threads: Threads) -> String {
@@ -71,13 +110,8 @@ pub(super) fn alone(test: &str, threads: Threads, should_panic: bool) -> Result<
     let not_started = |error| failed(format!("did not start: {error}"));
     let mut command = Command::new(std::env::current_exe().map_err(not_started)?);
     command
-        .args([
-            test,
-            "--exact",
-            "--include-ignored",
-            "--nocapture",
-            "--test-threads=1",
-        ])
+        .args([test, "--exact", "--include-ignored"])
+        .args(["--nocapture", "--test-threads=1"])
         .env(VARIABLE, request(test, threads))
         .stdin(Stdio::null());
     if should_panic {
@@ -85,19 +119,15 @@ pub(super) fn alone(test: &str, threads: Threads, should_panic: bool) -> Result<
         command.env("RUST_BACKTRACE", "0");
     }
     let output = command.output().map_err(not_started)?;
-    let stdout = String::from_utf8_lossy(&output.stdout);
+    let (status, stdout) = (output.status, String::from_utf8_lossy(&output.stdout));
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
     let Some((_, stdout)) = stdout.split_once(STARTED) else {
         print!("{stdout}");
-        return Err(failed(format!(
-            "ran no test named `{test}` ({})",
-            output.status
-        )));
+        return Err(failed(format!("ran no test named `{test}` ({status})")));
     };
     let (printed, ending) = stdout.rsplit_once(ENDED).unwrap_or((stdout, ""));
     print!("{printed}");
-    let ending = serde_json::from_str(ending.lines().next().unwrap_or_default()).ok();
-    ending
-        .filter(|_| output.status.success())
-        .ok_or_else(|| failed(format!("ended early ({})", output.status)))
+    let ending = serde_json::from_str(ending.lines().next().unwrap_or_default());
+    let ending = ending.ok().filter(|_| status.success());
+    ending.ok_or_else(|| failed(format!("ended early ({status})")))
 }

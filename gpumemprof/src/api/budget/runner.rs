@@ -5,11 +5,10 @@ use std::panic::resume_unwind;
 use std::thread;
 
 use super::drive::{block_on, catching};
-use super::judge::{Budget, Usage};
-use super::outcome::Outcome;
-use super::rerun::{Body, Ending, Threads};
-use super::{quiet, rerun};
-use crate::{Precision, Profiler, Space, Summary, scope};
+use super::judge::Budget;
+use super::quiet;
+use super::rerun::{self, Body, Ending, Outcome, Threads};
+use crate::{Memory, Precision, Profiler, Space, Summary, scope};
 
 /// The attribute's arguments, and what it knows of the test.
 #[doc(hidden)]
@@ -28,9 +27,12 @@ pub struct MemoryTest {
 struct Attempt<T> {
     result: thread::Result<T>,
     /// `None` if the space was not measured, or the body failed and so was not judged.
-    usage: Option<Usage>,
+    usage: Option<Memory>,
     complaint: Option<String>,
 }
+
+/// A body's result, its figures in the budget's space, and the summary that they are from.
+type Measured<T> = (T, Option<Memory>, Summary);
 
 #[doc(hidden)]
 impl MemoryTest {
@@ -68,9 +70,8 @@ impl MemoryTest {
 
     /// Whether the body failed, whatever its memory.
     fn has_failed<T: Outcome>(&self, result: &thread::Result<T>) -> bool {
-        result
-            .as_ref()
-            .map_or(!self.should_panic, |value| !value.is_success())
+        let result = result.as_ref();
+        result.map_or(!self.should_panic, |value| !value.is_success())
     }
 
     async fn attempt<T: Outcome, F: Future<Output = T>>(
@@ -98,7 +99,7 @@ impl MemoryTest {
             return unjudged(result);
         }
         if let (Err(payload), Some(usage), Space::HEAP) = (&result, &mut usage, budget.space) {
-            usage.net -= heap_bytes(payload.as_ref());
+            usage.net_bytes -= heap_bytes(payload.as_ref());
         }
         let complaint = budget.complaint(usage, &summary);
         Attempt {
@@ -108,22 +109,14 @@ impl MemoryTest {
         }
     }
 
-    async fn on_own_threads<F: Future>(
-        &self,
-        space: Space,
-        body: F,
-    ) -> (F::Output, Option<Usage>, Summary) {
+    async fn on_own_threads<F: Future>(&self, space: Space, body: F) -> Measured<F::Output> {
         let profiler = Profiler::new();
         let result = scope::scoped(Some(profiler.registry()), self.name, body).await;
         let summary = profiler.get_summary();
-        (result, usage(&summary, space, Threads::Own), summary)
+        (result, usage(&summary, space), summary)
     }
 
-    async fn on_all_threads<F: Future>(
-        &self,
-        space: Space,
-        body: F,
-    ) -> (F::Output, Option<Usage>, Summary) {
+    async fn on_all_threads<F: Future>(&self, space: Space, body: F) -> Measured<F::Output> {
         let live = |summary: &Summary| summary.space(space)?.live_bytes.map(u64::cast_signed);
         let profiler = Profiler::new();
         quiet::wait();
@@ -135,12 +128,12 @@ impl MemoryTest {
         quiet::wait();
         drop(scope);
         let summary = profiler.get_summary();
-        let after = live(&summary);
-        let usage = usage(&summary, space, Threads::All).and_then(|mut usage| {
+        let usage = usage(&summary, space).and_then(|mut usage| {
+            usage.peak_bytes = usage.peak_bytes.max(usage.process_rise_bytes);
             if usage.precision == Precision::Exact {
-                usage.net = after? - before;
+                usage.net_bytes = live(&summary)? - before;
                 // The process's peak may lag by each thread's small blocks; its net does not.
-                usage.peak = usage.peak.max(usage.net.max(0).unsigned_abs());
+                usage.peak_bytes = usage.peak_bytes.max(usage.net_bytes.max(0).unsigned_abs());
             }
             Some(usage)
         });
@@ -203,24 +196,14 @@ impl<T: Outcome> Attempt<T> {
             }
             Err(payload) => Body::Panicked(message(payload.as_ref()).into()),
         };
-        Ending {
-            body,
-            complaint: self.complaint,
-        }
+        let complaint = self.complaint;
+        Ending { body, complaint }
     }
 }
 
 /// The figures of the test's scope. It is found by its place, since a long name is cut.
-fn usage(summary: &Summary, space: Space, threads: Threads) -> Option<Usage> {
-    let memory = summary.scopes().first()?.memory(space)?;
-    Some(Usage {
-        precision: memory.precision,
-        peak: match threads {
-            Threads::Own => memory.peak_bytes,
-            Threads::All => memory.peak_bytes.max(memory.process_rise_bytes),
-        },
-        net: memory.net_bytes,
-    })
+fn usage(summary: &Summary, space: Space) -> Option<Memory> {
+    summary.scopes().first()?.memory(space)
 }
 
 fn message(payload: &dyn Any) -> &str {

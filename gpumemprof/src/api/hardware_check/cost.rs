@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use cudarc::driver::sys::CUstream;
 
+use super::Report;
 use super::gpu::{Calls, Gpu, MB, Result};
-use super::report::Report;
 use crate::{Precision, get_summary, profile_context};
 
 const BATCH: usize = 64;
@@ -25,18 +25,10 @@ fn ns_each(batch: impl FnOnce() -> Result) -> Result<f64> {
 /// The time of an allocation and of a free.
 fn batch(calls: Calls, stream: CUstream) -> Result<[f64; 2]> {
     let mut blocks = [0; BATCH];
-    let allocate = |block: &mut u64| {
-        calls
-            .allocate(BYTES, stream)
-            .map(|address| *block = address)
-    };
+    let allocate = |block: &mut u64| calls.allocate(BYTES, stream).map(|new| *block = new);
     let allocation = ns_each(|| blocks.iter_mut().try_for_each(allocate))?;
-    let free = ns_each(|| {
-        blocks
-            .iter()
-            .try_for_each(|block| calls.free(*block, stream))
-    })?;
-    Ok([allocation, free])
+    let free = |block: &u64| calls.free(*block, stream);
+    Ok([allocation, ns_each(|| blocks.iter().try_for_each(free))?])
 }
 
 fn compare(report: &Report, case: &str, time: impl Fn(Calls) -> Result<[f64; 2]>) -> Result {
@@ -46,13 +38,8 @@ fn compare(report: &Report, case: &str, time: impl Fn(Calls) -> Result<[f64; 2]>
         .collect::<Result<_>>()?;
     let [allocation, free] = [0, 1].map(|call| {
         let bare = median(rounds.iter().map(|(bare, _)| bare[call]).collect());
-        let added = median(
-            rounds
-                .iter()
-                .map(|(bare, hooked)| hooked[call] - bare[call])
-                .collect(),
-        );
-        format!("{bare:.0} ns {added:+.0} ns hooked")
+        let added = rounds.iter().map(|(bare, with)| with[call] - bare[call]);
+        format!("{bare:.0} ns {:+.0} ns hooked", median(added.collect()))
     });
     report.note(case, format!("allocation {allocation}, free {free}"));
     Ok(())
@@ -63,7 +50,7 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     cover(gpu)?;
     for (name, stream) in [
         ("default stream", std::ptr::null_mut()),
-        ("created stream", gpu.stream()),
+        ("created stream", gpu.stream),
     ] {
         let time = |calls| {
             let times = batch(calls, stream)?;
@@ -71,11 +58,8 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
         };
         profile_context!("steady", { compare(report, name, time) })?;
         let at_new_peaks = |calls| profile_context!("rising", { time(calls) });
-        compare(
-            report,
-            &format!("{name}, each a scope's new peak"),
-            at_new_peaks,
-        )?;
+        let case = format!("{name}, each a scope's new peak");
+        compare(report, &case, at_new_peaks)?;
     }
     let scopes = || {
         (0..BATCH).for_each(|_| drop(profile_context("empty")));
@@ -84,11 +68,8 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     let times: Result<_> = (0..ROUNDS).map(|_| ns_each(scopes)).collect();
     report.note("a scope", format!("{:.0} ns", median(times?)));
     let precision = get_summary().space(gpu.space).map(|space| space.precision);
-    report.equal(
-        "measured on a device that is",
-        precision,
-        Some(Precision::Exact),
-    );
+    let exact = Some(Precision::Exact);
+    report.equal("measured on a device that is", precision, exact);
     Ok(())
 }
 
@@ -98,8 +79,8 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
 fn cover(gpu: &Gpu) -> Result {
     let unhooked = Calls::unhooked()?;
     let block = gpu.allocate(4 * MB * BATCH as u64)?;
-    unhooked.free(block, gpu.stream())?;
+    unhooked.free(block, gpu.stream)?;
     gpu.synchronise()?;
-    unhooked.allocate(BYTES, gpu.stream())?;
+    unhooked.allocate(BYTES, gpu.stream)?;
     gpu.synchronise()
 }

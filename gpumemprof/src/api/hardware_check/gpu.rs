@@ -113,9 +113,12 @@ fn symbol(name: &CStr) -> Result<*mut c_void> {
 
 pub struct Gpu {
     pub space: Space,
+    pub stream: CUstream,
+    pub pool: CUmemoryPool,
+    pub has_pools: bool,
     context: Arc<CudaContext>,
-    stream: Arc<CudaStream>,
-    pool: Option<CUmemoryPool>,
+    /// Keeps `stream` alive.
+    _owner: Arc<CudaStream>,
 }
 
 impl Gpu {
@@ -124,12 +127,15 @@ impl Gpu {
         let explain = |error| format!("cuda:{ordinal} cannot be opened: {error:?}");
         let context = CudaContext::new(ordinal as usize).map_err(explain)?;
         let mut pool = null_mut();
-        let has_pool = driver!(cuDeviceGetMemPool(&raw mut pool, context.cu_device())).is_ok();
+        let has_pools = driver!(cuDeviceGetMemPool(&raw mut pool, context.cu_device())).is_ok();
+        let stream = context.new_stream().map_err(explain)?;
         Ok(Self {
             space: Space::cuda(ordinal),
-            stream: context.new_stream().map_err(explain)?,
-            pool: has_pool.then_some(pool),
+            stream: stream.cu_stream(),
+            pool,
+            has_pools,
             context,
+            _owner: stream,
         })
     }
 
@@ -137,23 +143,12 @@ impl Gpu {
         let mut version = 0;
         driver!(cuDriverGetVersion(&raw mut version))?;
         let name = self.context.name().map_err(|error| format!("{error:?}"))?;
-        Ok(format!(
-            "{name}, driver for CUDA {}.{}",
-            version / 1000,
-            version % 1000 / 10
-        ))
-    }
-
-    pub fn has_pools(&self) -> bool {
-        self.pool.is_some()
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        Ok(format!("{name}, driver for CUDA {major}.{minor}"))
     }
 
     pub fn supports(&self, attribute: sys::CUdevice_attribute) -> bool {
         self.context.attribute(attribute) == Ok(1)
-    }
-
-    pub fn stream(&self) -> CUstream {
-        self.stream.cu_stream()
     }
 
     /// A `CUmemPoolProps` or `CUmemAllocationProp` for this device. Their sizes vary by version.
@@ -167,17 +162,12 @@ impl Gpu {
     }
 
     pub fn allocate(&self, bytes: u64) -> Result<u64> {
-        let mut address = 0;
-        driver!(cuMemAllocAsync(
-            &raw mut address,
-            bytes as usize,
-            self.stream()
-        ))
-        .map(|()| address)
+        let (mut address, bytes) = (0, bytes as usize);
+        driver!(cuMemAllocAsync(&raw mut address, bytes, self.stream)).map(|()| address)
     }
 
     pub fn free(&self, address: u64) -> Result {
-        driver!(cuMemFreeAsync(address, self.stream()))
+        driver!(cuMemFreeAsync(address, self.stream))
     }
 
     pub fn allocate_plain(&self, bytes: u64) -> Result<u64> {
@@ -186,7 +176,7 @@ impl Gpu {
     }
 
     pub fn synchronise(&self) -> Result {
-        driver!(cuStreamSynchronize(self.stream()))
+        driver!(cuStreamSynchronize(self.stream))
     }
 
     /// Runs `work` behind a queue of fills, and says whether they were still running after it.
@@ -194,25 +184,17 @@ impl Gpu {
         const BYTES: u64 = 128 * MB;
         let filled = self.allocate_plain(BYTES)?;
         (0..500)
-            .try_for_each(|_| driver!(cuMemsetD8Async(filled, 1, BYTES as usize, self.stream())))?;
+            .try_for_each(|_| driver!(cuMemsetD8Async(filled, 1, BYTES as usize, self.stream)))?;
         let result = work()?;
-        let was_busy = driver!(cuStreamQuery(self.stream())).is_err();
+        let was_busy = driver!(cuStreamQuery(self.stream)).is_err();
         self.synchronise()?;
         driver!(cuMemFree_v2(filled)).map(|()| (result, was_busy))
     }
 
-    pub fn pool(&self) -> CUmemoryPool {
-        self.pool.unwrap_or(null_mut())
-    }
-
     pub fn read(&self, attribute: CUmemPool_attribute) -> Result<u64> {
         let mut value = 0u64;
-        driver!(cuMemPoolGetAttribute(
-            self.pool(),
-            attribute,
-            (&raw mut value).cast()
-        ))
-        .map(|()| value)
+        let out = (&raw mut value).cast();
+        driver!(cuMemPoolGetAttribute(self.pool, attribute, out)).map(|()| value)
     }
 
     pub fn used(&self) -> Result<u64> {
@@ -229,12 +211,8 @@ impl Gpu {
         let explain = |error| format!("NVML answered: {error}");
         let nvml = Nvml::init().map_err(explain)?;
         (0..nvml.device_count().map_err(explain)?)
-            .filter_map(|index| {
-                nvml.device_by_index(index)
-                    .ok()?
-                    .running_compute_processes()
-                    .ok()
-            })
+            .filter_map(|index| nvml.device_by_index(index).ok())
+            .filter_map(|device| device.running_compute_processes().ok())
             .flatten()
             .find_map(|process| match process.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) if process.pid == std::process::id() => Some(bytes),

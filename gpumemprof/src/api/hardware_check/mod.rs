@@ -3,15 +3,15 @@
 
 mod cost;
 mod gpu;
-mod report;
 mod sources;
 mod unknowns;
 
 use std::ffi::OsString;
+use std::fmt::{Debug, Display};
+use std::ops::RangeInclusive;
 use std::process::{Command, ExitCode};
 
 use gpu::{Gpu, Result};
-use report::Report;
 
 /// How the check ended. Its value is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +109,7 @@ fn every_stage(prefix: &[&str]) -> Outcome {
 fn one_stage(stage: &Stage, ordinal: u32) -> Outcome {
     let mut report = Report::default();
     let finished = Gpu::open(ordinal).and_then(|gpu| {
-        if stage.needs_pools && !gpu.has_pools() {
+        if stage.needs_pools && !gpu.has_pools {
             report.skip(stage.name, "the device has no memory pools");
             return Ok(());
         }
@@ -118,9 +118,50 @@ fn one_stage(stage: &Stage, ordinal: u32) -> Outcome {
     if let Err(why) = finished {
         report.fail("the stage stopped", &why);
     }
-    if report.has_failed() {
+    if report.has_failed {
         Outcome::Mismatch
     } else {
         Outcome::Agrees
+    }
+}
+
+/// The lines that a stage prints.
+#[derive(Default)]
+struct Report {
+    has_failed: bool,
+}
+
+impl Report {
+    fn line(&self, verdict: &str, subject: &str, text: impl Display) {
+        println!("  {verdict:8} {subject}: {text}");
+    }
+
+    fn note(&self, subject: &str, text: impl Display) {
+        self.line("", subject, text);
+    }
+
+    fn skip(&self, subject: &str, why: &str) {
+        self.line("skipped", subject, why);
+    }
+
+    fn fail(&mut self, subject: &str, why: &str) {
+        self.has_failed = true;
+        self.line("MISMATCH", subject, why);
+    }
+
+    fn equal<T: Debug + PartialEq>(&mut self, subject: &str, found: T, expected: T) {
+        if found == expected {
+            self.line("ok", subject, format_args!("{found:?}"));
+        } else {
+            self.fail(subject, &format!("{found:?}, expected {expected:?}"));
+        }
+    }
+
+    fn within(&mut self, subject: &str, found: u64, expected: RangeInclusive<u64>) {
+        if expected.contains(&found) {
+            self.line("ok", subject, found);
+        } else {
+            self.fail(subject, &format!("{found}, expected {expected:?}"));
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
+use super::Report;
 use super::gpu::{Calls, Gpu, MB, Result, driver};
-use super::report::Report;
 use crate::{Memory, Precision, Space, SpaceSummary, get_summary, profile_context};
 
 /// The most that the profiler allows for the rounding of one block.
@@ -29,6 +29,10 @@ fn near(bytes: u64) -> RangeInclusive<u64> {
     bytes.saturating_sub(DRIVER_DRIFT)..=bytes + DRIVER_DRIFT
 }
 
+fn rounded(bytes: u64) -> RangeInclusive<u64> {
+    bytes..=bytes + ROUNDING
+}
+
 /// Runs `work`, which allocates and frees one block and gives its size, in a scope.
 fn one_block(
     report: &mut Report,
@@ -38,11 +42,9 @@ fn one_block(
 ) -> Result {
     let bytes = profile_context!(kind, { work() })?;
     let memory = row(space, &[kind])?;
-    report.equal(
-        &format!("{kind} (precision, peak, net)"),
-        (memory.precision, memory.peak_bytes, memory.net_bytes),
-        (Precision::Exact, bytes, 0),
-    );
+    let subject = format!("{kind} (precision, peak, net)");
+    let found = (memory.precision, memory.peak_bytes, memory.net_bytes);
+    report.equal(&subject, found, (Precision::Exact, bytes, 0));
     Ok(())
 }
 
@@ -54,13 +56,7 @@ pub fn hooks(gpu: &Gpu, report: &mut Report) -> Result {
         driver!(cuMemFree_v2(block)).map(|()| BYTES)
     })?;
     one_block(report, gpu.space, "pitched", || {
-        driver!(cuMemAllocPitch_v2(
-            &raw mut address,
-            &raw mut pitch,
-            1000,
-            300,
-            4
-        ))?;
+        driver!(cuMemAllocPitch_v2(&mut address, &mut pitch, 1000, 300, 4))?;
         driver!(cuMemFree_v2(address)).map(|()| pitch as u64 * 300)
     })?;
     one_block(report, Space::PINNED, "pinned", || {
@@ -76,32 +72,23 @@ pub fn hooks(gpu: &Gpu, report: &mut Report) -> Result {
         report.skip("managed", "the device has none");
     }
     let properties = gpu.properties();
+    let (properties, stream) = (properties.as_ptr(), gpu.stream);
     if gpu.supports(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED) {
         one_block(report, gpu.space, "virtual", || {
-            driver!(cuMemCreate(
-                &raw mut address,
-                8 << 20,
-                properties.as_ptr().cast(),
-                0
-            ))?;
+            driver!(cuMemCreate(&mut address, 8 << 20, properties.cast(), 0))?;
             driver!(cuMemRelease(address)).map(|()| 8 * MB)
         })?;
     } else {
         report.skip("virtual", "the device has none");
     }
-    if gpu.has_pools() {
+    if gpu.has_pools {
         one_block(report, gpu.space, "stream-ordered", || {
             gpu.free(gpu.allocate(BYTES)?).map(|()| BYTES)
         })?;
         one_block(report, gpu.space, "explicit pool", || {
-            let mut pool = null_mut();
-            driver!(cuMemPoolCreate(&raw mut pool, properties.as_ptr().cast()))?;
-            driver!(cuMemAllocFromPoolAsync(
-                &raw mut address,
-                BYTES as usize,
-                pool,
-                gpu.stream()
-            ))?;
+            let (mut pool, bytes) = (null_mut(), BYTES as usize);
+            driver!(cuMemPoolCreate(&raw mut pool, properties.cast()))?;
+            driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream))?;
             gpu.free(address).and_then(|()| gpu.synchronise())?;
             driver!(cuMemPoolDestroy(pool)).map(|()| BYTES)
         })?;
@@ -110,36 +97,26 @@ pub fn hooks(gpu: &Gpu, report: &mut Report) -> Result {
     }
     let refused = gpu.allocate_plain(1 << 44).is_err();
     let failures = device(gpu)?.failed_allocations;
-    report.equal(
-        "a request for 16 TB (refused, counted)",
-        (refused, failures),
-        (true, Some(1)),
-    );
+    let subject = "a request for 16 TB (refused, counted)";
+    report.equal(subject, (refused, failures), (true, Some(1)));
     reconciliation(gpu, report)
 }
 
 fn reconciliation(gpu: &Gpu, report: &mut Report) -> Result {
     const POOLED: u64 = 48 * MB + 1;
     gpu.allocate_plain(20 * MB)?;
-    if gpu.has_pools() {
+    if gpu.has_pools {
         gpu.allocate(POOLED)?;
     }
     gpu.synchronise()?;
     let terms = device(gpu)?.reconciliation.unwrap_or_default();
     let term = |key| terms.bytes(key).map(i64::unsigned_abs);
     report.equal("outside the pool", term("outside_pool"), Some(20 * MB));
-    if gpu.has_pools() {
+    if gpu.has_pools {
         report.equal("live in the pool", term("live"), Some(POOLED));
-        report.within(
-            "the driver's count of that",
-            gpu.used()?,
-            POOLED..=POOLED + ROUNDING,
-        );
-        report.equal(
-            "pool slack",
-            term("pool_slack"),
-            gpu.reserved()?.checked_sub(POOLED),
-        );
+        report.within("the driver's count of that", gpu.used()?, rounded(POOLED));
+        let slack = gpu.reserved()?.checked_sub(POOLED);
+        report.equal("pool slack", term("pool_slack"), slack);
     }
     match (gpu.in_nvml(), term("process").zip(term("context"))) {
         (Ok(bytes), Some((process, context))) => {
@@ -164,25 +141,17 @@ pub fn audit(gpu: &Gpu, report: &mut Report) -> Result {
         gpu.free(gpu.allocate(64 * MB)?)?;
         device(gpu).map(|device| (device.precision, device.reason))
     };
-    report.equal("after churn", churn()?, (Precision::Exact, None));
+    let exact = (Precision::Exact, None);
+    report.equal("after churn", churn()?, exact.clone());
     gpu.synchronise()?;
     let (found, _) = gpu.while_busy(|| churn().and_then(|_| churn()))?;
-    report.equal(
-        "after churn behind queued work",
-        found,
-        (Precision::Exact, None),
-    );
+    report.equal("after churn behind queued work", found, exact);
 
-    Calls::unhooked()?.allocate(128 * MB, gpu.stream())?;
+    Calls::unhooked()?.allocate(128 * MB, gpu.stream)?;
     let device = device(gpu)?;
-    report.equal(
-        "after a block past the hooks",
-        device.precision,
-        Precision::Watermark,
-    );
-    let missed = device
-        .reconciliation
-        .and_then(|terms| terms.bytes("missed"));
+    let subject = "after a block past the hooks";
+    report.equal(subject, device.precision, Precision::Watermark);
+    let missed = device.reconciliation.unwrap_or_default().bytes("missed");
     report.equal("the remainder", missed, Some(128 << 20));
     Ok(())
 }
@@ -198,26 +167,14 @@ pub fn watermarks(gpu: &Gpu, report: &mut Report) -> Result {
         profile_context!("inner", { passing(10 * MB) })?;
         gpu.allocate(4 * MB)?;
     });
-    let (outer, inner) = (
-        row(gpu.space, &["outer"])?,
-        row(gpu.space, &["outer", "inner"])?,
-    );
-    report.equal(
-        "precision",
-        [outer.precision, inner.precision],
-        [Precision::Watermark; 2],
-    );
-    report.within(
-        "outer peak",
-        outer.peak_bytes,
-        128 * MB..=128 * MB + ROUNDING,
-    );
-    report.within("inner peak", inner.peak_bytes, 10 * MB..=10 * MB + ROUNDING);
-    report.equal(
-        "net, against the driver",
-        outer.net_bytes,
-        gpu.used()?.cast_signed(),
-    );
+    let outer = row(gpu.space, &["outer"])?;
+    let inner = row(gpu.space, &["outer", "inner"])?;
+    let precisions = [outer.precision, inner.precision];
+    report.equal("precision", precisions, [Precision::Watermark; 2]);
+    report.within("outer peak", outer.peak_bytes, rounded(128 * MB));
+    report.within("inner peak", inner.peak_bytes, rounded(10 * MB));
+    let used = gpu.used()?.cast_signed();
+    report.equal("net, against the driver", outer.net_bytes, used);
     Ok(())
 }
 
@@ -236,10 +193,7 @@ pub fn nvml(gpu: &Gpu, report: &mut Report) -> Result {
     let memory = row(gpu.space, &["load"])?;
     report.equal("precision", memory.precision, Precision::Sampled);
     report.within("rise", memory.peak_bytes, near(128 * MB));
-    report.within(
-        "level, against NVML",
-        device(gpu)?.live_bytes.unwrap_or(0),
-        near(gpu.in_nvml()?),
-    );
+    let level = device(gpu)?.live_bytes.unwrap_or(0);
+    report.within("level, against NVML", level, near(gpu.in_nvml()?));
     Ok(())
 }

@@ -5,24 +5,19 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH as USED_HIGH;
 use cudarc::driver::sys::CUstreamCaptureMode as Mode;
 
+use super::Report;
 use super::gpu::{Gpu, MB, Result, driver};
-use super::report::Report;
 
 pub fn find(gpu: &Gpu, report: &mut Report) -> Result {
     report.note("device", gpu.description()?);
     let block = gpu.allocate(8 * MB)?;
     gpu.synchronise()?;
-    report.note(
-        "used falls, on an idle stream",
-        when_used_falls(gpu, block)?,
-    );
+    let when = when_used_falls(gpu, block)?;
+    report.note("used falls, on an idle stream", when);
     let block = gpu.allocate(8 * MB)?;
     let (when, was_busy) = gpu.while_busy(|| when_used_falls(gpu, block))?;
-    let when = if was_busy {
-        when
-    } else {
-        "unknown, since the stream never was busy"
-    };
+    let never_busy = "unknown, since the stream never was busy";
+    let when = if was_busy { when } else { never_busy };
     report.note("used falls, behind a busy stream", when);
     report.note("a mark after a reset reads", mark_after_reset(gpu)?);
 
@@ -30,26 +25,15 @@ pub fn find(gpu: &Gpu, report: &mut Report) -> Result {
         gpu.synchronise()?;
         let before = gpu.used()?;
         let block = gpu.allocate(bytes)?;
-        report.note(
-            &format!("a request for {bytes} takes"),
-            gpu.used()?.saturating_sub(before),
-        );
+        let taken = gpu.used()?.saturating_sub(before);
+        report.note(&format!("a request for {bytes} takes"), taken);
         gpu.free(block)?;
     }
 
-    let is_safe = |mode| {
-        Ok::<_, String>(if survives_capture(gpu, mode)? {
-            "safe"
-        } else {
-            "not safe"
-        })
-    };
-    report.note(
-        "a pool read during capture",
-        is_safe(Mode::CU_STREAM_CAPTURE_MODE_GLOBAL)?,
-    );
+    let global = safety_in_capture(gpu, Mode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    report.note("a pool read during capture", global);
     // The profiler relies on this one.
-    let relaxed = is_safe(Mode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+    let relaxed = safety_in_capture(gpu, Mode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
     report.equal("the same in relaxed mode", relaxed, "safe");
     Ok(())
 }
@@ -57,20 +41,16 @@ pub fn find(gpu: &Gpu, report: &mut Report) -> Result {
 fn when_used_falls(gpu: &Gpu, block: u64) -> Result<&'static str> {
     let before = gpu.used()?;
     gpu.free(block)?;
-    Ok(if gpu.used()? < before {
-        "at the free"
-    } else {
-        "later than the free"
-    })
+    if gpu.used()? < before {
+        return Ok("at the free");
+    }
+    Ok("later than the free")
 }
 
 fn reset_mark(gpu: &Gpu) -> Result {
     let mut zero = 0u64;
-    driver!(cuMemPoolSetAttribute(
-        gpu.pool(),
-        USED_HIGH,
-        (&raw mut zero).cast()
-    ))
+    let value = (&raw mut zero).cast();
+    driver!(cuMemPoolSetAttribute(gpu.pool, USED_HIGH, value))
 }
 
 fn mark_after_reset(gpu: &Gpu) -> Result<String> {
@@ -90,18 +70,15 @@ fn mark_after_reset(gpu: &Gpu) -> Result<String> {
 }
 
 /// Whether reading and resetting the pool, with the thread in `mode`, works and spares a capture.
-fn survives_capture(gpu: &Gpu, mut mode: Mode) -> Result<bool> {
-    let mut graph = null_mut();
-    driver!(cuStreamBeginCapture_v2(
-        gpu.stream(),
-        Mode::CU_STREAM_CAPTURE_MODE_GLOBAL
-    ))?;
+fn safety_in_capture(gpu: &Gpu, mut mode: Mode) -> Result<&'static str> {
+    let (mut graph, global) = (null_mut(), Mode::CU_STREAM_CAPTURE_MODE_GLOBAL);
+    driver!(cuStreamBeginCapture_v2(gpu.stream, global))?;
     driver!(cuThreadExchangeStreamCaptureMode(&raw mut mode))?;
     let read = gpu.used().and_then(|_| reset_mark(gpu));
     driver!(cuThreadExchangeStreamCaptureMode(&raw mut mode))?;
-    let ended = driver!(cuStreamEndCapture(gpu.stream(), &raw mut graph));
+    let ended = driver!(cuStreamEndCapture(gpu.stream, &raw mut graph));
     if ended.is_ok() {
         driver!(cuGraphDestroy(graph))?;
     }
-    Ok(read.and(ended).is_ok())
+    Ok(read.and(ended).map_or("not safe", |()| "safe"))
 }

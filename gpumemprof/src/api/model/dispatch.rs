@@ -12,24 +12,13 @@ use super::scale::MAX_POINTERS;
 use super::{Footprint, Scale};
 
 /// The field path at which `profiled` has arrived.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Namer {
-    path: String,
+    pub(super) path: String,
     depth: usize,
 }
 
 impl Namer {
-    pub(super) fn new() -> Self {
-        Self {
-            path: String::new(),
-            depth: 0,
-        }
-    }
-
-    pub(super) fn path(&self) -> &str {
-        &self.path
-    }
-
     pub fn group(&mut self, name: &str, visit: impl FnOnce(&mut Self)) {
         let length = self.path.len();
         if length > 0 {

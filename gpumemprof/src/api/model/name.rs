@@ -62,11 +62,8 @@ impl Drop for Name {
 /// A type's own name: `GPT2LMHead` for `models::GPT2LMHead<f32>`.
 pub(super) fn of_type<T: ?Sized>() -> &'static str {
     let full = std::any::type_name::<T>();
-    let path = full
-        .split(['<', '(', '+'])
-        .next()
-        .unwrap_or(full)
-        .trim_end();
+    let path = full.split(['<', '(', '+']).next().unwrap_or(full);
+    let path = path.trim_end();
     let path = path.trim_start_matches("&mut ").trim_start_matches('&');
     if !path.starts_with(|c: char| c.is_alphabetic() || c == '_') || path.ends_with('}') {
         // Tuples, arrays and closures have no name.

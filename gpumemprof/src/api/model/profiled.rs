@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::dispatch::{Holds, Namer};
-use super::name::Name;
+use super::name::{self, Name};
 use super::watch::Watch;
-use super::{Footprint, Forward, ForwardMut, Scale, name};
+use super::{Footprint, Forward, ForwardMut, Scale};
 use crate::{Profiler, ScopeGuard, scope};
 
 /// A model whose forward passes are scopes.
@@ -196,8 +196,8 @@ impl<M> Holds<0> for Profiled<M> {
     type Item = M;
 
     fn open(&mut self, namer: &mut Namer, mut visit: impl FnMut(&mut M, &mut Namer)) {
-        if !namer.path().is_empty() {
-            self.name = Name::of_layer(namer.path());
+        if !namer.path.is_empty() {
+            self.name = Name::of_layer(&namer.path);
         }
         visit(&mut self.model, namer);
     }

@@ -1,12 +1,11 @@
 //! Collects what values hold into a tree, counting each byte once.
 
 use std::any::type_name;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::replace;
 use std::ptr;
 
 use super::Footprint;
-use super::ranges::Ranges;
 use crate::record::footprint::join;
 use crate::{FootprintTree, NoteKind, format_bytes};
 
@@ -30,7 +29,8 @@ pub struct Scale {
     /// Tensors met so far, shared ones included: a rise shows that a container holds some.
     tensors: u64,
     host: Ranges,
-    visited: HashMap<Identity, Visit>,
+    /// The row that first met each value, and whether tensors lay behind it.
+    visited: HashMap<Identity, (usize, bool)>,
     storages: HashMap<usize, Storage>,
     in_handle: bool,
     in_state: bool,
@@ -48,12 +48,6 @@ struct Row {
 
 /// An address, a size, a type, and whether the value itself asked.
 type Identity = (usize, usize, &'static str, bool);
-
-#[derive(Clone, Copy, Debug)]
-struct Visit {
-    row: usize,
-    has_tensors: bool,
-}
 
 /// A tensor's buffer, which many views may share.
 #[derive(Debug)]
@@ -100,31 +94,25 @@ impl Scale {
     /// Runs `weigh` only for the first of the fields that share `owner`, which is told by its
     /// address and type. `Arc`, `Rc` and references do this already.
     pub fn once<T: ?Sized>(&mut self, owner: &T, weigh: impl FnOnce(&mut Self)) {
-        self.visit(
-            (address(owner), size_of_val(owner), type_name::<T>(), false),
-            weigh,
-        );
+        let key = (address(owner), size_of_val(owner), type_name::<T>(), false);
+        self.visit(key, weigh);
     }
 
     /// As `once`, for a value that guards itself, and may lie behind a pointer that did so too.
     pub(crate) fn own_once<T>(&mut self, value: &T, weigh: impl FnOnce(&mut Self)) {
-        self.visit(
-            (address(value), size_of::<T>(), type_name::<T>(), true),
-            weigh,
-        );
+        let key = (address(value), size_of::<T>(), type_name::<T>(), true);
+        self.visit(key, weigh);
     }
 
     fn visit(&mut self, key: Identity, weigh: impl FnOnce(&mut Self)) {
-        if let Some(&first) = self.visited.get(&key) {
-            self.tensors += u64::from(first.has_tensors);
-            return self.shared_with(first.row);
+        if let Some(&(first, has_tensors)) = self.visited.get(&key) {
+            self.tensors += u64::from(has_tensors);
+            return self.shared_with(first);
         }
-        let row = self.current;
-        let visit = |has_tensors| Visit { row, has_tensors };
         // Marked beforehand, so that a cycle ends.
-        self.visited.insert(key, visit(false));
+        self.visited.insert(key, (self.current, false));
         let has_tensors = self.follow(weigh);
-        self.visited.insert(key, visit(has_tensors));
+        self.visited.insert(key, (self.current, has_tensors));
     }
 
     /// Lists this field as holding memory that cannot be weighed, and why.
@@ -182,9 +170,8 @@ impl Scale {
     pub(super) fn follow(&mut self, weigh: impl FnOnce(&mut Self)) -> bool {
         let before = self.tensors;
         if self.pointers == MAX_POINTERS {
-            self.unmeasured(&format!(
-                "it is nested more than {MAX_POINTERS} pointers deep"
-            ));
+            let reason = format!("it is nested more than {MAX_POINTERS} pointers deep");
+            self.unmeasured(&reason);
         } else {
             self.pointers += 1;
             weigh(self);
@@ -219,15 +206,9 @@ impl Scale {
         self.add(HOST, dtype, new as u64, count.unwrap_or(0) as u64);
     }
 
-    /// Adds a tensor that lies at `start`, less the bytes that another view or a slice has claimed.
-    pub(crate) fn span(
-        &mut self,
-        device: &str,
-        dtype: &str,
-        start: usize,
-        bytes: usize,
-        count: usize,
-    ) {
+    /// Adds a tensor that lies at `span`, less the bytes that another view or a slice has claimed.
+    pub(crate) fn span(&mut self, device: &str, dtype: &str, span: (usize, usize), count: usize) {
+        let (start, bytes) = span;
         let new = self.host.insert(start, bytes);
         let parameters = (count as u128 * new as u128).checked_div(bytes as u128);
         self.tensor(device, dtype, new as u64, parameters.unwrap_or(0) as u64);
@@ -238,12 +219,8 @@ impl Scale {
         if self.in_handle && device == HOST {
             tree.handle_bytes = tree.handle_bytes.saturating_add(bytes);
         } else {
-            tree.add(
-                device,
-                dtype,
-                bytes,
-                if self.in_state { 0 } else { parameters },
-            );
+            let parameters = if self.in_state { 0 } else { parameters };
+            tree.add(device, dtype, bytes, parameters);
         }
     }
 
@@ -270,12 +247,10 @@ impl Scale {
         storages.retain(|storage| storage.viewed.len() < storage.elements);
         storages.sort_by_key(|storage| (storage.row, storage.bytes, storage.viewed.len()));
         for storage in storages {
-            let message = format!(
-                "a view of {} of {} elements keeps all {} alive",
-                storage.viewed.len(),
-                storage.elements,
-                format_bytes(storage.bytes)
-            );
+            let (viewed, elements) = (storage.viewed.len(), storage.elements);
+            let size = format_bytes(storage.bytes);
+            let message =
+                format!("a view of {viewed} of {elements} elements keeps all {size} alive");
             self.rows[storage.row].tree.note(NoteKind::View, &message);
         }
         for _ in 1..self.rows.len() {
@@ -289,9 +264,7 @@ impl Scale {
         root.name = name;
         root
     }
-}
 
-impl Scale {
     /// Adds a tensor. The first view of a buffer bears all its bytes. `mark` adds the elements that
     /// this view reaches, and the new ones are its parameters.
     pub(crate) fn view(&mut self, buffer: &Buffer<'_>, mark: impl FnOnce(&mut Ranges)) {
@@ -323,8 +296,89 @@ impl Scale {
         weigh(self);
         self.in_state = before;
     }
+
+    /// Weighs items that are in the order of their paths, as a tree of the steps from `depth` on.
+    pub(crate) fn by_paths<T>(
+        &mut self,
+        items: &[(Vec<impl AsRef<str> + PartialEq>, T)],
+        depth: usize,
+        weigh: fn(&T, &mut Self),
+    ) {
+        for group in items.chunk_by(|(a, _), (b, _)| a.get(depth) == b.get(depth)) {
+            match group[0].0.get(depth).map(AsRef::as_ref) {
+                Some(step) => self.group(step, |scale| scale.by_paths(group, depth + 1, weigh)),
+                None => group.iter().for_each(|(_, item)| weigh(item, self)),
+            }
+        }
+    }
+
+    /// As `field`, but an absent value gets no row.
+    pub(crate) fn optional(&mut self, name: &str, value: Option<&impl Footprint>) {
+        if let Some(value) = value {
+            self.field(name, value);
+        }
+    }
 }
 
 pub(crate) fn address<T: ?Sized>(value: &T) -> usize {
     ptr::from_ref(value).addr()
+}
+
+/// A set of addresses or indices, so that overlapping views count once.
+#[derive(Debug, Default)]
+pub(crate) struct Ranges {
+    /// Start to end. No two touch.
+    runs: BTreeMap<usize, usize>,
+    total: usize,
+}
+
+impl Ranges {
+    /// Adds `length` members from `start`, and returns how many of them were new.
+    pub fn insert(&mut self, start: usize, length: usize) -> usize {
+        if length == 0 {
+            return 0;
+        }
+        let (mut start, mut end, mut known) = (start, start.saturating_add(length), 0);
+        while let Some((&from, &to)) = self.runs.range(..=end).next_back()
+            && to >= start
+        {
+            self.runs.remove(&from);
+            known += to - from;
+            (start, end) = (start.min(from), end.max(to));
+        }
+        self.runs.insert(start, end);
+        let new = end - start - known;
+        self.total += new;
+        new
+    }
+
+    /// Adds the elements that a view reaches from its lowest, given each axis's stride and length.
+    pub fn insert_view(&mut self, start: usize, axes: &[(usize, usize)]) {
+        if axes.iter().any(|&(_, length)| length == 0) {
+            return;
+        }
+        let mut axes = axes.to_vec();
+        axes.retain(|&(stride, length)| stride > 0 && length > 1);
+        axes.sort_unstable();
+        let (mut run, mut sparse) = (1, axes.as_slice());
+        while let [(stride, length), rest @ ..] = sparse
+            && *stride <= run
+        {
+            (run, sparse) = (run + stride * (length - 1), rest);
+        }
+        self.repeat(start, run, sparse);
+    }
+
+    fn repeat(&mut self, start: usize, run: usize, axes: &[(usize, usize)]) {
+        match axes {
+            [] => _ = self.insert(start, run),
+            [inner @ .., (stride, length)] => {
+                (0..*length).for_each(|step| self.repeat(start + step * stride, run, inner));
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.total
+    }
 }

@@ -90,12 +90,11 @@ impl MemoryContext {
     /// # Errors
     /// If CUDA is not available, or there is no such device.
     pub fn on_device(name: impl Into<String>, device: impl Into<DeviceArg>) -> Result<Self> {
-        let ordinal = {
-            let device = device.into();
-            let gpu = own_work(|| device.open())?;
-            // Which device is current is not known before the program has a context.
-            Some(gpu.ordinal()).filter(|_| !device.is_current() || Gpu::current().is_some())
-        };
+        let device = device.into();
+        let gpu = own_work(|| device.open())?;
+        // Which device is current is not known before the program has a context.
+        let ordinal =
+            Some(gpu.ordinal()).filter(|_| !device.is_current() || Gpu::current().is_some());
         Ok(Self::open(name.into(), ordinal))
     }
 
@@ -112,10 +111,8 @@ impl MemoryContext {
         starts.extend(meters::all().filter(|_| !OFF).map(|meter| {
             let mut mark = meter.mark(meter.is_exact() || fresh.contains(meter));
             mark.level += drift(meter);
-            Start {
-                mark,
-                reserved: own_work(|| meter.reserved()),
-            }
+            let reserved = own_work(|| meter.reserved());
+            Start { mark, reserved }
         }));
         Self {
             _scope: scope,
@@ -140,41 +137,27 @@ impl MemoryContext {
 
     fn summarise(&self, drift: impl Fn(&Meter) -> i64) -> ContextSummary {
         let fresh = read_sources();
-        let (space, meter) = self.subject();
+        let (space, subject) = self.subject();
         let unmeasured = |note: String| ContextSummary {
             name: self.name.clone(),
             space: space.to_string(),
             note: Some(note),
             ..ContextSummary::default()
         };
-        let Subject {
-            meter,
-            precision,
-            note,
-        } = match meter {
+        let (meter, mut precision, note) = match subject {
             Ok(subject) => subject,
             Err(why) => return unmeasured(why),
         };
         let start = self.start_of(meter);
-        let (precision, from, to, high) = if meter.is_exact() {
+        let (from, to, high) = if meter.is_exact() {
             let high = meter.highs_since(&start.mark).level;
-            (
-                precision,
-                start.mark.level,
-                meter.level() + drift(meter),
-                high,
-            )
+            (start.mark.level, meter.level() + drift(meter), high)
         } else if let Some(seen) = meter.observe(&start.mark, fresh.contains(meter)) {
-            (
-                precision.max(seen.precision),
-                seen.start,
-                seen.end,
-                seen.highs.level,
-            )
+            precision = precision.max(seen.precision);
+            (seen.start, seen.end, seen.highs.level)
         } else {
-            return unmeasured(format!(
-                "{space} could not be read at the start and the end"
-            ));
+            let why = format!("{space} could not be read at the start and the end");
+            return unmeasured(why);
         };
         let [first, last, peak] =
             [from, to, high.max(from).max(to)].map(|level| level.max(0).unsigned_abs());
@@ -215,46 +198,20 @@ impl MemoryContext {
     fn subject(&self) -> (Space, Result<Subject, String>) {
         if OFF {
             let space = self.ordinal.map_or(Space::HEAP, Space::cuda);
-            return (
-                space,
-                Err("gpumemprof was built with its `off` feature".into()),
-            );
+            let why = "gpumemprof was built with its `off` feature";
+            return (space, Err(why.into()));
         }
-        let Some(ordinal) = self
-            .ordinal
-            .or_else(|| Gpu::current().map(Gpu::ordinal))
-            .or_else(|| self.gpu_used_meanwhile())
-        else {
-            let meter = if crate::meter::meters::heap_is_counted() {
-                &HEAP
-            } else {
-                &RSS
-            };
-            let note = (!meter.is_exact())
-                .then_some("the resident set, since the counting allocator is not installed");
-            return (
-                meter.spec.space,
-                Ok(Subject {
-                    meter,
-                    precision: meter.spec.precision,
-                    note,
-                }),
-            );
+        let ordinal = self.ordinal.or_else(|| Gpu::current().map(Gpu::ordinal));
+        if let Some(ordinal) = ordinal.or_else(|| self.gpu_used_meanwhile()) {
+            return (Space::cuda(ordinal), gpu_subject(ordinal));
+        }
+        let (meter, note) = if meters::heap_is_counted() {
+            (&HEAP, None)
+        } else {
+            let note = "the resident set, since the counting allocator is not installed";
+            (&RSS, Some(note))
         };
-        let subject = match levels::source(ordinal) {
-            None => Err(format!("the program has no context on cuda:{ordinal}")),
-            Some(source) => match source.meters.first() {
-                None => Err(source.summary.reason.unwrap_or_default()),
-                Some(&meter) => Ok(Subject {
-                    meter,
-                    precision: source.summary.precision,
-                    note: Gpu::open(Some(ordinal))
-                        .is_ok_and(|gpu| gpu.is_whole_process(meter))
-                        .then_some("the whole process in NVML, its context and caches included"),
-                }),
-            },
-        };
-        (Space::cuda(ordinal), subject)
+        (meter.spec.space, Ok((meter, meter.spec.precision, note)))
     }
 
     /// A device whose context began and ended inside this one.
@@ -265,10 +222,18 @@ impl MemoryContext {
     }
 }
 
-struct Subject {
-    meter: &'static Meter,
-    precision: Precision,
-    note: Option<&'static str>,
+/// A meter, its precision, and what its levels include beyond allocations.
+type Subject = (&'static Meter, Precision, Option<&'static str>);
+
+fn gpu_subject(ordinal: u32) -> Result<Subject, String> {
+    let source = levels::source(ordinal)
+        .ok_or_else(|| format!("the program has no context on cuda:{ordinal}"))?;
+    let Some(&meter) = source.meters.first() else {
+        return Err(source.summary.reason.unwrap_or_default());
+    };
+    let is_whole = Gpu::open(Some(ordinal)).is_ok_and(|gpu| gpu.is_whole_process(meter));
+    let note = is_whole.then_some("the whole process in NVML, its context and caches included");
+    Ok((meter, source.summary.precision, note))
 }
 
 fn read_sources() -> Fresh {
@@ -276,7 +241,7 @@ fn read_sources() -> Fresh {
     if !OFF {
         let _own = internal();
         probes::start();
-        if !crate::meter::meters::heap_is_counted() {
+        if !meters::heap_is_counted() {
             crate::source::rss::read_now(&mut fresh);
         }
         Gpu::in_use().for_each(|gpu| gpu.refresh(&mut fresh));
@@ -326,11 +291,9 @@ impl Drop for MemoryMonitor {
             return;
         }
         let summary = self.0.get_summary();
-        let [allocated, reserved] = [summary.memory_diff, summary.reserved_diff].map(|change| {
-            change.map_or(UNMEASURED.into(), |bytes| {
-                format!("{:+.2}GB", bytes as f64 / GB)
-            })
-        });
+        let gb = |bytes: i64| format!("{:+.2}GB", bytes as f64 / GB);
+        let allocated = summary.memory_diff.map_or(UNMEASURED.into(), gb);
+        let reserved = summary.reserved_diff.map_or(UNMEASURED.into(), gb);
         let what = match summary.note {
             Some(note) => format!(" ({}: {note})", summary.space),
             None if !Space::HEAP.is_named(&summary.space) => String::new(),

@@ -67,11 +67,9 @@ pub fn check_memory_fragmentation(device: impl Into<DeviceArg>) -> Result<Fragme
     own_work(|| {
         let gpu = device.open()?;
         let (properties, stats) = (gpu.properties()?, levels::read(gpu));
-        let (total, allocated, reserved) =
-            (properties.total_bytes, stats.allocated, stats.reserved);
-        let inactive = reserved
-            .zip(allocated)
-            .map(|(reserved, allocated)| reserved.saturating_sub(allocated));
+        let total = properties.total_bytes;
+        let (allocated, reserved) = (stats.allocated, stats.reserved);
+        let inactive = reserved.and_then(|reserved| Some(reserved.saturating_sub(allocated?)));
         let free = reserved.map(|reserved| total.saturating_sub(reserved));
         let ratio =
             |part: Option<u64>, whole: Option<u64>| Some(part? as f64 / whole?.max(1) as f64);

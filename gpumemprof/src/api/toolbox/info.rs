@@ -4,9 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    CudaMemoryStats, DeviceArg, Framework, GB, UNMEASURED, levels, own_work, print_line, system,
-};
+use super::levels::{self, CudaMemoryStats};
+use super::{DeviceArg, Framework, GB, UNMEASURED, own_work, print_line, system};
 use crate::base::units::MB;
 use crate::report::page::printable;
 use crate::source::cuda::Gpu;
@@ -91,15 +90,14 @@ pub fn get_gpu_info(device: impl Into<DeviceArg>) -> Result<GpuInfo> {
 fn nvidia_smi_info(gpu: Gpu) -> Option<NvidiaSmiInfo> {
     let (sensors, occupancy) = (gpu.sensors()?, gpu.occupancy());
     let watts = |milliwatts: u32| f64::from(milliwatts) / 1000.0;
+    let memory = occupancy.total_and_free;
     Some(NvidiaSmiInfo {
         temperature_c: sensors.celsius,
         gpu_utilization_percent: sensors.busy_percent,
         power_draw_w: sensors.milliwatts.map(watts),
         power_limit_w: sensors.milliwatt_limit.map(watts),
-        memory_used: occupancy
-            .total_and_free
-            .map(|(total, free)| total.saturating_sub(free)),
-        memory_free: occupancy.total_and_free.map(|(_, free)| free),
+        memory_used: memory.map(|(total, free)| total.saturating_sub(free)),
+        memory_free: memory.map(|(_, free)| free),
         process_memory: occupancy.process_bytes,
     })
 }
@@ -137,9 +135,8 @@ impl fmt::Display for GpuMemoryInfo {
 }
 
 fn why_unmeasured(is_unmeasured: bool, note: Option<&str>) -> String {
-    note.filter(|_| is_unmeasured)
-        .map(|note| format!(" ({note})"))
-        .unwrap_or_default()
+    let note = note.filter(|_| is_unmeasured);
+    note.map(|note| format!(" ({note})")).unwrap_or_default()
 }
 
 /// The current device's memory in GB.
@@ -156,9 +153,7 @@ pub fn get_gpu_memory_info() -> Result<GpuMemoryInfo> {
             reserved_gb: gb(stats.reserved),
             max_allocated_gb: gb(stats.max_allocated),
             max_reserved_gb: gb(stats.max_reserved),
-            free_gb: gb(stats
-                .reserved
-                .map(|reserved| total.saturating_sub(reserved))),
+            free_gb: gb(stats.reserved.map(|bytes| total.saturating_sub(bytes))),
             note: stats.note,
         })
     })
@@ -184,17 +179,10 @@ pub fn report_memory(name: &str, rank: u32, device: impl Into<DeviceArg>) -> Res
         return Ok(());
     }
     let stats = levels::get_cuda_memory_stats(device)?;
-    let [allocated, max_allocated, reserved, max_reserved] = [
-        stats.allocated,
-        stats.max_allocated,
-        stats.reserved,
-        stats.max_reserved,
-    ]
-    .map(|bytes| {
-        bytes.map_or(UNMEASURED.into(), |bytes| {
-            format!("{:.1}", bytes as f64 / MB as f64)
-        })
-    });
+    let mb = |bytes: u64| format!("{:.1}", bytes as f64 / MB as f64);
+    let shown = |bytes: Option<u64>| bytes.map_or(UNMEASURED.into(), mb);
+    let (allocated, max_allocated) = (shown(stats.allocated), shown(stats.max_allocated));
+    let (reserved, max_reserved) = (shown(stats.reserved), shown(stats.max_reserved));
     print_line(format_args!(
         "[Rank {rank}] {} memory (MB) | allocated: {allocated} | max allocated: {max_allocated} | reserved: {reserved} | max reserved: {max_reserved}{}",
         printable(name),
@@ -215,9 +203,8 @@ pub fn get_used_gpu_mem_fraction(device: impl Into<DeviceArg>) -> f64 {
         Err(Error::CudaUnavailable(_)) => return 0.0,
         Err(_) => return f64::NAN,
     };
-    own_work(|| gpu.occupancy().total_and_free)
-        .or_else(|| gpu.total_and_free_by_driver())
-        .map_or(f64::NAN, |(total, free)| {
-            total.saturating_sub(free) as f64 / total as f64
-        })
+    let by_nvml = own_work(|| gpu.occupancy().total_and_free);
+    let share = |(total, free): (u64, u64)| total.saturating_sub(free) as f64 / total as f64;
+    let memory = by_nvml.or_else(|| gpu.total_and_free_by_driver());
+    memory.map_or(f64::NAN, share)
 }

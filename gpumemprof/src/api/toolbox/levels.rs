@@ -52,10 +52,8 @@ pub(super) fn source(ordinal: u32) -> Option<Description> {
 fn cache(ordinal: u32) -> Option<Description> {
     let meter = meters::cache_within(Space::cuda(ordinal))?;
     let (mut cache, owner) = (Description::of(meter), meter.spec.cache?.owner);
-    cache.summary.reason = Some(format!(
-        "only {owner}'s allocator, {}, is counted",
-        meter.spec.space
-    ));
+    let space = meter.spec.space;
+    cache.summary.reason = Some(format!("only {owner}'s allocator, {space}, is counted"));
     Some(cache)
 }
 
@@ -66,20 +64,13 @@ pub(super) fn read(gpu: Gpu) -> CudaMemoryStats {
         note: Some(note),
         ..CudaMemoryStats::default()
     };
-    let Some(Description {
-        summary, meters, ..
-    }) = cache(gpu.ordinal()).or_else(|| source(gpu.ordinal()))
-    else {
-        return unmeasured(format!(
-            "the program has no context on cuda:{}",
-            gpu.ordinal()
-        ));
+    let ordinal = gpu.ordinal();
+    let Some(source) = cache(ordinal).or_else(|| source(ordinal)) else {
+        return unmeasured(format!("the program has no context on cuda:{ordinal}"));
     };
-    let note: Vec<_> = [summary.reason, summary.remedy]
-        .into_iter()
-        .flatten()
-        .collect();
-    let note = note.join("; ");
+    let (summary, meters) = (source.summary, source.meters);
+    let notes = [summary.reason, summary.remedy].into_iter().flatten();
+    let note = notes.collect::<Vec<_>>().join("; ");
     match meters.first() {
         None => return unmeasured(note),
         Some(meter) if gpu.is_whole_process(meter) => {

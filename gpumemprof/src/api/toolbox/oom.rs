@@ -135,20 +135,17 @@ impl AnyError<kind::Other> for String {
 fn in_chain(error: &(dyn Error + 'static)) -> Option<String> {
     let chain = std::iter::successors(Some(error), |&error| {
         // The `source` of an I/O error passes over the error that it wraps.
-        match error
-            .downcast_ref::<io::Error>()
-            .and_then(io::Error::get_ref)
-        {
+        let io_error = error.downcast_ref::<io::Error>();
+        match io_error.and_then(io::Error::get_ref) {
             Some(wrapped) => Some(wrapped),
             None => error.source(),
         }
     });
-    chain
-        .take(MAX_CHAIN)
-        .find_map(|error| match error.downcast_ref::<io::Error>() {
-            Some(error) if error.kind() == io::ErrorKind::OutOfMemory => Some(error.to_string()),
-            _ => in_text(&error.to_string()),
-        })
+    let line = |error: &(dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
+        Some(error) if error.kind() == io::ErrorKind::OutOfMemory => Some(error.to_string()),
+        _ => in_text(&error.to_string()),
+    };
+    chain.take(MAX_CHAIN).find_map(line)
 }
 
 fn in_text(text: &str) -> Option<String> {
@@ -162,15 +159,11 @@ fn in_text(text: &str) -> Option<String> {
 fn has_phrase(line: &str, phrase: &str) -> bool {
     let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '/' | '\\');
     line.match_indices(phrase).any(|(start, _)| {
-        let after = &line[start + phrase.len()..];
+        let (before, after) = (&line[..start], &line[start + phrase.len()..]);
+        let after_dot = after.strip_prefix('.').unwrap_or(after);
         // A debugged string has its line breaks as `\n`.
-        let before = &line[..start];
         (before.ends_with("\\n") || !before.ends_with(in_name))
-            && (after.starts_with("\\n")
-                || !after
-                    .strip_prefix('.')
-                    .unwrap_or(after)
-                    .starts_with(|c| c != '\\' && in_name(c)))
+            && !after_dot.starts_with(|c| c != '\\' && in_name(c))
     })
 }
 

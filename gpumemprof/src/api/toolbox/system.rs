@@ -80,14 +80,12 @@ fn detect() -> SystemInfo {
     let mps_available = mps_built
         && cfg!(target_arch = "aarch64")
         && Path::new("/System/Library/Frameworks/MetalPerformanceShaders.framework").exists();
-    let backends = [
-        ("cuda", gpu.is_ok()),
-        ("rocm", rocm_available),
-        ("mps", mps_available),
-    ];
-    let backend = backends
-        .iter()
-        .find_map(|&(name, is_available)| is_available.then_some(name));
+    let backend = match gpu {
+        Ok(_) => "cuda",
+        Err(_) if rocm_available => "rocm",
+        Err(_) if mps_available => "mps",
+        Err(_) => "cpu",
+    };
     SystemInfo {
         platform: std::env::consts::OS.into(),
         architecture: std::env::consts::ARCH.into(),
@@ -99,7 +97,7 @@ fn detect() -> SystemInfo {
         rocm_version,
         mps_available,
         mps_built,
-        detected_backend: backend.unwrap_or("cpu").into(),
+        detected_backend: backend.into(),
         cuda_device_count: Gpu::count().unwrap_or(0),
         cuda_version: gpu.as_ref().ok().and_then(|gpu| gpu.cuda_version()),
         cudnn_version: cudnn_number().map(cudnn_version),
@@ -122,28 +120,23 @@ fn detect() -> SystemInfo {
 fn memory() -> Option<(u64, u64)> {
     use crate::base::disk::{kibibytes, read_proc};
     let text = read_proc("/proc/meminfo")?;
-    kibibytes(&text, "MemTotal:")
-        .filter(|&total| total > 0)
-        .zip(kibibytes(&text, "MemAvailable:"))
+    let total = kibibytes(&text, "MemTotal:").filter(|&total| total > 0);
+    total.zip(kibibytes(&text, "MemAvailable:"))
 }
 
 #[cfg(target_os = "linux")]
 fn cores_and_threads() -> (Option<usize>, Option<usize>) {
     let text = crate::base::disk::read_proc("/proc/cpuinfo").unwrap_or_default();
-    let threads: Vec<_> = text
-        .split("\n\n")
-        .filter(|entry| entry.starts_with("processor"))
-        .collect();
+    let entries = text.split("\n\n");
+    let threads = entries.filter(|entry| entry.starts_with("processor"));
     // Where a core has no id, as on Arm, it has one thread.
-    let cores = threads.iter().map(|&thread| {
+    let cores = threads.clone().map(|thread| {
         let field = |key| thread.lines().find(|line| line.starts_with(key));
         (field("physical id"), field("core id").unwrap_or(thread))
     });
     let counted = |count| (count > 0).then_some(count);
-    (
-        counted(cores.collect::<std::collections::HashSet<_>>().len()),
-        counted(threads.len()),
-    )
+    let cores: std::collections::HashSet<_> = cores.collect();
+    (counted(cores.len()), counted(threads.count()))
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -157,17 +150,14 @@ fn memory() -> Option<(u64, u64)> {
 fn cores_and_threads() -> (Option<usize>, Option<usize>) {
     let mut system = sysinfo::System::new();
     system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-    (
-        sysinfo::System::physical_core_count(),
-        Some(system.cpus().len()).filter(|&count| count > 0),
-    )
+    let threads = Some(system.cpus().len()).filter(|&count| count > 0);
+    (sysinfo::System::physical_core_count(), threads)
 }
 
 pub(super) fn frameworks() -> Vec<Framework> {
-    let listed = option_env!("GPUMEMPROF_FRAMEWORKS")
-        .unwrap_or_default()
-        .split(',');
+    let listed = option_env!("GPUMEMPROF_FRAMEWORKS").unwrap_or_default();
     listed
+        .split(',')
         .filter_map(|entry| entry.split_once('='))
         .map(|(name, version)| Framework {
             name: name.into(),
@@ -184,17 +174,14 @@ fn rocm_version() -> Option<String> {
 
 #[cfg(target_os = "linux")]
 fn cudnn_number() -> Option<usize> {
+    let open = |name: &std::ffi::CStr, flag| {
+        // SAFETY: the name is terminated, and loading cuDNN has no preconditions.
+        std::ptr::NonNull::new(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flag) })
+    };
+    let names = [c"libcudnn.so.9", c"libcudnn.so.8", c"libcudnn.so"];
+    let find = |flag| names.into_iter().find_map(|name| open(name, flag));
     // One that the program has loaded comes before any other that is installed.
-    let library = [libc::RTLD_NOLOAD, 0].into_iter().find_map(|flag| {
-        [c"libcudnn.so.9", c"libcudnn.so.8", c"libcudnn.so"]
-            .into_iter()
-            .find_map(|name| {
-                // SAFETY: the name is terminated, and loading cuDNN has no preconditions.
-                std::ptr::NonNull::new(unsafe {
-                    libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flag)
-                })
-            })
-    })?;
+    let library = find(libc::RTLD_NOLOAD).or_else(|| find(0))?;
     // SAFETY: the library stays open, and `cudnn.h` declares `size_t cudnnGetVersion(void)`.
     unsafe {
         let address = libc::dlsym(library.as_ptr(), c"cudnnGetVersion".as_ptr());
@@ -210,11 +197,7 @@ fn cudnn_number() -> Option<usize> {
 
 /// cuDNN 9 gave the minor version a second digit.
 fn cudnn_version(number: usize) -> String {
-    let major = if number < 10_000 { 1000 } else { 10_000 };
-    format!(
-        "{}.{}.{}",
-        number / major,
-        number % major / 100,
-        number % 100
-    )
+    let unit = if number < 10_000 { 1000 } else { 10_000 };
+    let (major, minor, patch) = (number / unit, number % unit / 100, number % 100);
+    format!("{major}.{minor}.{patch}")
 }

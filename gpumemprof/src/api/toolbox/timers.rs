@@ -68,17 +68,12 @@ impl Timer {
     /// Starts a timer that prints `NAME: 1.234 ms` to standard output when it is dropped or stopped.
     pub fn guard(name: impl Into<String>) -> Self {
         let label = name.into();
-        let mut timer = if OFF {
-            Self {
-                events: None,
-                started: Instant::now(),
-                label: None,
-            }
-        } else {
-            Self::start()
-        };
-        timer.label = Some(label).filter(|_| !OFF);
-        timer
+        let gpu = (!OFF).then(Gpu::current).flatten();
+        Self {
+            events: gpu.and_then(Gpu::start_stopwatch),
+            started: Instant::now(),
+            label: Some(label).filter(|_| !OFF),
+        }
     }
 
     /// Runs the closure, and gives its value and its time in milliseconds.
@@ -99,17 +94,14 @@ impl Timer {
     }
 
     fn finish(&mut self) -> f64 {
-        let milliseconds = self
-            .events
-            .as_ref()
-            .and_then(Stopwatch::milliseconds)
-            .unwrap_or_else(|| {
-                // The timed code may have made the first context, and queued work in it.
-                if let Some(gpu) = Gpu::current() {
-                    gpu.wait();
-                }
-                self.started.elapsed().as_secs_f64() * 1e3
-            });
+        let by_events = self.events.as_ref().and_then(Stopwatch::milliseconds);
+        let milliseconds = by_events.unwrap_or_else(|| {
+            // The timed code may have made the first context, and queued work in it.
+            if let Some(gpu) = Gpu::current() {
+                gpu.wait();
+            }
+            self.started.elapsed().as_secs_f64() * 1e3
+        });
         if let Some(label) = self.label.take() {
             print_line(format_args!("{}: {milliseconds:.3} ms", printable(&label)));
         }
@@ -200,14 +192,8 @@ impl AccumulatingTimer {
                     Some((_, outer)) => format!("{outer}->{name}"),
                     None => name.into(),
                 };
-                open.insert(
-                    id,
-                    if path.len() > MAX_PATH_BYTES {
-                        OTHER.into()
-                    } else {
-                        path
-                    },
-                );
+                let fits = path.len() <= MAX_PATH_BYTES;
+                open.insert(id, if fits { path } else { OTHER.into() });
             });
             (self.clone(), id, Timer::start())
         });
@@ -225,15 +211,11 @@ impl AccumulatingTimer {
 
     fn finish(&self, id: CallId, milliseconds: f64) {
         let _own = internal();
-        let mut sums = self.0.lock();
-        let has_room = |path: &String, sums: &Sums| {
-            sums.finished.len() < MAX_NAMES || sums.finished.contains_key(path)
-        };
-        let path = sums.open.remove(&id).filter(|path| has_room(path, &sums));
-        let (calls, total) = sums
-            .finished
-            .entry(path.unwrap_or_else(|| OTHER.into()))
-            .or_default();
+        let Sums { finished, open } = &mut *self.0.lock();
+        let has_room = |path: &String| finished.len() < MAX_NAMES || finished.contains_key(path);
+        let path = open.remove(&id).filter(has_room);
+        let path = path.unwrap_or_else(|| OTHER.into());
+        let (calls, total) = finished.entry(path).or_default();
         *calls += 1;
         *total += milliseconds;
     }
@@ -257,17 +239,14 @@ impl AccumulatingTimer {
     /// Every name's figures.
     #[must_use]
     pub fn report(&self) -> TimerReport {
-        own_work(|| {
-            let row = |(name, &(calls, total_ms)): (&String, &(u64, f64))| TimerRow {
-                name: name.clone(),
-                calls,
-                total_ms,
-                mean_ms: total_ms / calls as f64,
-            };
-            TimerReport {
-                rows: self.0.lock().finished.iter().map(row).collect(),
-            }
-        })
+        let row = |(name, &(calls, total_ms)): (&String, &(u64, f64))| TimerRow {
+            name: name.clone(),
+            calls,
+            total_ms,
+            mean_ms: total_ms / calls as f64,
+        };
+        let rows = own_work(|| self.0.lock().finished.iter().map(row).collect());
+        TimerReport { rows }
     }
 
     /// Forgets the finished calls. One that is open is recorded whole when it ends.
@@ -336,20 +315,11 @@ pub struct TimerRow {
 
 impl fmt::Display for TimerReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:>10} {:>14} {:>12}  name",
-            "calls", "total ms", "mean ms"
-        )?;
+        f.write_str("     calls       total ms      mean ms  name")?;
         self.rows.iter().try_for_each(|row| {
-            write!(
-                f,
-                "\n{:>10} {:>14.3} {:>12.3}  {}",
-                row.calls,
-                row.total_ms,
-                row.mean_ms,
-                printable(&row.name)
-            )
+            let (calls, total, mean) = (row.calls, row.total_ms, row.mean_ms);
+            let name = printable(&row.name);
+            write!(f, "\n{calls:>10} {total:>14.3} {mean:>12.3}  {name}")
         })
     }
 }

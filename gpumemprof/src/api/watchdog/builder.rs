@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::gauge::{Gauge, Target};
-use super::patrol::{Callback, Patrol};
-use super::{Alert, Running, Watchdog, patrol};
+use super::patrol::{self, Patrol};
+use super::{Alert, Running, Watchdog};
 use crate::{Error, Result};
 
 /// The options of a [`Watchdog`].
@@ -21,17 +21,14 @@ pub struct WatchdogBuilder {
 
 impl WatchdogBuilder {
     pub(super) fn new(target: Target) -> Self {
-        let print = || -> Callback { Box::new(|alert| patrol::print(alert)) };
-        Self {
-            target,
-            patrol: Patrol {
-                thresholds: [0.80, 0.95],
-                interval: Duration::from_millis(100),
-                on_warning: print(),
-                on_critical: print(),
-                cleans_up: false,
-            },
-        }
+        let patrol = Patrol {
+            thresholds: [0.80, 0.95],
+            interval: Duration::from_millis(100),
+            on_warning: Box::new(|alert| patrol::print(alert)),
+            on_critical: Box::new(|alert| patrol::print(alert)),
+            cleans_up: false,
+        };
+        Self { target, patrol }
     }
 
     /// The shares of the limit at which to alert; 0.80 and 0.95 by default.

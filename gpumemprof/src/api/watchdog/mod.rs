@@ -4,7 +4,6 @@ mod alert;
 mod builder;
 mod gauge;
 mod patrol;
-mod trigger;
 
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};

@@ -7,11 +7,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use super::gauge::{Gauge, Look, Use};
-use super::trigger::Trigger;
 use super::{Alert, AlertLevel};
 use crate::Space;
 
-pub(super) type Callback = Box<dyn FnMut(&Alert) + Send>;
+/// Use must fall below this share of the threshold before it can fire again.
+const REARM_SHARE: f64 = 0.95;
+
+type Callback = Box<dyn FnMut(&Alert) + Send>;
 
 /// Asks for a look, and is answered when its callbacks have run.
 pub(super) struct Request(pub Sender<()>);
@@ -28,16 +30,13 @@ pub(super) struct Patrol {
 impl Patrol {
     /// Looks at each interval and request, and once more when the handle is gone.
     pub fn run(mut self, mut gauge: Gauge, requests: &Receiver<Request>) {
-        let mut triggers = BTreeMap::new();
+        let mut armed = BTreeMap::new();
         let mut given_up = BTreeSet::new();
         loop {
             let request = requests.recv_timeout(self.interval);
             for &Look { space, seen } in gauge.look() {
                 match seen {
-                    Ok(seen) => {
-                        let armed = self.thresholds.map(Trigger::new);
-                        self.react(space, &seen, triggers.entry(space).or_insert(armed));
-                    }
+                    Ok(seen) => self.react(space, &seen, armed.entry(space).or_insert([true; 2])),
                     Err(why) if given_up.insert(space) => {
                         let name = space.map_or("host memory".into(), |space| space.to_string());
                         print(format_args!("the watchdog cannot watch {name}: {why}"));
@@ -53,7 +52,8 @@ impl Patrol {
         }
     }
 
-    fn react(&mut self, space: Option<Space>, seen: &Use, [warning, critical]: &mut [Trigger; 2]) {
+    fn react(&mut self, space: Option<Space>, seen: &Use, armed: &mut [bool; 2]) {
+        let [warning, critical] = self.thresholds;
         let alert = |level| Alert {
             level,
             space,
@@ -62,10 +62,10 @@ impl Patrol {
             limit_bytes: seen.limit,
             includes_other_processes: seen.includes_others,
         };
-        if warning.fires(seen) {
+        if fires(seen, warning, &mut armed[0]) {
             survive(|| (self.on_warning)(&alert(AlertLevel::Warning)));
         }
-        if critical.fires(seen) {
+        if fires(seen, critical, &mut armed[1]) {
             survive(|| (self.on_critical)(&alert(AlertLevel::Critical)));
             // After the callback, so that what it has freed is handed back too.
             if self.cleans_up {
@@ -73,6 +73,14 @@ impl Patrol {
             }
         }
     }
+}
+
+/// True once for each crossing of a threshold, which is a share of the limit.
+fn fires(seen: &Use, threshold: f64, is_armed: &mut bool) -> bool {
+    let share = |bytes: u64| bytes as f64 / seen.limit as f64;
+    let fires = *is_armed && share(seen.peak) >= threshold;
+    *is_armed = *is_armed && !fires || share(seen.now) < threshold * REARM_SHARE;
+    fires
 }
 
 /// The panic hook has reported a panic by the time that it arrives here.

@@ -50,9 +50,8 @@ fn weigh_values<'a, K: Footprint + 'a, V: Footprint + 'a>(
             scale.field(&name, value);
         }
     } else {
-        scale.group(ANY_ITEM, |scale| {
-            entries.for_each(|(_, value)| value.weigh(scale))
-        });
+        let weigh_all = |scale: &mut Scale| entries.for_each(|(_, value)| value.weigh(scale));
+        scale.group(ANY_ITEM, weigh_all);
     }
 }
 

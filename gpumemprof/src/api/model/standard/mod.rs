@@ -5,7 +5,7 @@ mod scalars;
 mod sequences;
 mod wrappers;
 
-pub(crate) use scalars::{scalars, weightless};
+pub(crate) use scalars::{footprints, scalars, weightless};
 
 /// The method of `Footprint` that names layers, for a type that `Holds` them.
 macro_rules! names_its_items {

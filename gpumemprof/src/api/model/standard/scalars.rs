@@ -35,8 +35,19 @@ macro_rules! weightless {
     )*};
 }
 
-pub(crate) use scalars;
-pub(crate) use weightless;
+#[allow(unused_macros, reason = "only adapters use it, and each is optional")]
+macro_rules! footprints {
+    ($($($ty:ty),+ => |$this:ident, $scale:ident| $body:expr;)*) => {$($(
+        impl $crate::Footprint for $ty {
+            fn weigh(&self, $scale: &mut $crate::Scale) {
+                let $this = self;
+                $body
+            }
+        }
+    )+)*};
+}
+
+pub(crate) use {footprints, scalars, weightless};
 
 scalars!(are_parameters = true: f32 f64);
 scalars!(are_parameters = false: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize bool char);

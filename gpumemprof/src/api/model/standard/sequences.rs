@@ -68,10 +68,8 @@ impl<T: Footprint, const N: usize> Footprint for [T; N] {
 
 impl<T: Footprint> Footprint for Vec<T> {
     fn weigh(&self, scale: &mut Scale) {
-        let bytes = self.capacity() * size_of::<T>();
-        scale.block(self.as_ptr().addr(), bytes, |scale| {
-            weigh_slices(&[self], scale)
-        });
+        let (start, bytes) = (self.as_ptr().addr(), self.capacity() * size_of::<T>());
+        scale.block(start, bytes, |scale| weigh_slices(&[self], scale));
     }
 
     names_its_items!(0);

@@ -69,21 +69,17 @@ pointers! {
 
 fn weigh_borrowed<T: Footprint + ?Sized>(value: &T, scale: &mut Scale) {
     // Neither text nor a number holds anything, so two references to one share nothing.
-    if size_of_val(value) == 0 || value.__scalar().is_some() || is_text::<T>() {
+    let is_text = std::any::type_name::<T>() == std::any::type_name::<str>();
+    if size_of_val(value) == 0 || value.__scalar().is_some() || is_text {
         value.weigh(scale);
     } else {
         scale.once(value, |scale| value.weigh(scale));
     }
 }
 
-fn is_text<T: ?Sized>() -> bool {
-    std::any::type_name::<T>() == std::any::type_name::<str>()
-}
-
 fn weigh_boxed<T: Footprint + ?Sized>(value: &T, scale: &mut Scale) {
-    scale.block(address(value), size_of_val(value), |scale| {
-        value.weigh(scale)
-    });
+    let (start, bytes) = (address(value), size_of_val(value));
+    scale.block(start, bytes, |scale| value.weigh(scale));
 }
 
 /// `Rc` and `Arc` keep two counts before the value.
