@@ -8,16 +8,10 @@ use crate::meter::meters::Fresh;
 use crate::meter::probes::{Description, PROBES, Probe};
 use crate::record::{Class, Space};
 
-const REASON_AND_REMEDY: (&str, &str) = if cfg!(target_os = "linux") {
-    (
-        "gpumemprof was built without its `cuda` feature",
-        "turn the feature on",
-    )
+const REASON: &str = if cfg!(target_os = "linux") {
+    "gpumemprof was built without its `cuda` feature"
 } else {
-    (
-        "CUDA is measured on Linux only",
-        "feed a `Space::custom` from your framework's counters",
-    )
+    "CUDA is measured on Linux only"
 };
 
 pub(crate) struct Cuda;
@@ -26,13 +20,13 @@ register!(PROBES, &Cuda);
 
 impl Probe for Cuda {
     fn describe(&self, _: bool) -> Vec<Description> {
-        let (reason, remedy) = REASON_AND_REMEDY;
-        vec![Description::unavailable(
-            "cuda",
-            Class::Device,
-            reason,
-            remedy,
-        )]
+        let remedy = if cfg!(target_os = "linux") {
+            "turn the feature on"
+        } else {
+            "feed a `Space::custom` from your framework's counters"
+        };
+        let stand_in = Description::unavailable("cuda", Class::Device, REASON, remedy);
+        vec![stand_in]
     }
 }
 
@@ -51,7 +45,7 @@ pub(crate) enum Stopwatch {}
 
 impl Gpu {
     pub fn count() -> Result<u32> {
-        Err(Error::CudaUnavailable(REASON_AND_REMEDY.0.into()))
+        Err(Error::CudaUnavailable(REASON.into()))
     }
 
     pub fn open(_: Option<u32>) -> Result<Self> {

@@ -156,9 +156,8 @@ impl Audit {
     /// Call it before the ceiling falls: the pool may have held the blocks in flight on top of it.
     #[inline]
     fn allow_for(&mut self, in_flight: u64) {
-        self.recent_ceiling = self
-            .recent_ceiling
-            .max(self.ceiling().saturating_add(in_flight));
+        let ceiling = self.ceiling().saturating_add(in_flight);
+        self.recent_ceiling = self.recent_ceiling.max(ceiling);
     }
 
     pub fn begin_reading(&mut self) {
@@ -178,13 +177,11 @@ impl Audit {
             return Verdict::Missed(excess - in_flight);
         }
         self.allow_for(in_flight);
-        let surely_live = self
-            .live_before_reading
-            .saturating_sub(self.freed_in_reading.saturating_add(in_flight));
+        let maybe_freed = self.freed_in_reading.saturating_add(in_flight);
+        let surely_live = self.live_before_reading.saturating_sub(maybe_freed);
         let pending = used.now.saturating_sub(surely_live);
-        self.freed_allowance = self
-            .freed_allowance
-            .min(pending.saturating_add(self.freed_in_reading));
+        let most = pending.saturating_add(self.freed_in_reading);
+        self.freed_allowance = self.freed_allowance.min(most);
         if excess > 0 {
             return Verdict::TooEarly;
         }

@@ -85,11 +85,9 @@ fn source_of(kind: Kind, device: Option<&'static Device>) -> Option<Source> {
         return device?.source_for_hook();
     }
     *PINNED.get_or_init(|| {
-        let spec = Spec::new(Space::PINNED, Class::Pinned, Precision::Exact, METHOD);
-        Source::register(Spec {
-            addresses: Some(ADDRESSES),
-            ..spec
-        })
+        let mut spec = Spec::new(Space::PINNED, Class::Pinned, Precision::Exact, METHOD);
+        spec.addresses = Some(ADDRESSES);
+        Source::register(spec)
     })
 }
 
@@ -144,10 +142,8 @@ fn leave_device(block: &Block, is_prompt: bool) {
     let (note, bytes) = (Note::of(block), block.bytes);
     match (note.kind, note.device) {
         (Kind::Pooled(Some(pool)), Some(device)) => {
-            device
-                .audits
-                .lock()
-                .freed(pool, bytes, note.allowance, is_prompt);
+            let mut audits = device.audits.lock();
+            audits.freed(pool, bytes, note.allowance, is_prompt);
         }
         (Kind::Pinned, _) | (_, None) => {}
         (kind, Some(device)) => {
@@ -174,16 +170,14 @@ pub(super) fn free(hook: Hook<'_>, address: u64, call: impl FnOnce() -> bool) {
     let _in_flight = InFlight::start(bytes);
     let is_in_current_pool =
         |device: &&Device| note.kind == Kind::Pooled(Some(device.audits.lock().current));
-    let watched = note
-        .device
-        .filter(|_| calibration::wants_to_watch_free())
-        .filter(is_in_current_pool);
+    let watched = note.device.filter(|_| calibration::wants_to_watch_free());
+    let watched = watched.filter(is_in_current_pool);
     let used = || watched?.pool_counter(Counter::Used);
     let before = used();
     if !call() {
-        block
-            .put_back(hook)
-            .inspect(|displaced| leave_device(displaced, false));
+        if let Some(displaced) = block.put_back(hook) {
+            leave_device(&displaced, false);
+        }
         return;
     }
     let is_prompt = match before.zip(used()) {
@@ -202,10 +196,9 @@ pub(super) fn ended(hook: Hook<'_>, block: Taken) {
 /// its device's handle.
 pub(super) fn context_ended(hook: Hook<'_>, is_it: impl Fn(usize, Option<i32>) -> bool) {
     let has_ended = |block: &Block| {
-        let Note {
-            context, device, ..
-        } = Note::of(block);
-        context.is_some_and(|context| is_it(context, device.map(|device| device.handle.raw())))
+        let note = Note::of(block);
+        let device = note.device.map(|device| device.handle.raw());
+        note.context.is_some_and(|context| is_it(context, device))
     };
     for block in BLOCKS.take_all(ADDRESSES, has_ended) {
         ended(hook, Taken(block));

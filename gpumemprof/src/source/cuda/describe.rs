@@ -1,4 +1,4 @@
-//! The devices as a summary shows them.
+//! The devices as a summary shows them, and how full each is for the watchdog.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,19 +9,19 @@ use super::options::options;
 use super::reconcile::Sample;
 use crate::base::units::format_bytes;
 use crate::meter::probes::Description;
-use crate::record::{Class, Precision, Reconciliation, SpaceSummary};
+use crate::record::{Class, Precision, Reconciliation, Space, SpaceSummary};
 use crate::source::Source;
+use crate::source::gpu::Fill;
+
+pub(super) const IS_OFF: &str = "GPUMEMPROF_CUDA is off";
+pub(super) const IS_FORKED: &str = "this process was forked from one that had initialised CUDA";
 
 pub(super) fn devices() -> Vec<Description> {
     let mut sources: Vec<_> = devices::known().map(source).collect();
     if sources.is_empty() {
         let (reason, remedy) = why_no_device();
-        sources.push(Description::unavailable(
-            "cuda",
-            Class::Device,
-            &reason,
-            remedy,
-        ));
+        let stand_in = Description::unavailable("cuda", Class::Device, &reason, remedy);
+        sources.push(stand_in);
     }
     if let Some(complaint) = &options().complaint {
         add_reason(&mut sources[0].summary, complaint);
@@ -31,87 +31,65 @@ pub(super) fn devices() -> Vec<Description> {
 
 fn why_no_device() -> (String, &'static str) {
     const USE_ONE: &str = "a GPU is measured once the program itself uses it";
-    let Some(driver) = Driver::loaded().filter(|_| !options().off) else {
-        return if options().off {
-            ("GPUMEMPROF_CUDA is off".into(), "unset it")
-        } else {
-            ("no NVIDIA driver is loaded".into(), USE_ONE)
-        };
-    };
-    if devices::is_forked() {
-        return (
-            "this process was forked from one that had initialised CUDA".into(),
-            "profile the parent",
-        );
+    const CHECK_IT: &str = "check that the NVIDIA driver works and is up to date";
+    if options().off {
+        return (IS_OFF.into(), "unset it");
     }
-    let asked = devices::driver().map(|_| {
-        devices::handles(driver).and_then(|handles| {
-            handles
-                .iter()
-                .try_for_each(|handle| handle.has_primary_context().map(drop))
-        })
-    });
-    match asked {
+    if Driver::loaded().is_none() {
+        return ("no NVIDIA driver is loaded".into(), USE_ONE);
+    }
+    if devices::is_forked() {
+        return (IS_FORKED.into(), "profile the parent");
+    }
+    let ask = |driver| {
+        let mut handles = devices::handles(driver)?.iter();
+        handles.try_for_each(|handle| handle.has_primary_context().map(drop))
+    };
+    match devices::driver().map(ask) {
         Some(Err(failure)) if failure.is_before_init() => {
             ("the program has not initialised CUDA".into(), USE_ONE)
         }
-        Some(Err(failure)) => (
-            failure.to_string(),
-            "check that the NVIDIA driver works and is up to date",
-        ),
+        Some(Err(failure)) => (failure.to_string(), CHECK_IT),
         _ => ("the program has no CUDA context".into(), USE_ONE),
     }
 }
 
 fn source(device: &Device) -> Description {
     let samples = device.samples.lock();
-    let mut source = best_source(device, samples.latest.as_ref().or(samples.highest.as_ref()));
+    let sample = samples.latest.as_ref().or(samples.highest.as_ref());
+    let mut source = best_source(device, sample);
     let summary = &mut source.summary;
     summary.device_name.clone_from(&device.name);
     summary.capacity_bytes = device.total_bytes.filter(|_| !device.shares_host_memory);
-    summary.within = device
-        .shares_host_memory
-        .then(|| SpaceSummary::HOST_MEMORY.into());
+    if device.shares_host_memory {
+        summary.within = Some(SpaceSummary::HOST_MEMORY.into());
+    }
     if samples.latest.is_none() && summary.precision != Precision::Exact {
         (summary.live_bytes, summary.reserved_bytes) = (None, None);
     }
-    let moments = [
-        (&samples.latest, "now"),
-        (
-            &samples.highest,
-            "at its highest sample (the context has since ended)",
-        ),
-    ];
-    summary.reconciliation = moments.iter().find_map(|(sample, moment)| {
-        Some(Reconciliation {
-            moment: (*moment).into(),
-            terms: sample.as_ref()?.terms(device.shares_host_memory),
-        })
+    let ended = "at its highest sample (the context has since ended)";
+    summary.reconciliation = sample.map(|sample| Reconciliation {
+        moment: samples.latest.as_ref().map_or(ended, |_| "now").into(),
+        terms: sample.terms(device.shares_host_memory),
     });
     if summary.precision != Precision::Exact && device.watch.lock().has_left_own_pool {
-        add_reason(
-            summary,
-            "the program switched away from a pool of its own, whose blocks are left out",
-        );
+        let reason = "the program switched away from a pool of its own, whose blocks are left out";
+        add_reason(summary, reason);
     }
     if let captured @ 1.. = device.captured.load(Relaxed) {
-        add_reason(
-            summary,
-            &format!(
-                "{captured} allocations were captured into graphs, whose memory shows only under context and libraries"
-            ),
+        let reason = format!(
+            "{captured} allocations were captured into graphs, whose memory shows only under context and libraries"
         );
+        add_reason(summary, &reason);
     }
     source
 }
 
 fn add_reason(summary: &mut SpaceSummary, more: &str) {
-    summary.reason = Some(
-        summary
-            .reason
-            .take()
-            .map_or_else(|| more.into(), |reason| format!("{reason}; {more}")),
-    );
+    match &mut summary.reason {
+        Some(reason) => *reason += &format!("; {more}"),
+        None => summary.reason = Some(more.into()),
+    }
 }
 
 fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
@@ -141,10 +119,8 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
             }
         },
         (Some(hooked), Some(missed)) => {
-            let reason = format!(
-                "the pool held {} that the hooks did not see",
-                format_bytes(missed)
-            );
+            let missed = format_bytes(missed);
+            let reason = format!("the pool held {missed} that the hooks did not see");
             let remedy =
                 "look for a library that gets the driver's functions from cuGetProcAddress";
             Description {
@@ -174,4 +150,58 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
             )
         }
     }
+}
+
+/// How many GPUs there are once the program has initialised CUDA, or why none is ever measured.
+pub(crate) fn visible_devices() -> Result<Option<usize>, &'static str> {
+    if options().off {
+        return Err(IS_OFF);
+    }
+    if devices::is_forked() {
+        return Err(IS_FORKED);
+    }
+    let handles = devices::driver().and_then(|driver| devices::handles(driver).ok());
+    Ok(handles.map(<[_]>::len))
+}
+
+/// The devices on which the program has a context.
+pub(crate) fn fills() -> impl Iterator<Item = (Space, Result<Fill, &'static str>)> {
+    devices::known().filter_map(|device| {
+        let sample = device.samples.lock().latest.clone()?;
+        Some((device.pool.spec.space, fill(device, &sample)))
+    })
+}
+
+fn fill(device: &Device, sample: &Sample) -> Result<Fill, &'static str> {
+    if device.shares_host_memory {
+        return Err(
+            "the GPU shares the host's memory and has no limit of its own; use `Watchdog::on_host`",
+        );
+    }
+    let reserved = sample.pool.ok().map(|pool| pool.reserved.now);
+    let exact = device.hooked_meter().filter(|_| device.is_exact());
+    let (meter, held) = match (exact, sample.hooked) {
+        (Some(meter), Some(hooked)) => {
+            let held = reserved.unwrap_or(hooked.in_pool) + hooked.outside + hooked.managed;
+            (meter, Some(held))
+        }
+        _ if device.nvml.is_active() => (device.nvml, sample.nvml.process.clone().ok()),
+        _ => (device.pool, reserved),
+    };
+    let (used, total) = match sample.nvml.device {
+        Ok((total, free)) => (total.saturating_sub(free), total),
+        Err(_) => {
+            let own = sample.nvml.process.clone().ok().or(held);
+            own.zip(device.total_bytes)
+                .ok_or("neither NVML nor the driver tells the GPU's use and total")?
+        }
+    };
+    let steadily_held = held.filter(|_| sample.is_steady);
+    Ok(Fill {
+        used,
+        total,
+        includes_others: sample.nvml.device.is_ok(),
+        meter: held.map(|_| meter.meter()),
+        beyond_meter: steadily_held.map(|held| used.cast_signed() - held.cast_signed()),
+    })
 }

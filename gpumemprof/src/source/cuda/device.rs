@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::audit::{Audits, InFlight, Verdict};
-use super::driver::{Counter, DeviceHandle, DriverError, Pool, PoolId};
+use super::driver::{Counter, DeviceHandle, DriverError, PoolId, Result};
 use super::nvml::Figure;
 use super::options::options;
 use super::pool::{Marks, PoolMarks, PoolReading};
@@ -25,6 +25,10 @@ use crate::{Precision, Space};
 const NVML_TIME_SHARE: u64 = 100;
 /// How far ahead of that share they may run, in ticks.
 const NVML_CREDIT: u64 = 10_000_000_000;
+
+const BY_HOOKS: &str = "every allocation, by hooks on the driver's calls";
+const BY_POOL: &str = "the high-water marks of the driver's memory pool";
+const BY_NVML: &str = "this process's memory in NVML, context included";
 
 pub(crate) struct Device {
     pub(super) ordinal: u32,
@@ -72,11 +76,10 @@ pub(super) struct Samples {
     pub highest: Option<Sample>,
 }
 
-fn spec(ordinal: u32, precision: Precision, method: &'static str) -> Spec {
-    Spec {
-        addresses: Some(super::blocks::ADDRESSES),
-        ..Spec::new(Space::cuda(ordinal), Class::Device, precision, method)
-    }
+fn source(ordinal: u32, precision: Precision, method: &'static str) -> Option<Source> {
+    let mut spec = Spec::new(Space::cuda(ordinal), Class::Device, precision, method);
+    spec.addresses = Some(super::blocks::ADDRESSES);
+    Source::for_probe(spec)
 }
 
 impl Device {
@@ -86,7 +89,6 @@ impl Device {
         } else {
             Precision::Watermark
         };
-        let source = |precision, method| Source::for_probe(spec(ordinal, precision, method));
         Some(Self {
             ordinal,
             handle,
@@ -94,14 +96,8 @@ impl Device {
             total_bytes: handle.total_bytes().ok(),
             shares_host_memory: handle.shares_host_memory(),
             uuid: handle.uuid().map_err(|failure| failure.to_string()),
-            pool: source(
-                precision,
-                "the high-water marks of the driver's memory pool",
-            )?,
-            nvml: source(
-                Precision::Sampled,
-                "this process's memory in NVML, context included",
-            )?,
+            pool: source(ordinal, precision, BY_POOL)?,
+            nvml: source(ordinal, Precision::Sampled, BY_NVML)?,
             hooked: OnceLock::new(),
             audits: Lock::default(),
             unpooled_bytes: AtomicU64::new(0),
@@ -121,23 +117,16 @@ impl Device {
         if !self.has_hooked_context.load(Relaxed) {
             self.has_hooked_context.store(true, Relaxed);
         }
-        self.hooked
-            .get()
-            .copied()
-            .unwrap_or_else(|| self.start_hooked_meter())
+        let known = self.hooked.get().copied();
+        known.unwrap_or_else(|| self.start_hooked_meter())
     }
 
     #[cold]
     fn start_hooked_meter(&self) -> Option<Source> {
         let watch = self.watch.lock();
         self.note_current_pool();
-        let meter = *self.hooked.get_or_init(|| {
-            Source::for_probe(spec(
-                self.ordinal,
-                Precision::Exact,
-                "every allocation, by hooks on the driver's calls",
-            ))
-        });
+        let start = || source(self.ordinal, Precision::Exact, BY_HOOKS);
+        let meter = *self.hooked.get_or_init(start);
         meter?.set_active(watch.missed_bytes.is_none());
         self.pool.set_active(watch.missed_bytes.is_some());
         self.nvml.set_active(false);
@@ -177,13 +166,8 @@ impl Device {
 
     /// Runs a call that may replace or destroy a current pool, after a last reading of it.
     pub(crate) fn while_changing_pools<R>(call: impl FnOnce() -> R) -> R {
-        let devices: Vec<_> = devices::known()
-            .filter(|device| {
-                device
-                    .read_pool(&mut Fresh::default(), Marks::Reset)
-                    .is_some()
-            })
-            .collect();
+        let read = |device: &Self| device.read_pool(&mut Fresh::default(), Marks::Reset);
+        let devices: Vec<_> = devices::known().filter(|one| read(one).is_some()).collect();
         let _watches: Vec<_> = devices.iter().map(|device| device.watch.lock()).collect();
         let result = call();
         devices.iter().for_each(|device| device.note_current_pool());
@@ -201,10 +185,8 @@ impl Device {
 
     /// One of the pool's counters, for a hook.
     pub(crate) fn pool_counter(&self, counter: Counter) -> Option<u64> {
-        self.handle
-            .driver()
-            .relaxed(|| self.handle.pool()?.current(counter))
-            .ok()
+        let read = || self.handle.pool()?.current(counter);
+        self.handle.driver().relaxed(read).ok()
     }
 
     /// What the hooks have seen that is not in the current pool.
@@ -213,16 +195,12 @@ impl Device {
     }
 
     /// Reads the current pool. `None` means that there is no context.
-    pub(super) fn read_pool(
-        &self,
-        fresh: &mut Fresh,
-        marks: Marks,
-    ) -> Option<Result<PoolReading, DriverError>> {
+    pub(super) fn read_pool(&self, fresh: &mut Fresh, marks: Marks) -> Option<Result<PoolReading>> {
         let mut watch = self.watch.lock();
         if !self.has_context() {
             return None;
         }
-        let read = || self.read_and_judge(self.handle.pool()?, &mut watch, marks);
+        let read = || self.read_and_judge(&mut watch, marks);
         let reading = self.handle.driver().relaxed(read);
         watch.failure = reading.err();
         if reading.is_ok() {
@@ -231,34 +209,23 @@ impl Device {
         Some(reading)
     }
 
-    fn read_and_judge(
-        &self,
-        current: Pool,
-        watch: &mut Watch,
-        marks: Marks,
-    ) -> Result<PoolReading, DriverError> {
-        let started = clock::now();
+    fn read_and_judge(&self, watch: &mut Watch, marks: Marks) -> Result<PoolReading> {
+        let current = self.handle.pool()?;
+        let (id, started) = (current.id(), clock::now());
         let mut audits = self.audits.lock();
-        audits.current = current.id();
-        audits.of(current.id()).begin_reading();
+        audits.current = id;
+        audits.of(id).begin_reading();
         drop(audits);
         let pool = watch.marks.read(current, marks)?;
         let in_flight = InFlight::bytes();
-        let verdict = self
-            .audits
-            .lock()
-            .of(current.id())
-            .judge(pool.used, in_flight);
+        let verdict = self.audits.lock().of(id).judge(pool.used, in_flight);
 
-        let default = self
-            .handle
-            .default_pool()
-            .ok()
-            .filter(|default| default.id() != current.id());
+        let default = self.handle.default_pool().ok();
+        let default = default.filter(|default| default.id() != id);
         let whole = default.map_or(pool, |default| pool.with_what_is_left_in(default));
         self.pool.publish(whole.used, Some(whole.reserved));
-        let earlier = std::mem::replace(&mut watch.own_pool, default.map(|_| current.id()));
-        watch.has_left_own_pool |= earlier.is_some_and(|earlier| earlier != current.id());
+        let earlier = std::mem::replace(&mut watch.own_pool, default.map(|_| id));
+        watch.has_left_own_pool |= earlier.is_some_and(|earlier| earlier != id);
 
         match verdict {
             Verdict::Agrees => watch.agreed_at = started,
@@ -298,12 +265,8 @@ impl Device {
             self.nvml
                 .set_active(!self.pool.is_active() && self.hooked_meter().is_none());
         }
-        if sample.is_steady
-            && samples
-                .highest
-                .as_ref()
-                .is_none_or(|highest| sample.size() > highest.size())
-        {
+        let highest = samples.highest.as_ref().map(Sample::size);
+        if sample.is_steady && Some(sample.size()) > highest {
             samples.highest = Some(sample);
         }
     }
@@ -311,29 +274,22 @@ impl Device {
     /// Whether live memory is a tenth above where this last said so.
     pub(super) fn is_new_high(&self, pool_used: u64) -> bool {
         let live = pool_used + self.outside_pool_bytes();
-        self.sampled_high
-            .fetch_update(Relaxed, Relaxed, |high| {
-                (live > high + high / 10).then_some(live)
-            })
-            .is_ok()
+        let raise = |high| (live > high + high / 10).then_some(live);
+        let raised = self.sampled_high.fetch_update(Relaxed, Relaxed, raise);
+        raised.is_ok()
     }
 
     /// Tries a few times for a sample during which the device's reserved memory stood still.
     fn steady_sample(&self, fresh: &mut Fresh, marks: Marks) -> Option<Sample> {
         let cache = || {
             let meter = meters::cache_within(self.pool.spec.space)?;
-            Some((
-                meter.spec.cache?,
-                meter.level().max(0).unsigned_abs(),
-                meter.reserved()?,
-            ))
+            let live = meter.level().max(0).unsigned_abs();
+            Some((meter.spec.cache?, live, meter.reserved()?))
         };
-        let held = |pool: &Result<PoolReading, DriverError>| {
-            (
-                cache().map(|(.., reserved)| reserved),
-                pool.ok().map(|pool| pool.reserved.now),
-                self.outside_pool_bytes(),
-            )
+        let held = |pool: &Result<PoolReading>| {
+            let in_cache = cache().map(|(.., reserved)| reserved);
+            let in_pool = pool.ok().map(|pool| pool.reserved.now);
+            (in_cache, in_pool, self.outside_pool_bytes())
         };
         let mut before = held(&self.read_pool(fresh, marks)?);
         for tries_left in (0..3).rev() {
@@ -342,12 +298,10 @@ impl Device {
             let is_steady =
                 std::mem::replace(&mut before, held(&pool)) == before && InFlight::bytes() == 0;
             if is_steady || tries_left == 0 {
-                let hooked = self
-                    .hooked_meter()
-                    .map(|_| self.hooked_now(pool.map_or(0, |pool| pool.used.now)));
+                let used = pool.map_or(0, |pool| pool.used.now);
                 return Some(Sample {
                     pool,
-                    hooked,
+                    hooked: self.hooked_meter().map(|_| self.hooked_now(used)),
                     cache: cache(),
                     nvml,
                     is_steady,
@@ -362,12 +316,11 @@ impl Device {
         let mut audits = self.audits.lock();
         let current = audits.current;
         let audit = audits.of(current);
-        let missed = self.pool.is_active().then(|| audit.unexplained(pool_used));
         Hooked {
             in_pool: audit.live_bytes,
             outside: outside.saturating_sub(managed),
             managed,
-            missed,
+            missed: self.pool.is_active().then(|| audit.unexplained(pool_used)),
         }
     }
 

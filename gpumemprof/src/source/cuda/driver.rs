@@ -5,9 +5,8 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::sys::{
-    self, CUdevice_attribute, CUmemPool_attribute, CUresult, CUstreamCaptureMode,
-};
+use cudarc::driver::sys::CUmemPool_attribute as PoolAttribute;
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 
 use super::loader;
 
@@ -21,6 +20,11 @@ impl DriverError {
     pub fn is_before_init(self) -> bool {
         matches!(self, Self::Failed(_, CUresult::CUDA_ERROR_NOT_INITIALIZED))
     }
+
+    pub fn is_capture(self) -> bool {
+        let implicit = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+        matches!(self, Self::Failed(_, result) if result == implicit)
+    }
 }
 
 impl fmt::Display for DriverError {
@@ -32,7 +36,7 @@ impl fmt::Display for DriverError {
     }
 }
 
-type Result<T> = std::result::Result<T, DriverError>;
+pub(super) type Result<T> = std::result::Result<T, DriverError>;
 
 /// Calls a driver function if it exists: cudarc panics on one that does not.
 macro_rules! call {
@@ -58,10 +62,8 @@ pub(super) mod requested;
 #[inline]
 fn exists(known: &AtomicBool, terminated_name: &str) -> bool {
     known.load(Relaxed) || {
-        let found = CStr::from_bytes_with_nul(terminated_name.as_bytes())
-            .ok()
-            .and_then(loader::symbol)
-            .is_some();
+        let name = CStr::from_bytes_with_nul(terminated_name.as_bytes());
+        let found = name.ok().and_then(loader::symbol).is_some();
         known.store(found, Relaxed);
         found
     }
@@ -109,24 +111,21 @@ impl Driver {
     #[inline]
     pub fn current_device(self) -> Option<DeviceHandle> {
         let mut device = 0;
-        call!(cuCtxGetDevice(&raw mut device))
-            .ok()
-            .map(|()| DeviceHandle(self, device))
+        call!(cuCtxGetDevice(&raw mut device)).ok()?;
+        Some(DeviceHandle(self, device))
     }
 
     pub fn current_context(self) -> Option<usize> {
         let mut context = std::ptr::null_mut();
-        call!(cuCtxGetCurrent(&raw mut context))
-            .ok()
-            .map(|()| context.addr())
+        call!(cuCtxGetCurrent(&raw mut context)).ok()?;
+        Some(context.expose_provenance())
     }
 
     /// `stream` must be one that the driver has just accepted.
     pub fn context_of(self, stream: *mut c_void) -> Option<usize> {
         let mut context = std::ptr::null_mut();
-        call!(cuStreamGetCtx(stream.cast(), &raw mut context))
-            .ok()
-            .map(|()| context.addr())
+        call!(cuStreamGetCtx(stream.cast(), &raw mut context)).ok()?;
+        Some(context.addr())
     }
 
     /// `stream` must be one that the driver has just accepted.
@@ -140,12 +139,8 @@ impl Driver {
     pub fn ordinal_of(self, address: u64) -> Option<usize> {
         let mut ordinal: c_int = 0;
         let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-        call!(cuPointerGetAttribute(
-            (&raw mut ordinal).cast(),
-            attribute,
-            address
-        ))
-        .ok()?;
+        let out = (&raw mut ordinal).cast();
+        call!(cuPointerGetAttribute(out, attribute, address)).ok()?;
         ordinal.try_into().ok()
     }
 
@@ -169,12 +164,7 @@ impl DeviceHandle {
 
     pub fn has_primary_context(self) -> Result<bool> {
         let (mut flags, mut active) = (0, 0);
-        call!(cuDevicePrimaryCtxGetState(
-            self.1,
-            &raw mut flags,
-            &raw mut active
-        ))
-        .map(|()| active != 0)
+        call!(cuDevicePrimaryCtxGetState(self.1, &mut flags, &mut active)).map(|()| active != 0)
     }
 
     pub fn raw(self) -> c_int {
@@ -191,23 +181,15 @@ impl DeviceHandle {
         let mut bytes = [0u8; 16];
         call!(cuDeviceGetUuid_v2(bytes.as_mut_ptr().cast(), self.1))?;
         let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-        Ok([
-            &hex[..8],
-            &hex[8..12],
-            &hex[12..16],
-            &hex[16..20],
-            &hex[20..],
-        ]
-        .join("-"))
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
+        Ok(groups.join("-"))
     }
 
     pub fn name(self) -> Result<String> {
         let mut name = [0u8; 256];
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.1))?;
-        Ok(CStr::from_bytes_until_nul(&name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned())
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        Ok(name.to_string_lossy().into_owned())
     }
 
     pub fn total_bytes(self) -> Result<u64> {
@@ -242,27 +224,23 @@ impl Pool {
         self.0.addr()
     }
 
-    fn attribute(self, attribute: CUmemPool_attribute) -> Result<u64> {
+    fn attribute(self, attribute: PoolAttribute) -> Result<u64> {
         let mut value = 0u64;
-        call!(cuMemPoolGetAttribute(
-            self.0,
-            attribute,
-            (&raw mut value).cast()
-        ))
-        .map(|()| value)
+        let out = (&raw mut value).cast();
+        call!(cuMemPoolGetAttribute(self.0, attribute, out)).map(|()| value)
     }
 
-    fn mark(counter: Counter) -> CUmemPool_attribute {
+    fn mark(counter: Counter) -> PoolAttribute {
         match counter {
-            Counter::Used => CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-            Counter::Reserved => CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+            Counter::Used => PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+            Counter::Reserved => PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
         }
     }
 
     pub fn current(self, counter: Counter) -> Result<u64> {
         self.attribute(match counter {
-            Counter::Used => CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
-            Counter::Reserved => CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+            Counter::Used => PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+            Counter::Reserved => PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
         })
     }
 
@@ -273,10 +251,7 @@ impl Pool {
     /// The one call here that changes anything.
     pub fn reset_high(self, counter: Counter) -> Result<()> {
         let mut zero = 0u64;
-        call!(cuMemPoolSetAttribute(
-            self.0,
-            Self::mark(counter),
-            (&raw mut zero).cast()
-        ))
+        let value = (&raw mut zero).cast();
+        call!(cuMemPoolSetAttribute(self.0, Self::mark(counter), value))
     }
 }

@@ -237,9 +237,8 @@ fn stream_ordered(
 ) {
     let (bytes, _in_flight) = (bytes as u64, InFlight::start(bytes as u64));
     let kind = Kind::Pooled(pool.map(Handle::addr));
-    let watched = (pool.is_none() && calibration::wants_to_watch_alloc(bytes))
-        .then(|| device_of(driver, stream))
-        .flatten();
+    let is_watched = pool.is_none() && calibration::wants_to_watch_alloc(bytes);
+    let watched = is_watched.then(|| device_of(driver, stream)).flatten();
     let used = || watched?.pool_counter(Counter::Used);
     let before = used();
     match call() {
@@ -268,18 +267,12 @@ fn stream_ordered(
 /// The device of a stream of a primary context, or else of the current context.
 #[cold]
 fn device_of(driver: Driver, stream: Handle) -> Option<&'static Device> {
-    let context = (stream > PER_THREAD_STREAM)
-        .then(|| driver.context_of(stream))
-        .flatten();
-    let primary = PRIMARY_CONTEXTS
-        .lock()
-        .iter()
-        .find(|(_, primary)| Some(*primary) == context)
-        .copied();
-    primary.map_or_else(
-        || current_device(driver),
-        |(device, _)| devices::find(driver, device),
-    )
+    let is_named = stream > PER_THREAD_STREAM;
+    let context = is_named.then(|| driver.context_of(stream)).flatten();
+    match find_primary(|(_, primary)| Some(primary) == context) {
+        Some((device, _)) => devices::find(driver, device),
+        None => current_device(driver),
+    }
 }
 
 fn synchronise(call: impl Fn() -> Status) {
@@ -302,13 +295,8 @@ fn in_context(
         SUCCESS if asked == 0 => {}
         SUCCESS => {
             let (address, bytes) = block();
-            blocks::allocated(
-                hook,
-                (kind, current_device(driver)),
-                driver.current_context(),
-                address,
-                bytes as u64,
-            );
+            let (device, context) = (current_device(driver), driver.current_context());
+            blocks::allocated(hook, (kind, device), context, address, bytes as u64);
         }
         OUT_OF_MEMORY => blocks::failed(hook, kind, current_device(driver), asked as u64),
         _ => {}
@@ -321,20 +309,20 @@ fn location(driver: Driver, properties: &AllocationProperties) -> (Kind, Option<
         return (Kind::Pinned, None);
     }
     // Newer drivers keep more than the ordinal in the upper bytes.
-    (
-        Kind::Virtual,
-        devices::find(driver, properties.location_id & 0xff),
-    )
+    let device = devices::find(driver, properties.location_id & 0xff);
+    (Kind::Virtual, device)
 }
 
 /// Each device's primary context, as last retained.
 static PRIMARY_CONTEXTS: Lock<Vec<(c_int, usize)>> = Lock::new(Vec::new());
 
+fn find_primary(is_it: impl Fn((c_int, usize)) -> bool) -> Option<(c_int, usize)> {
+    let primaries = PRIMARY_CONTEXTS.lock();
+    primaries.iter().copied().find(|&primary| is_it(primary))
+}
+
 fn primary_context_ended(hook: Hook<'_>, ended: c_int) {
-    let primary = PRIMARY_CONTEXTS
-        .lock()
-        .iter()
-        .find_map(|&(device, context)| (device == ended).then_some(context));
+    let primary = find_primary(|(device, _)| device == ended).map(|(_, context)| context);
     blocks::context_ended(hook, |context, device| {
         primary.map_or(device == Some(ended), |primary| context == primary)
     });

@@ -12,7 +12,6 @@ mod describe;
 pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod driver;
-mod fill;
 pub mod hooks;
 pub(crate) mod loader;
 pub(crate) mod nvml;
@@ -26,7 +25,7 @@ mod virtual_memory;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use fill::{fills, visible_devices};
+pub(crate) use describe::{fills, visible_devices};
 pub(crate) use requested::{Gpu, Stopwatch};
 
 use self::pool::Marks;
@@ -75,9 +74,8 @@ impl Probe for Cuda {
 fn in_background() {
     static ROUND: AtomicU32 = AtomicU32::new(1);
     loader::look_for_driver();
-    let reads_nvml = ROUND
-        .fetch_add(1, Relaxed)
-        .is_multiple_of(ROUNDS_PER_NVML_READING);
+    let round = ROUND.fetch_add(1, Relaxed);
+    let reads_nvml = round.is_multiple_of(ROUNDS_PER_NVML_READING);
     for device in devices::discover() {
         // Scope edges reset the marks of any other device.
         let marks = if device.is_exact() {

@@ -1,6 +1,6 @@
 //! Reading a memory pool's high-water marks.
 
-use super::driver::{Counter, DriverError, Pool, PoolId};
+use super::driver::{Counter, Pool, PoolId, Result};
 use super::options::options;
 use crate::meter::Reading;
 
@@ -27,7 +27,7 @@ pub(super) struct PoolMarks {
 }
 
 impl PoolMarks {
-    pub fn read(&mut self, pool: Pool, marks: Marks) -> Result<PoolReading, DriverError> {
+    pub fn read(&mut self, pool: Pool, marks: Marks) -> Result<PoolReading> {
         if self.pool != pool.id() {
             (self.pool, self.used, self.reserved) = (pool.id(), 0, 0);
         }
@@ -43,10 +43,8 @@ impl PoolReading {
     pub fn with_what_is_left_in(self, default: Pool) -> Self {
         let raised = |reading: Reading, counter| {
             let left = default.current(counter).unwrap_or(0);
-            Reading {
-                now: reading.now + left,
-                high: reading.high + left,
-            }
+            let (now, high) = (reading.now + left, reading.high + left);
+            Reading { now, high }
         };
         Self {
             used: raised(self.used, Counter::Used),
@@ -56,12 +54,7 @@ impl PoolReading {
 }
 
 /// Right whether a mark reads 0 or the current level after a reset.
-fn read(
-    pool: Pool,
-    counter: Counter,
-    last_mark: &mut u64,
-    marks: Marks,
-) -> Result<Reading, DriverError> {
+fn read(pool: Pool, counter: Counter, last_mark: &mut u64, marks: Marks) -> Result<Reading> {
     let mut now = pool.current(counter)?;
     let mark = pool.high(counter)?;
     let high = if mark == *last_mark { 0 } else { mark };

@@ -32,75 +32,47 @@ pub(super) struct Sample {
 impl Sample {
     /// Orders samples by how much the process held, and then by how much of that was live.
     pub fn size(&self) -> (u64, u64) {
-        let (used, reserved) = self
-            .pool
-            .map_or((0, 0), |pool| (pool.used.now, pool.reserved.now));
+        let used = self.pool.map_or(0, |pool| pool.used.now);
+        let reserved = self.pool.map_or(0, |pool| pool.reserved.now);
         let outside = self.hooked.map_or(0, |hooked| hooked.outside);
-        let (used, reserved) = self.cache.map_or((used, reserved), |(_, live, held)| {
-            (used + live, reserved + held)
-        });
+        let (live, held) = self.cache.map_or((0, 0), |(_, live, held)| (live, held));
+        let process = self.nvml.process.clone();
         (
-            self.nvml.process.clone().unwrap_or(reserved + outside),
-            used + outside,
+            process.unwrap_or(reserved + held + outside),
+            used + live + outside,
         )
     }
 
     pub fn terms(&self, shares_host_memory: bool) -> Vec<Term> {
         let mut terms = self.own_terms();
-        let process = self
-            .nvml
-            .process
-            .as_ref()
-            .map(|bytes| bytes.cast_signed())
-            .map_err(String::as_str);
+        let process = self.nvml.process.as_ref().map_err(String::as_str);
+        let process = process.map(|bytes| bytes.cast_signed());
+        let mut rest = "context and libraries".to_owned();
+        if terms.iter().any(|term| term.bytes.is_none()) {
+            rest += ", and the unmeasured above";
+        }
         // Managed memory may be on the host, so it is not subtracted, and shows here when it is not.
-        let rest = [
-            "context and libraries",
-            if terms.iter().any(|term| term.bytes.is_none()) {
-                ", and the unmeasured above"
-            } else {
-                ""
-            },
-            if self.hooked.is_some_and(|hooked| hooked.managed > 0) {
-                ", and resident managed memory"
-            } else {
-                ""
-            },
-        ];
+        if self.hooked.is_some_and(|hooked| hooked.managed > 0) {
+            rest += ", and resident managed memory";
+        }
         let known: i64 = terms.iter().filter_map(|term| term.bytes).sum();
-        terms.push(Term::part(
-            "context",
-            &rest.concat(),
-            process.and_then(|process| self.difference(process, known)),
-        ));
-        terms.push(Term::sum(
-            "process",
-            "this process, as nvidia-smi shows it",
-            process,
-        ));
+        let context = process.and_then(|process| self.difference(process, known));
+        terms.push(Term::part("context", &rest, context));
+        let label = "this process, as nvidia-smi shows it";
+        terms.push(Term::sum("process", label, process));
         // There the device has no total of its own, and the host's is the one limit.
         if !shares_host_memory {
-            let device = self
-                .nvml
-                .device
-                .as_ref()
-                .map(|(total, free)| (total.cast_signed(), free.cast_signed()))
-                .map_err(String::as_str);
-            let used = device.map(|(total, free)| total - free);
+            let device = self.nvml.device.as_ref().map_err(String::as_str);
+            let total = device.map(|(total, _)| total.cast_signed());
+            let free = device.map(|(_, free)| free.cast_signed());
+            let used = total.and_then(|total| Ok(total - free?));
+            let others = used.and_then(|used| self.difference(used, process?));
             terms.push(match process {
-                Ok(process) => Term::part(
-                    "others",
-                    "other processes and the driver",
-                    used.and_then(|used| self.difference(used, process)),
-                ),
+                Ok(_) => Term::part("others", "other processes and the driver", others),
                 Err(_) => Term::sum("used", "all processes and the driver", used),
             });
-            terms.push(Term::part("free", "free", device.map(|(_, free)| free)));
-            terms.push(Term::sum(
-                "total",
-                "the device",
-                device.map(|(total, _)| total),
-            ));
+            terms.push(Term::part("free", "free", free));
+            terms.push(Term::sum("total", "the device", total));
         }
         terms
     }
@@ -113,58 +85,35 @@ impl Sample {
 
     /// The terms that the allocators and the hooks give.
     fn own_terms(&self) -> Vec<Term> {
-        let failure = self
-            .pool
-            .err()
-            .map(|failure| failure.to_string())
-            .unwrap_or_default();
-        let (live, slack) = match (self.pool, self.hooked) {
-            (Ok(pool), hooked) => {
-                let missed = hooked.and_then(|hooked| hooked.missed).unwrap_or(0);
-                let live = hooked.map_or(pool.used.now, |hooked| hooked.in_pool.min(pool.used.now));
-                (
-                    Ok(live),
-                    Ok(pool.reserved.now.saturating_sub(live + missed)),
-                )
-            }
-            (Err(_), Some(hooked)) => (Ok(hooked.in_pool), Err(&*failure)),
-            (Err(_), None) => (Err(&*failure), Err(&*failure)),
+        let mut terms = Vec::new();
+        let mut add = |key: &str, label: &str, bytes: Result<u64, &str>| {
+            terms.push(Term::part(key, label, bytes.map(u64::cast_signed)));
         };
-        let outside = self
-            .hooked
-            .map(|hooked| hooked.outside)
-            .ok_or("only the hooks see allocations outside the pool");
-        let missed = self
-            .hooked
-            .and_then(|hooked| hooked.missed)
-            .map(|bytes| ("missed", "in the pool, unseen by the hooks", Ok(bytes)));
-        let cache = self
-            .cache
-            .into_iter()
-            .flat_map(|(Cache { key, owner }, live, reserved)| {
-                let term = |kind, label: String, bytes: u64| {
-                    Term::part(&format!("{key}_{kind}"), &label, Ok(bytes.cast_signed()))
-                };
-                [
-                    term("live", format!("live tensors in {owner}"), live),
-                    term(
-                        "cache",
-                        format!("{owner}'s cache: reserved, not in use"),
-                        reserved.saturating_sub(live),
-                    ),
-                ]
-            });
-        let own = [
-            Some(("live", "live tensors in the pool", live)),
-            missed,
-            Some(("pool_slack", "pool slack: reserved, not in use", slack)),
-            Some(("outside_pool", "allocations outside the pool", outside)),
-        ];
-        let own = own.into_iter().flatten();
-        cache
-            .chain(
-                own.map(|(key, label, bytes)| Term::part(key, label, bytes.map(u64::cast_signed))),
-            )
-            .collect()
+        if let Some((Cache { key, owner }, live, reserved)) = self.cache {
+            let label = format!("live tensors in {owner}");
+            add(&format!("{key}_live"), &label, Ok(live));
+            let label = format!("{owner}'s cache: reserved, not in use");
+            let idle = reserved.saturating_sub(live);
+            add(&format!("{key}_cache"), &label, Ok(idle));
+        }
+        let pool = self.pool.map_err(|failure| failure.to_string());
+        let pool = pool.as_ref().map_err(String::as_str);
+        let used = pool.map(|pool| pool.used.now);
+        let live = match self.hooked {
+            Some(hooked) => Ok(hooked.in_pool.min(used.unwrap_or(u64::MAX))),
+            None => used,
+        };
+        add("live", "live tensors in the pool", live);
+        let missed = self.hooked.and_then(|hooked| hooked.missed);
+        if let Some(missed) = missed {
+            add("missed", "in the pool, unseen by the hooks", Ok(missed));
+        }
+        let taken = live.unwrap_or(0) + missed.unwrap_or(0);
+        let slack = pool.map(|pool| pool.reserved.now.saturating_sub(taken));
+        add("pool_slack", "pool slack: reserved, not in use", slack);
+        let outside = self.hooked.map(|hooked| hooked.outside);
+        let outside = outside.ok_or("only the hooks see allocations outside the pool");
+        add("outside_pool", "allocations outside the pool", outside);
+        terms
     }
 }

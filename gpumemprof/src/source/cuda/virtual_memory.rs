@@ -1,6 +1,7 @@
 //! Memory from `cuMemCreate`, which lives until every handle is released and every mapping is gone.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::blocks::{self, ADDRESSES, Kind};
 use super::device::Device;
@@ -12,40 +13,30 @@ type Key = u64;
 
 struct References {
     latest: Key,
-    /// Each with the number of times that it is retained.
-    handles: BTreeMap<u64, (Key, usize)>,
+    /// Each with a reference for every time that it is retained.
+    handles: BTreeMap<u64, Vec<Arc<Key>>>,
     /// By address.
-    mappings: BTreeMap<u64, Key>,
-    counts: BTreeMap<Key, usize>,
+    mappings: BTreeMap<u64, Arc<Key>>,
 }
 
 static REFERENCES: Lock<References> = Lock::new(References {
     latest: 1 << 63,
     handles: BTreeMap::new(),
     mappings: BTreeMap::new(),
-    counts: BTreeMap::new(),
 });
 
 impl References {
-    fn hold(&mut self, handle: u64, key: Key) {
-        let (key, times) = self.handles.entry(handle).or_insert((key, 0));
-        *times += 1;
-        *self.counts.entry(*key).or_default() += 1;
+    fn hold(&mut self, handle: u64, key: &Arc<Key>) {
+        let held = self.handles.entry(handle).or_default();
+        held.push(Arc::clone(held.first().unwrap_or(key)));
     }
 }
 
-/// Drops one reference, and with the last counts the allocation as freed.
-fn let_go(hook: Hook<'_>, key: Key) {
-    let mut references = REFERENCES.lock();
-    match references.counts.remove(&key) {
-        Some(count @ 2..) => _ = references.counts.insert(key, count - 1),
-        _ => {
-            drop(references);
-            Taken::at(hook, ADDRESSES, key)
-                .into_iter()
-                .for_each(|block| blocks::ended(hook, block));
-        }
-    }
+/// Drops references, and with an allocation's last counts it as freed.
+fn let_go(hook: Hook<'_>, references: impl IntoIterator<Item = Arc<Key>>) {
+    let keys = references.into_iter().filter_map(Arc::into_inner);
+    let freed = keys.filter_map(|key| Taken::at(hook, ADDRESSES, key));
+    freed.for_each(|block| blocks::ended(hook, block));
 }
 
 pub(super) fn created(
@@ -56,61 +47,55 @@ pub(super) fn created(
 ) {
     let mut references = REFERENCES.lock();
     references.latest += 1;
-    let (key, unhooked) = (references.latest, references.handles.remove(&handle));
-    references.hold(handle, key);
+    let key = references.latest;
+    let unhooked = references.handles.insert(handle, vec![Arc::new(key)]);
     drop(references);
     // The driver has given the handle out again, so something that is not hooked released it.
-    unhooked.inspect(|&(old, times)| (0..times).for_each(|_| let_go(hook, old)));
+    let_go(hook, unhooked.unwrap_or_default());
     blocks::allocated(hook, place, None, key, bytes);
 }
 
 pub(super) fn retained(handle: u64, address: u64) {
     let mut references = REFERENCES.lock();
-    if let Some((_, &key)) = references.mappings.range(..=address).next_back() {
-        references.hold(handle, key);
+    let mapping = references.mappings.range(..=address).next_back();
+    if let Some(key) = mapping.map(|(_, key)| Arc::clone(key)) {
+        references.hold(handle, &key);
     }
 }
 
 pub(super) fn mapped(hook: Hook<'_>, address: u64, handle: u64) {
     let mut references = REFERENCES.lock();
-    let Some(&(key, _)) = references.handles.get(&handle) else {
-        return;
-    };
-    *references.counts.entry(key).or_default() += 1;
-    let displaced = references.mappings.insert(address, key);
+    let key = references.handles.get(&handle).map(|held| held[0].clone());
+    let displaced = key.and_then(|key| references.mappings.insert(address, key));
     drop(references);
-    displaced.inspect(|&key| let_go(hook, key));
+    let_go(hook, displaced);
 }
 
 /// Both of these take their records out before `call`, after which the driver may reuse the numbers.
 pub(super) fn release(hook: Hook<'_>, handle: u64, call: impl FnOnce() -> bool) {
     let mut references = REFERENCES.lock();
-    let held = references.handles.remove(&handle);
-    if let Some((key, times @ 2..)) = held {
-        references.handles.insert(handle, (key, times - 1));
+    let mut held = references.handles.remove(&handle).unwrap_or_default();
+    let key = held.pop();
+    if !held.is_empty() {
+        references.handles.insert(handle, held);
     }
     drop(references);
-    let is_released = call();
-    if let Some((key, _)) = held {
-        if !is_released {
-            REFERENCES.lock().hold(handle, key);
-        }
-        let_go(hook, key);
+    if let (false, Some(key)) = (call(), &key) {
+        REFERENCES.lock().hold(handle, key);
     }
+    let_go(hook, key);
 }
 
 pub(super) fn unmap(hook: Hook<'_>, address: u64, bytes: u64, call: impl FnOnce() -> bool) {
     let mut references = REFERENCES.lock();
-    let within = references
-        .mappings
-        .range(address..address.saturating_add(bytes));
-    let taken: Vec<(u64, Key)> = within.map(|(address, key)| (*address, *key)).collect();
-    taken
-        .iter()
-        .for_each(|(address, _)| _ = references.mappings.remove(address));
+    let mappings = &mut references.mappings;
+    let within = mappings.range(address..address.saturating_add(bytes));
+    let starts: Vec<u64> = within.map(|(start, _)| *start).collect();
+    let take = |start| mappings.remove_entry(start);
+    let taken: BTreeMap<_, _> = starts.iter().filter_map(take).collect();
     drop(references);
     if call() {
-        taken.into_iter().for_each(|(_, key)| let_go(hook, key));
+        let_go(hook, taken.into_values());
     } else {
         REFERENCES.lock().mappings.extend(taken);
     }

@@ -42,9 +42,8 @@ impl Driver {
     }
 
     pub fn context_of_thread(self) -> Option<ContextHandle> {
-        let mut context = null_mut();
-        call!(cuCtxGetCurrent(&raw mut context)).ok()?;
-        (!context.is_null()).then(|| ContextHandle(context.expose_provenance()))
+        let context = self.current_context()?;
+        (context != 0).then_some(ContextHandle(context))
     }
 
     /// Runs `work` with a live context current, and puts back the thread's own.
@@ -79,12 +78,12 @@ impl Driver {
         call!(cuEventCreate(&raw mut event, 0))?;
         let handle = EventHandle(event.expose_provenance());
         call!(cuEventRecord(event, LEGACY_STREAM))
-            .inspect_err(|_| self.destroy_event(handle))
+            .inspect_err(|_| _ = self.destroy_event(handle))
             .map(|()| handle)
     }
 
-    pub fn destroy_event(self, event: EventHandle) {
-        let _ = call!(cuEventDestroy_v2(event.raw()));
+    pub fn destroy_event(self, event: EventHandle) -> Result<()> {
+        call!(cuEventDestroy_v2(event.raw()))
     }
 
     /// Waits for `end`.
@@ -99,24 +98,11 @@ impl Driver {
         let mut milliseconds = 0.0;
         // SAFETY: both functions have this signature in `cuda.h`, and the events are the driver's.
         let status = unsafe {
-            std::mem::transmute::<*mut std::ffi::c_void, Elapsed>(function)(
-                &raw mut milliseconds,
-                start.raw(),
-                end.raw(),
-            )
+            let elapsed = std::mem::transmute::<*mut std::ffi::c_void, Elapsed>(function);
+            elapsed(&raw mut milliseconds, start.raw(), end.raw())
         };
-        (status == 0)
-            .then_some(milliseconds)
-            .ok_or(DriverError::Failed(NAME, CUresult::CUDA_ERROR_UNKNOWN))
-    }
-}
-
-impl DriverError {
-    pub fn is_capture(self) -> bool {
-        matches!(
-            self,
-            Self::Failed(_, CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
-        )
+        let failure = DriverError::Failed(NAME, CUresult::CUDA_ERROR_UNKNOWN);
+        (status == 0).then_some(milliseconds).ok_or(failure)
     }
 }
 

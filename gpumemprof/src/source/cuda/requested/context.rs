@@ -3,18 +3,24 @@
 //! Call none of it as internal work. Ours may be the last reference to a primary context, and the hooks must
 //! then see it end.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Gpu;
-use crate::source::cuda::devices;
-use crate::source::cuda::devices::MAX_DEVICES;
+use crate::source::cuda::devices::{self, MAX_DEVICES};
 use crate::source::cuda::driver::requested::{ContextHandle, EventHandle};
 use crate::source::cuda::driver::{Driver, DriverError};
+
+type Outcome<R> = Result<R, DriverError>;
 
 /// Our one reference to each primary context, and its number of users. Nested timers share it,
 /// since the hook on a release is slow enough to show in the outer one.
 static PRIMARIES: [Mutex<Option<(ContextHandle, usize)>>; MAX_DEVICES] =
     [const { Mutex::new(None) }; _];
+
+fn primary_of(gpu: Gpu) -> MutexGuard<'static, Option<(ContextHandle, usize)>> {
+    let shared = PRIMARIES[gpu.ordinal as usize].lock();
+    shared.unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The thread's context on a device, or else the primary one, which this keeps alive.
 struct Context {
@@ -26,20 +32,14 @@ struct Context {
 impl Context {
     fn of(gpu: Gpu) -> Option<Self> {
         let driver = devices::driver()?;
-        let mut shared = PRIMARIES[gpu.ordinal as usize]
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        *shared = match *shared {
-            Some((primary, users)) => Some((primary, users + 1)),
-            None => gpu
-                .handle
-                .retain_primary_context()
-                .map(|primary| (primary, 1)),
-        };
+        let mut shared = primary_of(gpu);
+        match &mut *shared {
+            Some((_, users)) => *users += 1,
+            None => *shared = gpu.handle.retain_primary_context().zip(Some(1)),
+        }
         let primary = shared.map(|(primary, _)| primary);
-        let own = driver
-            .context_of_thread()
-            .filter(|_| driver.current_device() == Some(gpu.handle));
+        let own = driver.context_of_thread();
+        let own = own.filter(|_| driver.current_device() == Some(gpu.handle));
         Some(Self {
             gpu,
             handle: own.or(primary)?,
@@ -48,10 +48,7 @@ impl Context {
     }
 
     /// `None` if the context may have ended: only a primary one can be kept alive.
-    fn run<R>(
-        &self,
-        work: impl FnOnce(Driver) -> Result<R, DriverError>,
-    ) -> Option<Result<R, DriverError>> {
+    fn run<R>(&self, work: impl FnOnce(Driver) -> Outcome<R>) -> Option<Outcome<R>> {
         let driver = devices::driver()?;
         let is_alive = if self.primary == Some(self.handle) {
             self.gpu.handle.has_primary_context() == Ok(true)
@@ -61,10 +58,7 @@ impl Context {
         is_alive.then(|| driver.within(self.handle, || work(driver)))
     }
 
-    fn run_outside_capture<R>(
-        &self,
-        work: impl FnOnce(Driver) -> Result<R, DriverError>,
-    ) -> Option<Result<R, DriverError>> {
+    fn run_uncaptured<R>(&self, work: impl FnOnce(Driver) -> Outcome<R>) -> Option<Outcome<R>> {
         self.run(|driver| driver.check_no_capture().and_then(|()| work(driver)))
     }
 }
@@ -74,13 +68,11 @@ impl Drop for Context {
         if self.primary.is_none() || devices::driver().is_none() {
             return;
         }
-        let mut shared = PRIMARIES[self.gpu.ordinal as usize]
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        *shared = shared
-            .map(|(primary, users)| (primary, users - 1))
-            .filter(|(_, users)| *users > 0);
-        if shared.is_none() {
+        let mut shared = primary_of(self.gpu);
+        if let Some((_, users @ 2..)) = &mut *shared {
+            *users -= 1;
+        } else {
+            *shared = None;
             self.gpu.handle.release_primary_context();
         }
     }
@@ -93,7 +85,7 @@ impl Gpu {
             driver.wait_for_blocking_streams()?;
             self.handle.pool()?.trim()
         };
-        match Context::of(self).and_then(|context| context.run_outside_capture(trim)) {
+        match Context::of(self).and_then(|context| context.run_uncaptured(trim)) {
             Some(Ok(())) => Ok(()),
             Some(Err(failure)) if failure.is_capture() => Err("a graph is being captured".into()),
             Some(Err(failure)) => Err(failure.to_string()),
@@ -103,7 +95,7 @@ impl Gpu {
 
     pub fn wait(self) {
         if let Some(context) = Context::of(self) {
-            let _ = context.run_outside_capture(Driver::wait_for_blocking_streams);
+            let _ = context.run_uncaptured(Driver::wait_for_blocking_streams);
         }
     }
 
@@ -113,7 +105,7 @@ impl Gpu {
 
     pub fn start_stopwatch(self) -> Option<Stopwatch> {
         let context = Context::of(self)?;
-        let start = context.run_outside_capture(Driver::record_event)?.ok()?;
+        let start = context.run_uncaptured(Driver::record_event)?.ok()?;
         Some(Stopwatch { context, start })
     }
 }
@@ -130,21 +122,15 @@ impl Stopwatch {
         let measure = |driver: Driver| {
             let end = driver.record_event()?;
             let milliseconds = driver.milliseconds_between(self.start, end);
-            driver.destroy_event(end);
+            let _ = driver.destroy_event(end);
             milliseconds
         };
-        self.context
-            .run_outside_capture(measure)?
-            .ok()
-            .map(f64::from)
+        Some(self.context.run_uncaptured(measure)?.ok()?.into())
     }
 }
 
 impl Drop for Stopwatch {
     fn drop(&mut self) {
-        let _ = self.context.run(|driver| {
-            driver.destroy_event(self.start);
-            Ok(())
-        });
+        let _ = self.context.run(|driver| driver.destroy_event(self.start));
     }
 }

@@ -5,8 +5,9 @@ mod context;
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 
 pub(crate) use self::context::Stopwatch;
+use super::describe::{IS_FORKED, IS_OFF};
 use super::device::Device;
-use super::driver::{DeviceHandle, Driver, DriverError};
+use super::driver::{DeviceHandle, Driver};
 use super::options::options;
 use super::pool::Marks;
 use super::{devices, loader, nvml};
@@ -30,13 +31,13 @@ fn unavailable(cause: impl ToString) -> Error {
 /// Every visible device, after loading and initialising the driver if the program has not.
 fn initialised() -> Result<&'static [DeviceHandle]> {
     if options().off {
-        return Err(unavailable("GPUMEMPROF_CUDA is off"));
+        return Err(unavailable(IS_OFF));
     }
     Driver::load()
         .ok_or_else(|| unavailable("the NVIDIA driver (libcuda.so.1) cannot be loaded"))?;
     let driver = devices::driver().ok_or_else(|| {
         unavailable(if devices::is_forked() {
-            "this process was forked from one that had initialised CUDA"
+            IS_FORKED
         } else {
             "the process is exiting"
         })
@@ -98,15 +99,12 @@ impl Gpu {
     }
 
     pub fn properties(self) -> Result<Properties> {
-        let ask = |handle: DeviceHandle| {
-            Ok::<_, DriverError>(Properties {
-                name: handle.name()?,
-                capability: handle.capability()?,
-                total_bytes: handle.total_bytes()?,
-                multiprocessors: handle.multiprocessor_count()?,
-            })
-        };
-        ask(self.handle).map_err(unavailable)
+        Ok(Properties {
+            name: self.handle.name().map_err(unavailable)?,
+            capability: self.handle.capability().map_err(unavailable)?,
+            total_bytes: self.handle.total_bytes().map_err(unavailable)?,
+            multiprocessors: self.handle.multiprocessor_count().map_err(unavailable)?,
+        })
     }
 
     fn uuid(self) -> nvml::Figure<String> {
