@@ -26,9 +26,7 @@ use crate::api::model::scale::HOST;
 pub(super) enum Storage {
     Buffer(View),
     /// Fusion gives a tensor its buffer later, on another thread. Clones share this key.
-    Fused {
-        key: usize,
-    },
+    Fused(usize),
 }
 
 pub(super) struct View {
@@ -78,8 +76,7 @@ fn on_cubecl(tensor: &DispatchTensor) -> Option<Storage> {
     let (Primitive::Plain(tensor) | Primitive::Quantised(tensor)) =
         On::<Cube>(PhantomData).primitive(tensor)?;
     if let Some(fused) = real(tensor.to_ir_out()) {
-        let key = key(fused.id.value() as usize);
-        return Some(Storage::Fused { key });
+        return Some(Storage::Fused(key(fused.id.value() as usize)));
     }
     let binding = real(tensor.binding())?;
     let axes = zip(binding.strides.iter(), binding.shape.iter());

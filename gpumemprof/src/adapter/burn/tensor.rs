@@ -8,11 +8,10 @@ use burn_core::tensor::{DType, Device, Tensor};
 use super::backends::{self, Storage};
 use super::visitor;
 use crate::api::model::scale::Buffer;
+use crate::api::model::standard::weightless;
 use crate::{Footprint, NoteKind, Scale};
 
-impl Footprint for Device {
-    fn weigh(&self, _: &mut Scale) {}
-}
+weightless!(Device);
 
 /// A tensor of any rank and kind.
 pub(super) struct AnyTensor {
@@ -27,7 +26,7 @@ impl AnyTensor {
     pub fn of<const D: usize, K: Autodiff>(tensor: &Tensor<D, K>, is_parameter: bool) -> Self {
         let copy = || tensor.clone().without_autodiff().into_dispatch();
         let key = |tensor: &DispatchTensor| match backends::storage(tensor)? {
-            Storage::Fused { key } => Some(key),
+            Storage::Fused(key) => Some(key),
             Storage::Buffer(_) => None,
         };
         let first = copy();
@@ -76,7 +75,7 @@ impl AnyTensor {
                 let start = view.start_bytes / dtype.size();
                 scale.view(&buffer, |viewed| viewed.insert_view(start, &view.axes));
             }
-            Some(Storage::Fused { key }) => {
+            Some(Storage::Fused(key)) => {
                 let buffer = buffer(key, by_shape, 0);
                 scale.view(&buffer, |viewed| _ = viewed.insert(0, elements));
                 if self.is_from_afar {

@@ -1,7 +1,6 @@
 //! candle: its modules as scopes, and what its tensors and layers weigh.
 
 mod layers;
-mod storage;
 mod tensor;
 
 use candle_core::{Module, ModuleT, Result, Tensor};

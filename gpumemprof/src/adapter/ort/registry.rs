@@ -96,9 +96,7 @@ fn lock_unshrinking(id: u64) -> Option<(LockGuard<'static, Registry>, usize)> {
 }
 
 pub(super) fn set_state(id: u64, state: State) {
-    if let Some(mut registry) = lock()
-        && let Some(entry) = registry.sessions.iter_mut().find(|entry| entry.id == id)
-    {
+    if let Some(entry) = lock().as_mut().and_then(|registry| registry.session(id)) {
         entry.state = state;
     }
 }
@@ -125,7 +123,8 @@ pub(super) fn add(
         may_replay_graph: true,
     });
     for arena in found {
-        if registry.arena(arena.identity).is_none() {
+        let is_it = |known: &Arena| known.identity == arena.identity;
+        if !registry.arenas.iter().any(is_it) {
             registry.arenas.push(arena);
         }
     }
@@ -173,8 +172,8 @@ fn sample(place: Place, publish: Publish<'_>) {
 }
 
 impl Registry {
-    pub fn arena(&self, identity: usize) -> Option<&Arena> {
-        self.arenas.iter().find(|arena| arena.identity == identity)
+    pub fn session(&mut self, id: u64) -> Option<&mut WatchedSession> {
+        self.sessions.iter_mut().find(|entry| entry.id == id)
     }
 
     /// The used and reserved bytes of a place's arenas together.

@@ -65,20 +65,17 @@ fn sessions_in(place: Place) -> Vec<(u64, bool)> {
 }
 
 fn shrink_session(id: u64, place: Place) -> Result<(), String> {
-    let (session, output) = {
-        let Some(mut registry) = registry::lock() else {
-            return Ok(());
-        };
-        let Some(entry) = registry.sessions.iter_mut().find(|entry| entry.id == id) else {
-            return Ok(());
-        };
-        match entry.state {
-            State::Idle => entry.state = State::Shrinking,
-            State::Running => return Err("a session is running".into()),
-            State::Shrinking => return Err("another cleanup is shrinking it".into()),
-        }
-        (entry.session.pointer(), entry.output.clone())
+    let mut registry = registry::lock();
+    let Some(entry) = registry.as_mut().and_then(|registry| registry.session(id)) else {
+        return Ok(());
     };
+    match entry.state {
+        State::Idle => entry.state = State::Shrinking,
+        State::Running => return Err("a session is running".into()),
+        State::Shrinking => return Err("another cleanup is shrinking it".into()),
+    }
+    let (session, output) = (entry.session.pointer(), entry.output.clone());
+    drop(registry);
     // SAFETY: an entry keeps its session alive, and is not removed while it is `Shrinking`.
     let outcome = unsafe { run_cancelled(session, &output, &place.device()) };
     registry::set_state(id, State::Idle);

@@ -4,7 +4,6 @@ pub(crate) mod cache;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub mod hooks;
 mod layers;
-mod storage;
 mod tensor;
 mod variables;
 

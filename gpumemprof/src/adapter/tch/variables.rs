@@ -6,7 +6,7 @@ use std::sync::TryLockError;
 use tch::nn::VarStore;
 use tch::{CModule, Tensor};
 
-use super::storage::Storage;
+use super::tensor::Storage;
 use crate::{Footprint, NoteKind, Scale};
 
 impl Footprint for VarStore {

@@ -2,7 +2,6 @@
 
 mod drive;
 mod judge;
-mod quiet;
 mod rerun;
 mod runner;
 

@@ -13,7 +13,7 @@ const STARTED: &str = "\ngpumemprof: the test starts\n";
 /// Comes before the [`Ending`], and so proves that the test ran.
 const ENDED: &str = "\ngpumemprof: the test ended: ";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Threads {
     Own,
     All,
@@ -72,18 +72,14 @@ impl<T: Outcome, E: Debug> Outcome for Result<T, E> {
 }
 
 fn request(test: &str, threads: Threads) -> String {
-    match threads {
-        Threads::Own => format!("own {test}"),
-        Threads::All => format!("all {test}"),
-    }
+    format!("{threads:?} {test}")
 }
 
 /// The threads to count, if this process is the subprocess of `test`.
 pub(super) fn requested(test: &str) -> Option<Threads> {
     let asked = std::env::var(VARIABLE).ok()?;
-    [Threads::Own, Threads::All]
-        .into_iter()
-        .find(|&threads| asked == request(test, threads))
+    let mut choices = [Threads::Own, Threads::All].into_iter();
+    choices.find(|&threads| asked == request(test, threads))
 }
 
 /// Whether the harness gathers this test's output, which it does on the test's own heap.

@@ -4,9 +4,8 @@ use std::any::Any;
 use std::panic::resume_unwind;
 use std::thread;
 
-use super::drive::{block_on, catching};
+use super::drive::{block_on, catching, wait_for_quiet};
 use super::judge::Budget;
-use super::quiet;
 use super::rerun::{self, Body, Ending, Outcome, Threads};
 use crate::{Memory, Precision, Profiler, Space, Summary, scope};
 
@@ -119,13 +118,13 @@ impl MemoryTest {
     async fn on_all_threads<F: Future>(&self, space: Space, body: F) -> Measured<F::Output> {
         let live = |summary: &Summary| summary.space(space)?.live_bytes.map(u64::cast_signed);
         let profiler = Profiler::new();
-        quiet::wait();
+        wait_for_quiet();
         // An exact space that nothing has used yet is empty.
         let before = live(&profiler.get_summary()).unwrap_or(0);
         // A guard, since what happens between polls counts too.
         let scope = profiler.profile_context(self.name);
         let result = body.await;
-        quiet::wait();
+        wait_for_quiet();
         drop(scope);
         let summary = profiler.get_summary();
         let usage = usage(&summary, space).and_then(|mut usage| {
@@ -208,9 +207,8 @@ fn usage(summary: &Summary, space: Space) -> Option<Memory> {
 
 fn message(payload: &dyn Any) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or_else(|| payload.downcast_ref::<&str>().copied())
-        .unwrap_or("the test panicked")
+    let borrowed = payload.downcast_ref::<&str>().copied();
+    owned.or(borrowed).unwrap_or("the test panicked")
 }
 
 /// What a panic's payload holds, which outlives the body and is no leak.

@@ -33,9 +33,8 @@ fn batch(calls: Calls, stream: CUstream) -> Result<[f64; 2]> {
 
 fn compare(report: &Report, case: &str, time: impl Fn(Calls) -> Result<[f64; 2]>) -> Result {
     let (unhooked, hooked) = (Calls::unhooked()?, Calls::hooked()?);
-    let rounds: Vec<_> = (0..ROUNDS)
-        .map(|_| Ok((time(unhooked)?, time(hooked)?)))
-        .collect::<Result<_>>()?;
+    let rounds = (0..ROUNDS).map(|_| Ok((time(unhooked)?, time(hooked)?)));
+    let rounds: Vec<_> = rounds.collect::<Result<_>>()?;
     let [allocation, free] = [0, 1].map(|call| {
         let bare = median(rounds.iter().map(|(bare, _)| bare[call]).collect());
         let added = rounds.iter().map(|(bare, with)| with[call] - bare[call]);
@@ -48,10 +47,8 @@ fn compare(report: &Report, case: &str, time: impl Fn(Calls) -> Result<[f64; 2]>
 pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     // The audit would otherwise notice the unhooked batches, and end the exact figures.
     cover(gpu)?;
-    for (name, stream) in [
-        ("default stream", std::ptr::null_mut()),
-        ("created stream", gpu.stream),
-    ] {
+    let default = std::ptr::null_mut();
+    for (name, stream) in [("default stream", default), ("created stream", gpu.stream)] {
         let time = |calls| {
             let times = batch(calls, stream)?;
             super::gpu::driver!(cuCtxSynchronize()).map(|()| times)

@@ -18,15 +18,7 @@ pub(super) enum Name {
 }
 
 impl Name {
-    pub fn of_model(name: &str) -> Self {
-        Self::given(name, "_forward")
-    }
-
-    pub fn of_layer(path: &str) -> Self {
-        Self::given(path, "")
-    }
-
-    fn given(model: &str, suffix: &str) -> Self {
+    pub fn given(model: &str, suffix: &str) -> Self {
         let _own = internal();
         Self::Given {
             scope: Some([model, suffix].concat().into()),

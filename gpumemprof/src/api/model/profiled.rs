@@ -47,7 +47,7 @@ pub type ProfiledModule<M> = Profiled<M>;
 impl<M> Profiled<M> {
     /// Records each forward pass of `model` as `{name}_forward`.
     pub fn new(model: M, name: impl AsRef<str>) -> Self {
-        Self::named(model, Name::of_model(name.as_ref()))
+        Self::named(model, Name::given(name.as_ref(), "_forward"))
     }
 
     fn named(model: M, name: Name) -> Self {
@@ -197,7 +197,7 @@ impl<M> Holds<0> for Profiled<M> {
 
     fn open(&mut self, namer: &mut Namer, mut visit: impl FnMut(&mut M, &mut Namer)) {
         if !namer.path.is_empty() {
-            self.name = Name::of_layer(&namer.path);
+            self.name = Name::given(&namer.path, "");
         }
         visit(&mut self.model, namer);
     }

@@ -3,7 +3,6 @@
 mod alert;
 mod builder;
 mod gauge;
-mod patrol;
 
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
@@ -11,8 +10,8 @@ use std::thread::{self, JoinHandle};
 pub use alert::{Alert, AlertLevel};
 pub use builder::WatchdogBuilder;
 
+use self::builder::Request;
 use self::gauge::Target;
-use self::patrol::Request;
 use crate::Space;
 
 /// A thread that watches memory against a limit, until this handle is dropped.

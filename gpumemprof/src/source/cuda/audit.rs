@@ -4,6 +4,7 @@
 //! stream gets there. So the hooks keep a ceiling: the most that the pool could count if they had
 //! seen everything. A pool above its ceiling holds memory that they missed.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -49,19 +50,14 @@ impl Drop for InFlight {
 pub(crate) struct Audits {
     /// The pool of an allocation that names none, as last read.
     pub current: PoolId,
-    pools: Vec<(PoolId, Audit)>,
+    pools: BTreeMap<PoolId, Audit>,
     pub(super) has_seen_any: bool,
 }
 
 impl Audits {
     #[inline]
     pub(super) fn of(&mut self, pool: PoolId) -> &mut Audit {
-        let known = self.pools.iter().position(|(id, _)| *id == pool);
-        let index = known.unwrap_or_else(|| {
-            self.pools.push((pool, Audit::default()));
-            self.pools.len() - 1
-        });
-        &mut self.pools[index].1
+        self.pools.entry(pool).or_default()
     }
 
     /// Returns the block's pool.
@@ -83,16 +79,15 @@ impl Audits {
 
     /// A destroyed pool lingers until its last block is freed, so it is forgotten only after that.
     pub fn destroyed(&mut self, pool: PoolId) {
-        for (id, audit) in &mut self.pools {
+        self.pools.retain(|id, audit| {
             audit.is_destroyed |= *id == pool;
-        }
-        self.pools
-            .retain(|(_, audit)| !audit.is_destroyed || audit.live_bytes > 0);
+            !audit.is_destroyed || audit.live_bytes > 0
+        });
     }
 
     /// Live bytes in the pools other than the current one.
     pub(super) fn live_elsewhere(&self) -> u64 {
-        let others = self.pools.iter().filter(|(id, _)| *id != self.current);
+        let others = self.pools.iter().filter(|(id, _)| **id != self.current);
         others.map(|(_, audit)| audit.live_bytes).sum()
     }
 

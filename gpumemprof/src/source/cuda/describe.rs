@@ -142,12 +142,8 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
                 .and_then(|sample| sample.nvml.process.clone().err())
                 .unwrap_or_else(|| "the context ended before NVML was read".into());
             let name = device.pool.spec.space.to_string();
-            Description::unavailable(
-                &name,
-                Class::Device,
-                &format!("{pool}; {nvml}"),
-                needs_hooks,
-            )
+            let reason = format!("{pool}; {nvml}");
+            Description::unavailable(&name, Class::Device, &reason, needs_hooks)
         }
     }
 }
@@ -188,13 +184,10 @@ fn fill(device: &Device, sample: &Sample) -> Result<Fill, &'static str> {
         _ if device.nvml.is_active() => (device.nvml, sample.nvml.process.clone().ok()),
         _ => (device.pool, reserved),
     };
-    let (used, total) = match sample.nvml.device {
-        Ok((total, free)) => (total.saturating_sub(free), total),
-        Err(_) => {
-            let own = sample.nvml.process.clone().ok().or(held);
-            own.zip(device.total_bytes)
-                .ok_or("neither NVML nor the driver tells the GPU's use and total")?
-        }
+    let own = sample.nvml.process.clone().ok().or(held);
+    let (used, total) = match (&sample.nvml.device, own.zip(device.total_bytes)) {
+        (&Ok((total, free)), _) => (total.saturating_sub(free), total),
+        (Err(_), own) => own.ok_or("neither NVML nor the driver tells the GPU's use and total")?,
     };
     let steadily_held = held.filter(|_| sample.is_steady);
     Ok(Fill {

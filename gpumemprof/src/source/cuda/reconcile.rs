@@ -37,10 +37,8 @@ impl Sample {
         let outside = self.hooked.map_or(0, |hooked| hooked.outside);
         let (live, held) = self.cache.map_or((0, 0), |(_, live, held)| (live, held));
         let process = self.nvml.process.clone();
-        (
-            process.unwrap_or(reserved + held + outside),
-            used + live + outside,
-        )
+        let taken = process.unwrap_or(reserved + held + outside);
+        (taken, used + live + outside)
     }
 
     pub fn terms(&self, shares_host_memory: bool) -> Vec<Term> {

@@ -1,8 +1,7 @@
 //! `Footprint` for the standard library's types.
 
-mod maps;
+mod collections;
 mod scalars;
-mod sequences;
 mod wrappers;
 
 pub(crate) use scalars::{footprints, scalars, weightless};
