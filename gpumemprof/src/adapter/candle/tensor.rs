@@ -9,7 +9,7 @@ use candle_core::{
 use half::{bf16, f16};
 
 use crate::api::model::scale::{Buffer, HOST, address};
-use crate::api::model::standard::{scalars, weightless};
+use crate::api::model::standard::{footprints, scalars, weightless};
 use crate::{Footprint, NoteKind, Scale};
 
 scalars!(are_parameters = true: f16 bf16);
@@ -50,24 +50,16 @@ impl Footprint for Tensor {
     }
 }
 
-impl Footprint for Var {
-    fn weigh(&self, scale: &mut Scale) {
-        self.as_tensor().weigh(scale);
-    }
-}
-
-impl Footprint for StreamTensor {
-    fn weigh(&self, scale: &mut Scale) {
-        let tensor = self.as_option().into_iter();
+footprints! {
+    Var => |variable, scale| variable.as_tensor().weigh(scale);
+    StreamTensor => |stream, scale| {
+        let tensor = stream.as_option().into_iter();
         scale.state(|scale| tensor.for_each(|tensor| tensor.weigh(scale)));
-    }
-}
-
-impl Footprint for GradStore {
-    fn weigh(&self, scale: &mut Scale) {
-        let gradients = self.get_ids().filter_map(|id| self.get_id(*id));
+    };
+    GradStore => |store, scale| {
+        let gradients = store.get_ids().filter_map(|id| store.get_id(*id));
         scale.state(|scale| gradients.for_each(|gradient| gradient.weigh(scale)));
-    }
+    };
 }
 
 impl Footprint for QTensor {

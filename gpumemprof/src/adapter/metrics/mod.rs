@@ -8,8 +8,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use self::series::Series;
+use crate::Profiler;
 use crate::base::internal;
-use crate::{Profiler, Summary};
 
 const DEFAULT_MAX_SCOPES: usize = 100;
 /// Each publication takes a summary, which briefly stops every thread that has scopes.
@@ -48,7 +48,13 @@ impl Metrics {
 
     /// Sends the figures as they are now.
     pub fn publish(&mut self) {
-        let (summary, resets) = self.summary_and_resets();
+        let (summary, resets) = loop {
+            let resets = self.profiler.registry().resets();
+            let summary = self.profiler.get_summary();
+            if resets == self.profiler.registry().resets() {
+                break (summary, resets);
+            }
+        };
         let own = internal();
         self.series
             .update(summary.profile(), resets, self.max_scopes);
@@ -77,16 +83,6 @@ impl Metrics {
             running: Some((stop, builder.spawn(run)?)),
             process: std::process::id(),
         })
-    }
-
-    fn summary_and_resets(&self) -> (Summary, u64) {
-        loop {
-            let resets = self.profiler.registry().resets();
-            let summary = self.profiler.get_summary();
-            if resets == self.profiler.registry().resets() {
-                return (summary, resets);
-            }
-        }
     }
 }
 

@@ -49,7 +49,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Stats {
     pub used: u64,
     pub reserved: u64,
@@ -87,40 +87,38 @@ impl Arena {
             ffi::check((api.AllocatorGetInfo)(allocator.pointer, &raw mut own_info)).ok()?;
             allocator
         };
-        Some(Self {
+        let mut arena = Self {
             place,
             // The description is a field of the arena itself, not of the handle.
             identity: own_info.addr(),
-            last: read(&allocator)?,
             allocator,
-        })
+            last: Stats::default(),
+        };
+        arena.last = arena.read()?;
+        Some(arena)
     }
 
     pub fn read(&self) -> Option<Stats> {
-        read(&self.allocator)
-    }
-}
-
-fn read(allocator: &Owned<OrtAllocator>) -> Option<Stats> {
-    let api = ort::api();
-    // SAFETY: the allocator is alive, and copies its statistics under its own lock.
-    let pairs = unsafe {
-        let stats = |out| (api.AllocatorGetStats)(allocator.pointer, out);
-        Owned::new(api.ReleaseKeyValuePairs, stats).ok()?
-    };
-    let figure = |key: &CStr| {
-        // SAFETY: the value is null or a string, which lives as long as `pairs`.
-        let text = unsafe {
-            let value = (api.GetKeyValue)(pairs.pointer, key.as_ptr());
-            (!value.is_null()).then(|| CStr::from_ptr(value))?
+        let api = ort::api();
+        // SAFETY: the allocator is alive, and copies its statistics under its own lock.
+        let pairs = unsafe {
+            let stats = |out| (api.AllocatorGetStats)(self.allocator.pointer, out);
+            Owned::new(api.ReleaseKeyValuePairs, stats).ok()?
         };
-        u64::try_from(text.to_str().ok()?.parse::<i64>().ok()?).ok()
-    };
-    Some(Stats {
-        used: figure(c"InUse")?,
-        // A level, despite its name: shrinking lowers it.
-        reserved: figure(c"TotalAllocated")?,
-        highest: figure(c"MaxInUse")?,
-        allocations: figure(c"NumAllocs")?,
-    })
+        let figure = |key: &CStr| {
+            // SAFETY: the value is null or a string, which lives as long as `pairs`.
+            let text = unsafe {
+                let value = (api.GetKeyValue)(pairs.pointer, key.as_ptr());
+                (!value.is_null()).then(|| CStr::from_ptr(value))?
+            };
+            u64::try_from(text.to_str().ok()?.parse::<i64>().ok()?).ok()
+        };
+        Some(Stats {
+            used: figure(c"InUse")?,
+            // A level, despite its name: shrinking lowers it.
+            reserved: figure(c"TotalAllocated")?,
+            highest: figure(c"MaxInUse")?,
+            allocations: figure(c"NumAllocs")?,
+        })
+    }
 }

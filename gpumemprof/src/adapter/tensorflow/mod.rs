@@ -1,6 +1,5 @@
 //! TensorFlow: its sessions as scopes, the tensors of their runs, and what a tensor weighs.
 
-mod proto;
 mod tensor;
 mod trace;
 
@@ -9,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use prost::Message;
 use tensorflow::{Result, Session, SessionRunArgs};
 
-use self::proto::RunOptions;
+use self::trace::RunOptions;
 use crate::api::toolbox::caches;
 use crate::base::internal;
 use crate::{CacheCleanup, Profiled, scope};

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::proto::{AllocatorMemoryUsed, NodeExecStats, NodeOutput, RunMetadata};
 use super::tensor::dtype_of_number;
 use crate::{TrackedAllocator, TrackedGraph, TrackedTensor};
 
@@ -68,4 +67,101 @@ fn allocator(name: &str, uses: &[&AllocatorMemoryUsed]) -> TrackedAllocator {
         // An allocator that keeps no count says 0.
         in_use_peak_bytes: in_use.filter(|&bytes| bytes > 0),
     }
+}
+
+// The fields of TensorFlow's messages that are read here. The `tensorflow` crate keeps its own
+// definitions private.
+#[derive(Message)]
+pub(super) struct RunOptions {
+    #[prost(int32, tag = "1")]
+    pub trace_level: i32,
+}
+
+#[derive(Message)]
+struct RunMetadata {
+    #[prost(message, optional, tag = "1")]
+    step_stats: Option<StepStats>,
+}
+
+#[derive(Message)]
+struct StepStats {
+    #[prost(message, repeated, tag = "1")]
+    dev_stats: Vec<DeviceStepStats>,
+}
+
+#[derive(Message)]
+struct DeviceStepStats {
+    #[prost(string, tag = "1")]
+    device: String,
+    #[prost(message, repeated, tag = "2")]
+    node_stats: Vec<NodeExecStats>,
+}
+
+#[derive(Message)]
+struct NodeExecStats {
+    #[prost(string, tag = "1")]
+    node_name: String,
+    #[prost(message, repeated, tag = "6")]
+    memory: Vec<AllocatorMemoryUsed>,
+    #[prost(message, repeated, tag = "7")]
+    output: Vec<NodeOutput>,
+    #[prost(string, tag = "8")]
+    timeline_label: String,
+}
+
+#[derive(Message)]
+struct AllocatorMemoryUsed {
+    #[prost(string, tag = "1")]
+    allocator_name: String,
+    #[prost(uint64, tag = "3")]
+    peak_bytes: u64,
+    #[prost(uint64, tag = "5")]
+    allocator_bytes_in_use: u64,
+    #[prost(message, repeated, tag = "6")]
+    allocation_records: Vec<AllocationRecord>,
+}
+
+#[derive(Message)]
+struct AllocationRecord {
+    #[prost(int64, tag = "1")]
+    alloc_micros: i64,
+    /// Negative for a free.
+    #[prost(int64, tag = "2")]
+    alloc_bytes: i64,
+}
+
+#[derive(Message)]
+struct NodeOutput {
+    #[prost(uint32, tag = "1")]
+    slot: u32,
+    #[prost(message, optional, tag = "3")]
+    tensor_description: Option<TensorDescription>,
+}
+
+#[derive(Message)]
+struct TensorDescription {
+    #[prost(int32, tag = "1")]
+    dtype: i32,
+    #[prost(message, optional, tag = "2")]
+    shape: Option<TensorShape>,
+    #[prost(message, optional, tag = "4")]
+    allocation_description: Option<AllocationDescription>,
+}
+
+#[derive(Message)]
+struct TensorShape {
+    #[prost(message, repeated, tag = "2")]
+    dim: Vec<Dim>,
+}
+
+#[derive(Message)]
+struct Dim {
+    #[prost(uint64, tag = "1")]
+    size: u64,
+}
+
+#[derive(Message)]
+struct AllocationDescription {
+    #[prost(uint64, tag = "1")]
+    requested_bytes: u64,
 }

@@ -4,7 +4,6 @@
 //! them as the program's memory. Scopes refuse to open inside the profiler's own work, so calls are
 //! taken out of the table to be entered and left.
 
-mod fields;
 mod spans;
 
 use std::fmt;
@@ -14,8 +13,7 @@ use tracing_core::{Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use self::fields::Numbers;
-use self::spans::{Entry, Span, Spans, Thread};
+use self::spans::{Entry, Numbers, Span, Spans, Thread};
 use crate::Profiler;
 use crate::scope::Waiting;
 

@@ -1,13 +1,14 @@
 //! What the layer knows of each span that has not closed, and of the threads that enter them. All
 //! of it is the profiler's own memory.
 
+use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracing_core::Metadata;
+use tracing_core::field::{Field, Visit};
 use tracing_core::span::Id;
 
-use super::fields::Numbers;
 use crate::base::{Lock, internal};
 use crate::scope::{Running, Waiting};
 
@@ -192,4 +193,53 @@ impl Drop for Thread {
         let _own = internal();
         self.0 = None;
     }
+}
+
+/// One more than a call takes as tags, so that the profiler can report its limit as reached.
+const MOST_FIELDS: usize = 9;
+
+/// A span's numeric fields, held without the heap.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers([Option<(&'static str, f64)>; MOST_FIELDS]);
+
+impl Numbers {
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        self.0.iter().map_while(|field| *field)
+    }
+
+    pub fn extend(&mut self, later: &Self) {
+        later.iter().for_each(|(name, value)| self.set(name, value));
+    }
+
+    fn set(&mut self, name: &'static str, value: f64) {
+        let mut slots = self.0.iter_mut();
+        if let Some(slot) = slots.find(|slot| slot.is_none_or(|(known, _)| known == name)) {
+            *slot = Some((name, value));
+        }
+    }
+}
+
+impl Visit for Numbers {
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.set(field.name(), value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.set(field.name(), value as f64);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.set(field.name(), value as f64);
+    }
+
+    fn record_i128(&mut self, field: &Field, value: i128) {
+        self.set(field.name(), value as f64);
+    }
+
+    fn record_u128(&mut self, field: &Field, value: u128) {
+        self.set(field.name(), value as f64);
+    }
+
+    /// Text is left out: it may be a prompt or a secret, and formatting it runs the program's code.
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }

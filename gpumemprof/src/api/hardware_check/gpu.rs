@@ -35,9 +35,8 @@ pub fn checked(function: &str, status: CUresult) -> Result {
 fn library() -> Result<*mut c_void> {
     // SAFETY: the name is terminated, and loading the driver has no preconditions.
     let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) };
-    Some(library)
-        .filter(|library| !library.is_null())
-        .ok_or_else(|| "the NVIDIA driver (libcuda.so.1) cannot be loaded".into())
+    let library = (!library.is_null()).then_some(library);
+    library.ok_or_else(|| "the NVIDIA driver (libcuda.so.1) cannot be loaded".into())
 }
 
 /// How many devices are visible, if any.
@@ -46,9 +45,8 @@ pub fn count() -> Result<u32> {
     library()?;
     driver!(cuInit(0))?;
     driver!(cuDeviceGetCount(&raw mut count))?;
-    Some(count.unsigned_abs())
-        .filter(|count| *count > 0)
-        .ok_or_else(|| "the driver shows no device".into())
+    let count = (count != 0).then_some(count.unsigned_abs());
+    count.ok_or_else(|| "the driver shows no device".into())
 }
 
 /// The stream-ordered calls, by one way into the driver.
@@ -199,10 +197,6 @@ impl Gpu {
 
     pub fn used(&self) -> Result<u64> {
         self.read(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
-    }
-
-    pub fn reserved(&self) -> Result<u64> {
-        self.read(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)
     }
 
     /// This process's memory in NVML. It has a context on no other device, so every device is

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as RESERVED;
 
 use super::Report;
 use super::gpu::{Calls, Gpu, MB, Result, driver};
@@ -115,7 +116,7 @@ fn reconciliation(gpu: &Gpu, report: &mut Report) -> Result {
     if gpu.has_pools {
         report.equal("live in the pool", term("live"), Some(POOLED));
         report.within("the driver's count of that", gpu.used()?, rounded(POOLED));
-        let slack = gpu.reserved()?.checked_sub(POOLED);
+        let slack = gpu.read(RESERVED)?.checked_sub(POOLED);
         report.equal("pool slack", term("pool_slack"), slack);
     }
     match (gpu.in_nvml(), term("process").zip(term("context"))) {

@@ -72,7 +72,8 @@ pub fn get_system_info() -> SystemInfo {
 }
 
 fn detect() -> SystemInfo {
-    let ((total, available), (cores, threads)) = (memory().unzip(), cores_and_threads());
+    let (memory, [cores, threads]) = hardware();
+    let (total, available) = memory.filter(|&(total, _)| total > 0).unzip();
     let gpu = Gpu::open(None);
     let rocm_version = rocm_version();
     let rocm_available = rocm_version.is_some() && Path::new("/dev/kfd").exists();
@@ -102,8 +103,8 @@ fn detect() -> SystemInfo {
         cuda_version: gpu.as_ref().ok().and_then(|gpu| gpu.cuda_version()),
         cudnn_version: cudnn_number().map(cudnn_version),
         current_device: gpu.ok().map(Gpu::ordinal),
-        cpu_count: cores,
-        cpu_count_logical: threads,
+        cpu_count: (cores > 0).then_some(cores),
+        cpu_count_logical: (threads > 0).then_some(threads),
         memory_total: total,
         memory_available: available,
         memory_percent: total.zip(available).map(|(total, available)| {
@@ -115,18 +116,13 @@ fn detect() -> SystemInfo {
     }
 }
 
-/// The machine's total, and what is available.
+/// The machine's total and available memory, and its cores and threads, which are 0 if not known.
 #[cfg(target_os = "linux")]
-fn memory() -> Option<(u64, u64)> {
+fn hardware() -> (Option<(u64, u64)>, [usize; 2]) {
     use crate::base::disk::{kibibytes, read_proc};
-    let text = read_proc("/proc/meminfo")?;
-    let total = kibibytes(&text, "MemTotal:").filter(|&total| total > 0);
-    total.zip(kibibytes(&text, "MemAvailable:"))
-}
-
-#[cfg(target_os = "linux")]
-fn cores_and_threads() -> (Option<usize>, Option<usize>) {
-    let text = crate::base::disk::read_proc("/proc/cpuinfo").unwrap_or_default();
+    let text = read_proc("/proc/meminfo").unwrap_or_default();
+    let memory = kibibytes(&text, "MemTotal:").zip(kibibytes(&text, "MemAvailable:"));
+    let text = read_proc("/proc/cpuinfo").unwrap_or_default();
     let entries = text.split("\n\n");
     let threads = entries.filter(|entry| entry.starts_with("processor"));
     // Where a core has no id, as on Arm, it has one thread.
@@ -134,24 +130,18 @@ fn cores_and_threads() -> (Option<usize>, Option<usize>) {
         let field = |key| thread.lines().find(|line| line.starts_with(key));
         (field("physical id"), field("core id").unwrap_or(thread))
     });
-    let counted = |count| (count > 0).then_some(count);
     let cores: std::collections::HashSet<_> = cores.collect();
-    (counted(cores.len()), counted(threads.count()))
+    (memory, [cores.len(), threads.count()])
 }
 
 #[cfg(not(target_os = "linux"))]
-fn memory() -> Option<(u64, u64)> {
+fn hardware() -> (Option<(u64, u64)>, [usize; 2]) {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    Some((system.total_memory(), system.available_memory())).filter(|&(total, _)| total > 0)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn cores_and_threads() -> (Option<usize>, Option<usize>) {
-    let mut system = sysinfo::System::new();
     system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-    let threads = Some(system.cpus().len()).filter(|&count| count > 0);
-    (sysinfo::System::physical_core_count(), threads)
+    let memory = (system.total_memory(), system.available_memory());
+    let cores = sysinfo::System::physical_core_count().unwrap_or(0);
+    (Some(memory), [cores, system.cpus().len()])
 }
 
 pub(super) fn frameworks() -> Vec<Framework> {

@@ -30,6 +30,9 @@ pub(super) enum Kind {
     Pinned,
 }
 
+/// A block's kind, and its device if that is known.
+pub(super) type Place = (Kind, Option<&'static Device>);
+
 /// What is kept with a block.
 #[derive(Clone, Copy)]
 struct Note {
@@ -95,7 +98,7 @@ fn source_of(kind: Kind, device: Option<&'static Device>) -> Option<Source> {
 #[inline]
 pub(super) fn allocated(
     hook: Hook<'_>,
-    (mut kind, device): (Kind, Option<&'static Device>),
+    (mut kind, device): Place,
     context: Option<usize>,
     address: u64,
     bytes: u64,
@@ -128,10 +131,9 @@ pub(super) fn allocated(
         device,
         context,
         allowance,
-    }
-    .pack();
+    };
     // The driver has given the address out again, so something that is not hooked freed it.
-    if let Some(displaced) = source.alloc_noted(hook, address, bytes, note, reserved) {
+    if let Some(displaced) = source.alloc_noted(hook, address, bytes, note.pack(), reserved) {
         leave_device(&displaced, false);
     }
 }

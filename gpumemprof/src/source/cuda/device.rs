@@ -95,7 +95,7 @@ impl Device {
             name: handle.name().ok(),
             total_bytes: handle.total_bytes().ok(),
             shares_host_memory: handle.shares_host_memory(),
-            uuid: handle.uuid().map_err(|failure| failure.to_string()),
+            uuid: handle.uuid(),
             pool: source(ordinal, precision, BY_POOL)?,
             nvml: source(ordinal, Precision::Sampled, BY_NVML)?,
             hooked: OnceLock::new(),

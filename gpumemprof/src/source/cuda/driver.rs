@@ -9,6 +9,7 @@ use cudarc::driver::sys::CUmemPool_attribute as PoolAttribute;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 
 use super::loader;
+use super::nvml::Figure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DriverError {
@@ -177,9 +178,10 @@ impl DeviceHandle {
     }
 
     /// As NVML writes it after `GPU-` or `MIG-`.
-    pub fn uuid(self) -> Result<String> {
+    pub fn uuid(self) -> Figure<String> {
         let mut bytes = [0u8; 16];
-        call!(cuDeviceGetUuid_v2(bytes.as_mut_ptr().cast(), self.1))?;
+        let out = bytes.as_mut_ptr().cast();
+        call!(cuDeviceGetUuid_v2(out, self.1)).map_err(|failure| failure.to_string())?;
         let hex = format!("{:032x}", u128::from_be_bytes(bytes));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
         Ok(groups.join("-"))

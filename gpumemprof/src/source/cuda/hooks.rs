@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::audit::InFlight;
-use super::blocks::{Kind, current_device};
+use super::blocks::{Kind, Place, current_device};
 use super::device::Device;
 use super::driver::{Counter, Driver};
 use super::options::options;
@@ -303,7 +303,7 @@ fn in_context(
     }
 }
 
-fn location(driver: Driver, properties: &AllocationProperties) -> (Kind, Option<&'static Device>) {
+fn location(driver: Driver, properties: &AllocationProperties) -> Place {
     const HOST_LOCATIONS: std::ops::RangeInclusive<c_uint> = 2..=4;
     if HOST_LOCATIONS.contains(&properties.location_type) {
         return (Kind::Pinned, None);

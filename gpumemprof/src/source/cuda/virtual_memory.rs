@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::blocks::{self, ADDRESSES, Kind};
-use super::device::Device;
+use super::blocks::{self, ADDRESSES, Place};
 use crate::base::Lock;
 use crate::source::{Hook, Taken};
 
@@ -39,12 +38,7 @@ fn let_go(hook: Hook<'_>, references: impl IntoIterator<Item = Arc<Key>>) {
     freed.for_each(|block| blocks::ended(hook, block));
 }
 
-pub(super) fn created(
-    hook: Hook<'_>,
-    place: (Kind, Option<&'static Device>),
-    handle: u64,
-    bytes: u64,
-) {
+pub(super) fn created(hook: Hook<'_>, place: Place, handle: u64, bytes: u64) {
     let mut references = REFERENCES.lock();
     references.latest += 1;
     let key = references.latest;

@@ -4,9 +4,10 @@ use std::ffi::c_uint;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::AtomicBool;
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::{DeviceHandle, Driver, DriverError, Pool, Result, exists, loader};
+use crate::source::gpu::Properties;
 
 /// `CU_STREAM_LEGACY`, which is ordered with every stream of its context but the non-blocking ones.
 const LEGACY_STREAM: sys::CUstream = std::ptr::without_provenance_mut(1);
@@ -113,15 +114,16 @@ impl EventHandle {
 }
 
 impl DeviceHandle {
-    pub fn capability(self) -> Result<(u32, u32)> {
-        Ok((
-            self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ))
-    }
-
-    pub fn multiprocessor_count(self) -> Result<u32> {
-        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    pub fn properties(self) -> Result<Properties> {
+        let name = self.name()?;
+        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(Properties {
+            name,
+            capability: (major, minor),
+            total_bytes: self.total_bytes()?,
+            multiprocessors: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        })
     }
 
     /// Takes a reference to the primary context, if there is one already.

@@ -99,21 +99,12 @@ impl Gpu {
     }
 
     pub fn properties(self) -> Result<Properties> {
-        Ok(Properties {
-            name: self.handle.name().map_err(unavailable)?,
-            capability: self.handle.capability().map_err(unavailable)?,
-            total_bytes: self.handle.total_bytes().map_err(unavailable)?,
-            multiprocessors: self.handle.multiprocessor_count().map_err(unavailable)?,
-        })
-    }
-
-    fn uuid(self) -> nvml::Figure<String> {
-        self.handle.uuid().map_err(|failure| failure.to_string())
+        self.handle.properties().map_err(unavailable)
     }
 
     /// `None` where NVML does not know the device.
     pub fn sensors(self) -> Option<Sensors> {
-        let device = nvml::device(&self.uuid()).ok()?;
+        let device = nvml::device(&self.handle.uuid()).ok()?;
         Some(Sensors {
             celsius: device.temperature(TemperatureSensor::Gpu).ok(),
             busy_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
@@ -123,7 +114,7 @@ impl Gpu {
     }
 
     pub fn occupancy(self) -> Occupancy {
-        let reading = nvml::read(&self.uuid());
+        let reading = nvml::read(&self.handle.uuid());
         Occupancy {
             process_bytes: reading.process.ok(),
             total_and_free: reading.device.ok(),
