@@ -57,3 +57,8 @@ pub fn scoped_from<F>(
 ) -> InScope<F> {
     scope::returned::scoped_from(profiler.map(Profiler::registry), name, make)
 }
+
+#[inline]
+pub fn async_call(profiler: Option<&Profiler>, name: &'static str) -> scope::pinned::AsyncCall {
+    scope::pinned::AsyncCall::new(profiler.map(Profiler::registry), name)
+}

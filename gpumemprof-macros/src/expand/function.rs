@@ -112,12 +112,13 @@ impl Scope<'_> {
         let params = Params::capture(function);
         let (outer_hint, inner_hint) = self.return_type_hints(&function.sig.output);
         let (moves, body) = (&params.moves, with_own_temporaries(&function.body));
-        let future = quote!(async move { #moves #inner_hint #body });
-        let scoped = self.wrap(quote!(scoped), &params, &future);
-        let future = local("future");
+        let start = self.wrap(quote!(async_call), &params, &TokenStream::new());
+        let (call, future) = (local("call"), local("future"));
         quote! {
             #outer_hint
-            let #future = #scoped;
+            let mut #call = #start;
+            let #future = ::core::pin::pin!(async move { #moves #inner_hint #body });
+            let #future = #call.around(#future);
             #future.await
         }
     }
@@ -157,7 +158,7 @@ impl Scope<'_> {
         }
     }
 
-    /// A call of `scoped` or `scoped_from`.
+    /// A call of `scoped`, `scoped_from` or `async_call`.
     fn wrap(&self, wrapper: TokenStream, params: &Params, inner: &TokenStream) -> TokenStream {
         let Self {
             krate,

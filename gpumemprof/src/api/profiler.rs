@@ -1,10 +1,11 @@
 //! The handles through which a program records and reads scopes.
 
+use crate::base::Once;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::base::internal;
 use crate::meter::meters;
@@ -197,7 +198,7 @@ impl ProfilerBuilder {
 /// The profiler that takes scopes which name none and are inside none.
 #[must_use]
 pub fn global() -> &'static Profiler {
-    static GLOBAL: OnceLock<Profiler> = OnceLock::new();
+    static GLOBAL: Once<Profiler> = Once::new();
     GLOBAL.get_or_init(|| {
         let _own = internal();
         Profiler::of(Registry::global().clone())

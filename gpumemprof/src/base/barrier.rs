@@ -9,7 +9,15 @@ static IS_USABLE: AtomicBool = AtomicBool::new(false);
 
 /// Asks the kernel for the service. That is quick while the process has one thread.
 pub fn prepare() {
-    IS_USABLE.store(system::register(), Ordering::Relaxed);
+    // Under gVisor one takes 15 ms, during which every scope waits.
+    let is_quick = |_| {
+        let started = std::time::Instant::now();
+        system::fence_all_threads() && started.elapsed() < Duration::from_millis(1)
+    };
+    IS_USABLE.store(
+        system::register() && (0..2).any(is_quick),
+        Ordering::Relaxed,
+    );
 }
 
 /// Whether a light fence may be relied on.

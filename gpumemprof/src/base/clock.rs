@@ -1,6 +1,6 @@
 //! A clock that is cheap to read. Ticks become nanoseconds only when a summary is taken.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -15,7 +15,7 @@ struct Origin {
 static FIRST_CYCLES: AtomicU64 = AtomicU64::new(0);
 
 fn origin() -> &'static Origin {
-    static ORIGIN: OnceLock<Origin> = OnceLock::new();
+    static ORIGIN: Once<Origin> = Once::new();
     ORIGIN.get_or_init(|| {
         let trusted = cycles_are_steady();
         let (instant, cycles) = read_both();
@@ -81,6 +81,3 @@ pub(crate) fn to_ns() -> impl Fn(u64) -> u64 + Copy {
     });
     move |ticks| (ticks as f64 * ns_per_tick) as u64
 }
-
-// This waits for a first use on another thread to finish.
-super::fork::hold!(First, origin());

@@ -61,17 +61,26 @@ pub(crate) fn draft_of(path: &Path) -> std::path::PathBuf {
 
 /// Writes beside the file and renames, so that a reader or a full disk finds the earlier one whole.
 pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    if fs::metadata(&path).is_ok_and(|existing| !existing.is_file()) {
+    super::apart::run(|| replace_here(&followed(path), contents))
+}
+
+/// The file that a link leads to. Only then is the C library asked, since it allocates.
+pub(crate) fn followed(path: &Path) -> std::path::PathBuf {
+    let target = path.is_symlink().then(|| fs::canonicalize(path).ok());
+    target.flatten().unwrap_or_else(|| path.to_owned())
+}
+
+fn replace_here(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
         return fs::write(path, contents);
     }
     check_size_limit(contents.len() as u64)?;
-    let draft = draft_of(&path);
+    let draft = draft_of(path);
     let written = fs::write(&draft, contents).and_then(|()| {
-        if let Ok(earlier) = fs::metadata(&path) {
+        if let Ok(earlier) = fs::metadata(path) {
             let _ = fs::set_permissions(&draft, earlier.permissions());
         }
-        fs::rename(&draft, &path)
+        fs::rename(&draft, path)
     });
     if written.is_err() {
         let _ = fs::remove_file(&draft);
@@ -100,14 +109,8 @@ pub(crate) fn check_size_limit(file_bytes: u64) -> io::Result<()> {
 /// Reads a file of the kernel's in one call. Names in such files need not be UTF-8.
 #[cfg(target_os = "linux")]
 pub(crate) fn read_proc(path: impl AsRef<std::path::Path>) -> Option<String> {
-    use std::io::Read;
-
-    let mut bytes = Vec::with_capacity(3072);
-    std::fs::File::open(path)
-        .ok()?
-        .take(u64::MAX)
-        .read_to_end(&mut bytes)
-        .ok()?;
+    let (path, mut bytes) = (path.as_ref(), Vec::with_capacity(3072));
+    super::apart::run(|| fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 

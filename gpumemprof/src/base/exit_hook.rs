@@ -1,5 +1,7 @@
 //! Running a function when a thread ends, as late as the system allows.
 
+#[cfg(unix)]
+use super::Once;
 /// A function that runs at the end of each thread that has armed it.
 ///
 /// On Unix it is a pthread key's destructor. Those run after Rust's thread-local destructors, run
@@ -7,7 +9,7 @@
 pub struct ExitHook {
     run: fn(),
     #[cfg(unix)]
-    key: std::sync::OnceLock<Option<libc::pthread_key_t>>,
+    key: Once<Option<libc::pthread_key_t>>,
 }
 
 impl ExitHook {
@@ -16,7 +18,7 @@ impl ExitHook {
         Self {
             run,
             #[cfg(unix)]
-            key: std::sync::OnceLock::new(),
+            key: Once::new(),
         }
     }
 

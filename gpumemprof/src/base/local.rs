@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU8, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, compiler_fence};
 
 use super::{ExitHook, Flow, Tally, tallies};
 
@@ -51,6 +51,8 @@ struct Local {
     publish: [Cell<Option<Publish>>; 2],
     /// Modulo `STRIPES`, and 0 only until the thread has one.
     stripe: Cell<u8>,
+    /// Set by a signal handler that found the thread in internal work.
+    must_halt: AtomicBool,
 }
 
 /// Takes a tally's last drift.
@@ -69,6 +71,7 @@ thread_local! {
             is_ending: Cell::new(false),
             publish: [const { Cell::new(None) }; 2],
             stripe: Cell::new(0),
+            must_halt: AtomicBool::new(false),
         }
     };
 }
@@ -218,6 +221,9 @@ pub(crate) fn release(kind: TallyKind) {
 }
 
 fn end_thread() {
+    if super::fork::is_torn() {
+        return;
+    }
     release(TallyKind::Heap);
     release(TallyKind::Native);
     LOCAL.with(|local| local.is_ending.set(true));
@@ -259,9 +265,20 @@ impl Drop for Internal {
             LOCAL.with(|local| {
                 local.is_internal.set(false);
                 local.quick.set(local.quick_outside.get());
+                // After the flag has fallen, so that a signal finds either that or this to come.
+                compiler_fence(SeqCst);
+                #[cfg(unix)]
+                if local.must_halt.load(Relaxed) {
+                    super::halt::park();
+                }
             });
         }
     }
+}
+
+/// Has the thread park as it leaves its internal work. Safe in a signal handler.
+pub(super) fn halt_when_outside() {
+    LOCAL.with(|local| local.must_halt.store(true, Relaxed));
 }
 
 /// Whether this thread is in the profiler's own work.

@@ -4,18 +4,21 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering;
 
-use super::sync::{AtomicBool, back_off};
+use super::sync::{AtomicU8, back_off, must_wait_for_fork};
 
-/// A mutex that never allocates or poisons, and that can be held across `fork` without a guard.
-///
-/// The standard mutex allocates on some systems and offers no way to do the last.
+const FREE: u8 = 0;
+const HELD: u8 = 1;
+/// Free, but not to be taken while a `fork` is under way.
+const KEPT_FOR_FORK: u8 = 2;
+
+/// A mutex that never allocates or poisons, and that `fork` can keep free without holding it.
 #[derive(Default)]
 pub struct Lock<T> {
-    held: AtomicBool,
+    state: AtomicU8,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: `held` lets one thread at a time reach the value, which may be sent between threads.
+// SAFETY: `state` lets one thread at a time reach the value, which may be sent between threads.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 // A panic cannot poison the lock, and the profiler runs no user code under one.
@@ -25,22 +28,29 @@ impl<T> Lock<T> {
     /// An open lock around `value`.
     pub const fn new(value: T) -> Self {
         Self {
-            held: AtomicBool::new(false),
+            state: AtomicU8::new(FREE),
             value: UnsafeCell::new(value),
         }
     }
 
     #[inline]
-    fn take(&self) -> bool {
-        self.held
-            .compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed)
+    fn change(&self, from: u8, to: u8) -> bool {
+        self.state
+            .compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed)
             .is_ok()
+    }
+
+    fn take(&self) -> bool {
+        match self.state.load(Ordering::Relaxed) {
+            HELD => false,
+            state => (state == FREE || !must_wait_for_fork()) && self.change(state, HELD),
+        }
     }
 
     /// Waits for the lock.
     #[inline]
     pub fn lock(&self) -> LockGuard<'_, T> {
-        if !self.take() {
+        if !self.change(FREE, HELD) {
             self.wait();
         }
         LockGuard {
@@ -60,21 +70,24 @@ impl<T> Lock<T> {
     #[cold]
     fn wait(&self) {
         let mut attempts = 0u32;
-        while self.held.load(Ordering::Relaxed) || !self.take() {
+        while !self.take() {
             attempts = attempts.saturating_add(1);
             back_off(attempts);
         }
     }
 
-    /// The guard of a lock whose earlier guard was forgotten.
-    ///
-    /// # Safety
-    /// This thread took the lock, forgot the guard and has not made another since.
-    pub unsafe fn reclaim(&self) -> LockGuard<'_, T> {
-        LockGuard {
-            lock: self,
-            _shares_as: std::marker::PhantomData,
-        }
+    /// False if the lock is held.
+    pub fn keep_for_fork(&self) -> bool {
+        self.change(FREE, KEPT_FOR_FORK) || self.state.load(Ordering::Acquire) == KEPT_FOR_FORK
+    }
+}
+
+impl<T> LockGuard<'_, T> {
+    pub fn release_for_fork(self) {
+        std::mem::ManuallyDrop::new(self)
+            .lock
+            .state
+            .store(KEPT_FOR_FORK, Ordering::Release);
     }
 }
 
@@ -105,7 +118,7 @@ impl<T> DerefMut for LockGuard<'_, T> {
 impl<T> Drop for LockGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.held.store(false, Ordering::Release);
+        self.lock.state.store(FREE, Ordering::Release);
     }
 }
 

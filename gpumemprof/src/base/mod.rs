@@ -1,5 +1,6 @@
 //! What every other room is built from. Nothing here knows what is measured.
 
+pub(crate) mod apart;
 pub(crate) mod barrier;
 pub(crate) mod clock;
 pub(crate) mod disk;
@@ -9,11 +10,15 @@ pub(crate) mod family;
 pub(crate) mod fixed_text;
 mod flow;
 pub(crate) mod fork;
+#[cfg(unix)]
+pub(crate) mod halt;
 pub(crate) mod local;
 mod lock;
 mod owned;
 mod registry;
+pub(crate) mod reserve;
 pub(crate) mod sync;
+pub(crate) mod system;
 pub(crate) mod tallies;
 mod tally;
 mod thread_names;
@@ -21,13 +26,14 @@ pub(crate) mod units;
 
 pub(crate) use exit_hook::ExitHook;
 pub(crate) use flow::Flow;
+pub(crate) use fork::Once;
 pub(crate) use local::{
     Internal, LARGE_BLOCK_BYTES, STRIPES, TallyKind, cut, internal, own_bytes, stripe,
     stripe_so_far, tally,
 };
 pub(crate) use lock::{Lock, LockGuard, Padded};
 pub(crate) use owned::{Gate, Owned, OwnedGuard, Visit};
-pub(crate) use registry::{Registered, register};
+pub(crate) use registry::{Registered, at_load, register};
 pub(crate) use tally::{MAX_DRIFT_BYTES, Tally};
 pub(crate) use thread_names::{ByThreadName, OsThread};
 

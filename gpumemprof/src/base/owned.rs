@@ -121,19 +121,15 @@ impl<T> Owned<T> {
         self.guard(Some(self.lock.lock()))
     }
 
-    /// The guard of a visitor that forgot its earlier one.
-    ///
-    /// # Safety
-    /// This thread did so during this visit, and has not made another since.
-    pub unsafe fn reclaim<'a>(&'a self, _: &'a Visit<'_>) -> OwnedGuard<'a, T> {
-        // SAFETY: the caller vouches for the lock.
-        self.guard(Some(unsafe { self.lock.reclaim() }))
+    /// Keeps the value free for `fork`. False if someone is inside.
+    pub fn keep_for_fork(&self) -> bool {
+        !self.is_owner_inside.load(Acquire) && self.lock.keep_for_fork()
     }
 
     /// Stops waiting for an owner that `fork` has left behind on its way to the lock.
     ///
     /// # Safety
-    /// The owner will never run again, and had no guard.
+    /// The owner is gone, and the gate has been shut since the value was last found free.
     pub unsafe fn forget_owner(&self) {
         self.is_owner_inside.store(false, Relaxed);
     }

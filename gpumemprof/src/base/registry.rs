@@ -23,30 +23,43 @@ impl<T: Copy> Registered<T> {
     }
 }
 
-/// Adds a value to a list as the program is loaded. Feature `off` leaves it out, unless `always`.
+/// Runs a statement as the program is loaded. Feature `off` leaves it out, unless `always`.
 ///
-/// Crates such as `inventory` do the same, but perhaps after the program's own constructors, which
-/// may open scopes.
-macro_rules! register {
-    (always $list:path, $value:expr) => {
+/// Crates such as `ctor` and `inventory` do the same, but perhaps after the program's own
+/// constructors, which may open scopes.
+macro_rules! at_load {
+    (always $work:expr) => {
         const _: () = {
-            extern "C" fn add() {
-                $list.add($value);
+            extern "C" fn run() {
+                $work;
             }
             // SAFETY: each section holds pointers to such functions, and this one needs no runtime.
             #[used]
             #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs"))]
             #[cfg_attr(windows, unsafe(link_section = ".CRT$XCT"))]
-            #[cfg_attr(all(unix, not(target_vendor = "apple")), unsafe(link_section = ".init_array.00100"))]
-            static ADD: extern "C" fn() = add;
+            #[cfg_attr(all(unix, not(target_vendor = "apple"), not(miri)), unsafe(link_section = ".init_array.00100"))]
+            #[cfg_attr(all(target_os = "linux", miri), unsafe(link_section = ".init_array"))]
+            static RUN: extern "C" fn() = run;
         };
     };
-    ($list:path, $value:expr) => {
+    ($work:expr) => {
         #[cfg(not(feature = "off"))]
-        $crate::base::register!(always $list, $value);
+        $crate::base::at_load!(always $work);
         #[cfg(feature = "off")]
-        const _: fn() = || $list.add($value);
+        const _: fn() = || {
+            $work;
+        };
     };
 }
 
-pub(crate) use register;
+/// Adds a value to a list as the program is loaded.
+macro_rules! register {
+    (always $list:path, $value:expr) => {
+        $crate::base::at_load!(always $list.add($value));
+    };
+    ($list:path, $value:expr) => {
+        $crate::base::at_load!($list.add($value));
+    };
+}
+
+pub(crate) use {at_load, register};

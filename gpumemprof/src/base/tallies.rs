@@ -47,6 +47,13 @@ pub(crate) fn retire(kind: TallyKind, tally: &'static Tally, is_again: bool) {
     tallies.spare.push(tally);
 }
 
+/// The most that running threads have ever had counted and not yet added to the process's level.
+pub fn most_unpublished_bytes(kind: TallyKind) -> u64 {
+    let tallies = TALLIES[kind as usize].lock();
+    // A tally is made only when all the others are in use.
+    (tallies.leased.len() + tallies.spare.len()) as u64 * super::MAX_DRIFT_BYTES.unsigned_abs()
+}
+
 /// What all threads, ended ones too, have done. The peak is not kept, and reads 0.
 pub fn totals(kind: TallyKind) -> Flow {
     let tallies = TALLIES[kind as usize].lock();
@@ -75,4 +82,4 @@ pub fn by_name(kind: TallyKind) -> ByThreadName {
     sums
 }
 
-fork::hold!(Tallies, TALLIES.each_ref().map(Lock::lock));
+fork::keep!(Tallies, TALLIES[0], TALLIES[1]);

@@ -63,7 +63,7 @@ fn hash(key: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-struct Shard {
+pub(crate) struct Shard {
     /// The newest block is most often the next to be freed, and then is never hashed.
     newest: Option<Block>,
     older: HashTable<Block>,
@@ -169,8 +169,7 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         taken
     }
 
-    /// Keeps the table still until the result is dropped.
-    pub fn freeze(&self) -> impl Sized {
-        self.0.iter().map(|shard| shard.lock()).collect::<Vec<_>>()
+    pub fn each_shard(&self, mut visit: impl FnMut(&Lock<Shard>)) {
+        self.0.iter().for_each(|shard| visit(shard));
     }
 }

@@ -35,7 +35,7 @@ pub(super) struct Stripe {
 
 pub(super) struct Stripes {
     all: [OnceBox<Stripe>; STRIPES],
-    adding: Lock<()>,
+    pub adding: Lock<()>,
     /// How many threads are calling credit in. None is given meanwhile.
     callers: AtomicU32,
 }
@@ -298,6 +298,19 @@ impl Meter {
     pub fn unheld_bytes(&self) -> i64 {
         self.level()
             .wrapping_sub(self.stripes.sum(|stripe| &stripe.held))
+    }
+
+    /// All that has been freed in recorded blocks.
+    pub fn large_freed_bytes(&self) -> u64 {
+        let freed = |ledger: LockGuard<'_, Ledger>| {
+            ledger
+                .allocated_bytes
+                .wrapping_sub(ledger.held_bytes.cast_unsigned())
+        };
+        self.stripes
+            .iter()
+            .map(|stripe| freed(stripe.ledger.lock()))
+            .fold(0, u64::wrapping_add)
     }
 
     /// The large blocks that were allocated outside any scope.

@@ -31,7 +31,7 @@ pub(crate) fn install(words: &'static [AtomicU64; WORDS]) {
 }
 
 // The mapping is the parent's file.
-fork::in_child!(|| SECTION.store(std::ptr::null_mut(), Release));
+fork::after!(InChild, || SECTION.store(std::ptr::null_mut(), Release));
 
 #[inline]
 pub(crate) fn get() -> Option<LiveSection> {

@@ -1,6 +1,6 @@
 //! Every meter of the process, and the one table of their blocks.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use once_cell::race::OnceBox;
@@ -47,20 +47,15 @@ static ADDED_COUNT: AtomicUsize = AtomicUsize::new(0);
 static ADDING: Lock<()> = Lock::new(());
 static REFUSED: AtomicBool = AtomicBool::new(false);
 
-// The first call waits for one on another thread to finish.
-fork::hold!(First, heap_is_counted());
-fork::hold!(
-    Meters,
-    (
-        ADDING.lock(),
-        all().map(Meter::freeze).collect::<Vec<_>>(),
-        BLOCKS.freeze()
-    )
-);
+fork::keep!(Meters, |walk| {
+    walk.keep(&ADDING);
+    all().for_each(|meter| meter.keep_for_fork(walk));
+    BLOCKS.each_shard(|shard| _ = walk.keep(shard));
+});
 
 /// Whether the global allocator counts. Call it as internal work.
 pub(crate) fn heap_is_counted() -> bool {
-    static INSTALLED: OnceLock<bool> = OnceLock::new();
+    static INSTALLED: Once<bool> = Once::new();
     *INSTALLED.get_or_init(|| {
         HEAP.set_active(crate::base::local::heap_is_counted());
         HEAP.is_active()

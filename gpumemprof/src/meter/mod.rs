@@ -272,6 +272,10 @@ impl Meter {
             method: Some(self.spec.method.into()),
             within: self.spec.within.map(|outer| outer.to_string()),
             live_bytes: Some(live.max(0).unsigned_abs()),
+            peak_error_bytes: self
+                .spec
+                .tally
+                .map(crate::base::tallies::most_unpublished_bytes),
             reserved_bytes: self.reserved(),
             allocated_bytes: if_exact(bytes),
             allocations: if_exact(blocks),
@@ -306,9 +310,13 @@ impl Meter {
         }
     }
 
-    /// Keeps the meter still until the result is dropped.
-    fn freeze(&self) -> impl Sized {
-        let (readings, log) = (self.readings.lock(), self.series.freeze());
-        (readings, log, self.stripes.freeze(), self.level.past.lock())
+    fn keep_for_fork(&self, walk: &mut crate::base::fork::Walk) {
+        walk.keep(&self.readings);
+        walk.keep(&self.series.log);
+        walk.keep(&self.stripes.adding);
+        self.stripes
+            .iter()
+            .for_each(|stripe| _ = walk.keep(&stripe.ledger));
+        walk.keep(&self.level.past);
     }
 }

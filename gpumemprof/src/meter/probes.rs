@@ -13,9 +13,9 @@ use crate::record::{Class, Space, SpaceSummary};
 /// longer than this, so the first scope that uses a GPU is never missed.
 const LOOK_INTERVAL: u64 = 50_000;
 
-/// How often the reconciliation terms are read, in ticks; less often if that would take more than
-/// one part in `TREND_TIME_SHARE` of the time, since `malloc` stands still meanwhile.
-const TREND_INTERVAL: u64 = 250_000_000;
+/// How often the reconciliation terms are read, in nanoseconds; less often if that would take more
+/// than one part in `TREND_TIME_SHARE` of the time.
+const TREND_INTERVAL_NS: u64 = 250_000_000;
 const TREND_TIME_SHARE: u64 = 300;
 
 static NEXT_TREND: AtomicU64 = AtomicU64::new(0);
@@ -26,7 +26,7 @@ static AT_EVERY_EDGE: AtomicBool = AtomicBool::new(false);
 /// The limits that a program has given to spaces.
 static CAPACITIES: Lock<Vec<(Space, u64)>> = Lock::new(Vec::new());
 
-fork::hold!(Lists, CAPACITIES.lock());
+fork::keep!(Lists, CAPACITIES);
 
 pub(crate) static PROBES: Registered<&dyn Probe> = Registered::new();
 
@@ -89,6 +89,11 @@ impl Description {
 
 fn read(occasion: Occasion) -> Fresh {
     let mut fresh = Fresh::default();
+    // A halted thread may hold a lock that a source needs, and the last readings are recent.
+    #[cfg(unix)]
+    if crate::base::halt::signal().is_some() {
+        return fresh;
+    }
     PROBES
         .iter()
         .for_each(|probe| probe.read(occasion, &mut fresh));
@@ -118,6 +123,13 @@ pub(crate) fn at_edge() -> Edge {
 #[cold]
 #[inline(never)]
 fn poll_at_edge(ticks: u64) -> Edge {
+    let _errno = crate::base::system::KeepErrno::new();
+    if fork::is_torn() {
+        return Edge {
+            ticks,
+            fresh: Fresh::default(),
+        };
+    }
     if ticks >= NEXT_LOOK.load(Relaxed) {
         start();
         // Only now, so that no other thread passes an edge on the strength of an unfinished look.
@@ -137,8 +149,8 @@ fn poll_at_edge(ticks: u64) -> Edge {
 /// Starts measuring whatever can be measured now.
 pub(crate) fn start() {
     stacks::configure();
-    sampler::start(in_background);
     PROBES.iter().for_each(Probe::discover);
+    sampler::start(in_background);
     refresh_edge_duty();
 }
 
@@ -153,13 +165,14 @@ pub(crate) fn refresh_edge_duty() {
 
 fn in_background() {
     read(Occasion::Background);
-    let started = clock::now();
-    if started >= NEXT_TREND.load(Relaxed) {
+    let now = || clock::to_ns()(clock::now());
+    let started = now();
+    if started >= NEXT_TREND.load(Relaxed) && !crate::base::reserve::is_low() {
         read(Occasion::Trend);
         trends::record(&describe(false));
-        let cost = clock::now().saturating_sub(started);
+        let cost = now().saturating_sub(started);
         NEXT_TREND.store(
-            started + TREND_INTERVAL.max(cost * TREND_TIME_SHARE),
+            started + TREND_INTERVAL_NS.max(cost * TREND_TIME_SHARE),
             Relaxed,
         );
     }
@@ -219,5 +232,6 @@ pub(crate) fn limits() -> impl Iterator<Item = &'static str> {
         meters::any_refused().then_some("There were too many spaces; the latest are not measured.");
     refused
         .into_iter()
+        .chain(sampler::limit())
         .chain(PROBES.iter().flat_map(Probe::limits))
 }

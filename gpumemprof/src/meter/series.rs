@@ -57,7 +57,7 @@ struct Bucket {
     last: Point,
 }
 
-struct Log {
+pub(super) struct Log {
     buckets: Vec<Bucket>,
     /// A bucket is 2 to this power ticks wide.
     width: u32,
@@ -65,7 +65,7 @@ struct Log {
 
 /// The log, and enough of its last bucket that a change which adds nothing needs no lock.
 pub(super) struct Series {
-    log: Lock<Log>,
+    pub log: Lock<Log>,
     bucket_end: AtomicU64,
     bucket_high: AtomicI64,
     changed_at: Padded<AtomicU64>,
@@ -85,10 +85,6 @@ impl Series {
         let mut log = self.log.lock();
         *log = Log::EMPTY;
         self.bucket_end.store(0, Relaxed);
-    }
-
-    pub fn freeze(&self) -> impl Sized {
-        self.log.lock()
     }
 }
 

@@ -45,7 +45,7 @@ fn intern_current() -> Option<&'static CallStack> {
     if let Some(stack) = stacks.get(&addresses[..length]) {
         return Some(stack);
     }
-    if stacks.len() >= MAX_STACKS {
+    if stacks.len() >= MAX_STACKS || crate::base::reserve::is_low() {
         FULL.store(true, Relaxed);
         return None;
     }
@@ -89,7 +89,7 @@ pub(crate) fn limit() -> Option<String> {
     })
 }
 
-fork::hold!(Lists, STACKS.lock());
+fork::keep!(Lists, STACKS);
 
 #[cfg(feature = "backtraces")]
 mod unwinder {

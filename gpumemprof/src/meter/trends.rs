@@ -111,4 +111,4 @@ pub(crate) fn clear() {
     TRENDS.lock().clear();
 }
 
-fork::hold!(Lists, TRENDS.lock());
+fork::keep!(Lists, TRENDS);

@@ -1,7 +1,7 @@
 //! The kinds of memory that are measured apart.
 
+use crate::base::Once;
 use std::fmt;
-use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,7 @@ impl Space {
     /// A process may have 64 of its own; the summary says so when there are more.
     #[must_use]
     pub fn custom(name: &str) -> Self {
-        static NAMES: [OnceLock<Box<str>>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
+        static NAMES: [Once<Box<str>>; MAX_CUSTOM_SPACES] = [const { Once::new() }; _];
         Self::built_in(name).unwrap_or_else(|| {
             let _own = crate::base::internal();
             let mut names = NAMES.iter().map(|slot| &**slot.get_or_init(|| name.into()));

@@ -31,6 +31,9 @@ pub struct SpaceSummary {
     /// The highest level: since the last reset for the global profiler, and while one of its
     /// scopes was open for any other.
     pub peak_bytes: Option<u64>,
+    /// How far the true peak may be from `peak_bytes`, because threads report small blocks in batches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_error_bytes: Option<u64>,
     /// Allocated since the process started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocated_bytes: Option<u64>,

@@ -1,8 +1,9 @@
 //! The tree of scopes in one space.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::page::{Style, printable};
 use super::table::Line;
@@ -25,6 +26,8 @@ pub(super) struct ScopeTable<'a> {
     heaviest: u64,
     /// The lowest peak in each family whose members have rows, by its path of patterns.
     lightest_members: FxHashMap<Vec<String>, u64>,
+    /// The branches that have room.
+    chosen: FxHashSet<*const Branch>,
     lines: Vec<Line>,
 }
 
@@ -43,6 +46,7 @@ impl<'a> ScopeTable<'a> {
         rows: &[ScopeSummary],
         roots: &[Branch],
         only_active: bool,
+        most_rows: usize,
     ) -> Vec<Line> {
         let figures = || rows.iter().filter_map(|row| row.memory_so_far(&space.name));
         let mut table = Self {
@@ -56,6 +60,7 @@ impl<'a> ScopeTable<'a> {
             }),
             heaviest: figures().map(|memory| memory.peak_bytes).max().unwrap_or(0),
             lightest_members: FxHashMap::default(),
+            chosen: FxHashSet::default(),
             lines: Vec::new(),
         };
         for (row, memory) in rows
@@ -81,6 +86,7 @@ impl<'a> ScopeTable<'a> {
             .map(String::from),
         );
         table.lines.push(Line::new(Style::Faint, "scope", headings));
+        table.choose(roots, most_rows);
         table.add_siblings(roots, None);
         table.lines
     }
@@ -116,8 +122,8 @@ impl<'a> ScopeTable<'a> {
             || branch.children.iter().any(|child| self.is_shown(child))
     }
 
-    /// `stem` continues the ancestors' branches; the outermost scopes have none.
-    fn add_siblings(&mut self, siblings: &[Branch], stem: Option<&str>) {
+    /// Those that are shown at all, and of many siblings only the heaviest, and then the others.
+    fn split<'b>(&self, siblings: &'b [Branch]) -> (Vec<&'b Branch>, Vec<&'b Branch>) {
         let mut siblings: Vec<&Branch> = siblings
             .iter()
             .filter(|branch| self.is_shown(branch))
@@ -127,6 +133,31 @@ impl<'a> ScopeTable<'a> {
             siblings.sort_by_cached_key(|branch| Reverse(self.weight(branch)));
             rest = siblings.split_off(MOST_SIBLINGS_SHOWN - 1);
         }
+        (siblings, rest)
+    }
+
+    /// Gives the room to the heaviest branches, each after its parent.
+    fn choose(&mut self, roots: &[Branch], most_rows: usize) {
+        let (mut offered, mut waiting, mut siblings) = (Vec::new(), BinaryHeap::new(), roots);
+        while self.chosen.len() < most_rows {
+            for branch in self.split(siblings).0 {
+                waiting.push((self.weight(branch), Reverse(offered.len())));
+                offered.push(branch);
+            }
+            let Some((_, Reverse(next))) = waiting.pop() else {
+                break;
+            };
+            self.chosen.insert(offered[next]);
+            siblings = &offered[next].children;
+        }
+    }
+
+    /// `stem` continues the ancestors' branches; the outermost scopes have none.
+    fn add_siblings(&mut self, siblings: &[Branch], stem: Option<&str>) {
+        let (mut siblings, mut rest) = self.split(siblings);
+        rest.extend(siblings.extract_if(.., |branch| {
+            !self.chosen.contains(&std::ptr::from_ref(*branch))
+        }));
         let draw = |part: &str| stem.map_or_else(String::new, |stem| format!("{stem}{part}"));
         for (at, branch) in siblings.iter().enumerate() {
             let is_last = at + 1 == siblings.len() && rest.is_empty();
@@ -138,11 +169,11 @@ impl<'a> ScopeTable<'a> {
             self.add_row(branch, draw(twig), &draw(below));
             self.add_siblings(&branch.children, Some(&draw(below)));
         }
-        if let Some(next) = rest.first() {
+        if let Some(heaviest) = rest.iter().map(|branch| self.weight(branch)).max() {
             let text = format!(
                 "… {} more, none with a peak above {}",
                 rest.len(),
-                format_bytes(self.weight(next))
+                format_bytes(heaviest)
             );
             self.lines.push(Line {
                 indent: draw("└─ "),

@@ -8,22 +8,57 @@ use super::page::{Page, Style, printable, shortened};
 use super::scope_table::{ScopeTable, UNMEASURED};
 use super::table::Line;
 use super::{diagnosis, scope_table, table};
-use crate::base::units::{format_bytes, format_bytes_signed};
+use crate::base::units::{MB, format_bytes, format_bytes_signed};
 use crate::record::{Branch, Precision, Profile, Reconciliation, SpaceSummary};
 use crate::{Space, Summary};
 
 const LEGEND: &str =
     "(peak: most that one call held. net: allocated minus freed, churn: allocated, over all calls)";
 
+const MOST_LINES: usize = 199;
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let colour = f.alternate();
-        let (page, profile) = (&mut Page::new(f, colour), self.profile());
+        let (profile, colour) = (self.profile(), f.alternate());
+        let roots = &Branch::grow(&profile.scopes, &|members| {
+            members > scope_table::MOST_MEMBERS_SHOWN
+        });
+        let mut text = String::new();
+        for most_rows in [MOST_LINES, 120, 80, 50, 30, 15, 5] {
+            text = Report {
+                profile,
+                roots,
+                colour,
+                most_rows,
+            }
+            .to_string();
+            if text.lines().count() <= MOST_LINES {
+                return f.write_str(&text);
+            }
+        }
+        text.lines()
+            .take(MOST_LINES - 1)
+            .try_for_each(|line| writeln!(f, "{line}"))?;
+        writeln!(f, "… the rest is in the JSON and the page")
+    }
+}
+
+/// The report, with no more than so many rows in each tree.
+struct Report<'a> {
+    profile: &'a Profile,
+    roots: &'a [Branch],
+    colour: bool,
+    most_rows: usize,
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (page, profile) = (&mut Page::new(f, self.colour), self.profile);
         headline(page, profile)?;
         unfinished(page, profile)?;
         diagnosis::failures(page, profile)?;
         findings(page, profile)?;
-        trees(page, profile)?;
+        trees(page, self)?;
         footprints(page, profile)?;
         for graph in &profile.graphs {
             super::graphs::write(page, graph)?;
@@ -67,9 +102,21 @@ fn peak(space: &SpaceSummary) -> Option<String> {
     } else {
         ""
     };
-    space
-        .peak_bytes
-        .map(|bytes| format!("peak {bound}{}", format_bytes(bytes)))
+    let bytes = space.peak_bytes?;
+    let error = space
+        .peak_error_bytes
+        .filter(|&error| error >= MB && error > bytes / 20);
+    let error = error.map(|error| {
+        format!(
+            " (up to {} with what threads had not yet reported)",
+            format_bytes(bytes.saturating_add(error))
+        )
+    });
+    Some(format!(
+        "peak {bound}{}{}",
+        format_bytes(bytes),
+        error.unwrap_or_default()
+    ))
 }
 
 fn headline(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
@@ -161,7 +208,15 @@ fn spaces_with_trees(profile: &Profile) -> Vec<&SpaceSummary> {
     }
 }
 
-fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
+fn trees(
+    page: &mut Page<'_>,
+    &Report {
+        profile,
+        roots,
+        most_rows,
+        ..
+    }: &Report<'_>,
+) -> fmt::Result {
     if profile.scopes.is_empty() {
         main_space(profile).map_or(Ok(()), |space| diagnosis::threads(page, profile, space))?;
         page.gap()?;
@@ -170,9 +225,6 @@ fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
             "No scope was recorded. Name parts with #[profile_function] or profile_context!.",
         );
     }
-    let roots = Branch::grow(&profile.scopes, &|members| {
-        members > scope_table::MOST_MEMBERS_SHOWN
-    });
     for (at, space) in spaces_with_trees(profile).into_iter().enumerate() {
         let size = |label: &str, bytes: Option<u64>| {
             bytes.map(|bytes| format!("{label} {}", format_bytes(bytes)))
@@ -195,14 +247,14 @@ fn trees(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
         ))?;
         table::write(
             page,
-            &ScopeTable::lines(space, &profile.scopes, &roots, at > 0),
+            &ScopeTable::lines(space, &profile.scopes, roots, at > 0, most_rows),
         )?;
         if at == 0 {
             page.paragraph(Style::Faint, "", LEGEND)?;
         }
         // Beside a GPU, the heap's details are seldom the question.
         if at == 0 || space.peak_bytes >= Some(16 << 20) {
-            super::inverse::write(page, profile, &roots, space)?;
+            super::inverse::write(page, profile, roots, space)?;
             diagnosis::holders(page, profile, space)?;
             diagnosis::fits(page, profile, space)?;
             diagnosis::threads(page, profile, space)?;

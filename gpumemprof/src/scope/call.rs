@@ -39,8 +39,11 @@ fn without(memory: Memory, counted: &Flow) -> Memory {
 /// An open call. Frames reuse theirs, so that entering a scope allocates nothing.
 pub(super) struct Call {
     started: u64,
-    /// Whether its parent is a call of the same row.
+    /// Whether it runs inside a call of the same row.
     pub is_recursive: bool,
+    /// Whether it is or runs inside a call that went back to a row around its parent's. Any row may
+    /// then have an open call.
+    pub is_in_cycle: bool,
     /// Whether it has been suspended, so that its usages have earlier stretches.
     has_past: bool,
     /// What it did while it was recursive, by meter, if it is no longer.
@@ -59,6 +62,7 @@ impl Default for Call {
         Self {
             started: 0,
             is_recursive: false,
+            is_in_cycle: false,
             has_past: false,
             in_outer_call: Vec::new(),
             heap: Usage::from_origin(&HEAP),

@@ -21,7 +21,7 @@ static FAILURES: Lock<Failures> = Lock::new(Failures {
     latest: None,
 });
 
-fork::hold!(Lists, FAILURES.lock());
+fork::keep!(Lists, FAILURES);
 
 /// For a signal handler, which cannot take the lock.
 static ANY: AtomicBool = AtomicBool::new(false);

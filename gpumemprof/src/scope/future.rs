@@ -2,6 +2,7 @@
 
 #[cfg_attr(feature = "off", path = "future/transparent.rs")]
 mod in_scope;
+pub(crate) mod pinned;
 pub(crate) mod returned;
 pub(super) mod stepped;
 #[cfg_attr(feature = "off", allow(dead_code))]

@@ -1,5 +1,6 @@
 //! Scopes that last as long as a guard.
 
+use crate::base::reserve;
 use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
@@ -127,16 +128,16 @@ pub(crate) fn enter_fmt(registry: Option<&Arc<Registry>>, name: fmt::Arguments<'
 
 #[inline(never)]
 fn open(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
-    if name.len() > MAX_NAME_BYTES {
-        return open_long(registry, name);
+    if name.len() > MAX_NAME_BYTES || reserve::is_low() {
+        return open_unusual(registry, name);
     }
     at_edge(|stack, edge| stack.open(registry, name, edge))
 }
 
 #[cold]
 #[inline(never)]
-fn open_long(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
-    open_formatted(registry, format_args!("{name}"))
+fn open_unusual(registry: Option<&Arc<Registry>>, name: &str) -> Option<u64> {
+    (!reserve::is_low()).then(|| open_formatted(registry, format_args!("{name}")))?
 }
 
 /// Formats before any lock is taken, since a `Display` may be profiled too.

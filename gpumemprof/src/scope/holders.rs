@@ -32,7 +32,7 @@ static HOLDERS: Lock<Holders> = Lock::new(Holders {
     sweep_at: FIRST_SWEEP,
 });
 
-fork::hold!(Holders, HOLDERS.lock());
+fork::keep!(Holders, HOLDERS);
 
 fn addresses(scopes: &Scopes) -> Vec<usize> {
     scopes.iter().map(|node| Arc::as_ptr(node).addr()).collect()

@@ -35,7 +35,7 @@ pub use attach::{AttachGuard, Attached, Parent, current};
 pub(crate) use events::{charge, charge_alloc, tally_moved};
 pub(crate) use future::stepped::{Running, Waiting};
 pub use future::{FutureExt, InScope};
-pub(crate) use future::{returned, scoped, scoped_as};
+pub(crate) use future::{pinned, returned, scoped, scoped_as};
 pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
 pub(crate) use holders::{name_holders, node_of};

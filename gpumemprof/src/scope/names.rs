@@ -84,6 +84,8 @@ struct NodeRecord {
 /// Folding a family only sends new calls to the family's row. The rows that its members have
 /// already are merged into that one when a summary is taken.
 pub(super) struct Names {
+    /// About the most that a summary and its report need for these rows.
+    pub summary_bytes: usize,
     nodes: Vec<NodeRecord>,
     by_name: FxHashMap<(usize, Box<str>), usize>,
     families: Vec<Family>,
@@ -100,6 +102,7 @@ impl Names {
                 family: None,
                 kinds_of_children: 0,
             }],
+            summary_bytes: 0,
             by_name: FxHashMap::default(),
             families: Vec::new(),
             by_pattern: FxHashMap::default(),
@@ -214,7 +217,9 @@ impl Names {
             kinds_of_children: 0,
         });
         self.by_name.insert((parent, name.into()), id);
+        self.summary_bytes += 16 << 10;
         for ancestor in self.nodes[id].node.lineage() {
+            self.summary_bytes += 8 * (ancestor.name.len() + size_of::<String>());
             if let Some(family) = self.nodes[ancestor.id].family {
                 self.families[family].rows += 1;
             }

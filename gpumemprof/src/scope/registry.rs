@@ -1,8 +1,10 @@
 //! What one profiler shares between threads.
 
+use crate::base::Once;
+use crate::base::fork;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
 
 use super::limits::Reached;
 use super::names::{Names, Node};
@@ -72,7 +74,7 @@ impl Registry {
 
     #[inline]
     pub fn global() -> &'static Arc<Self> {
-        static GLOBAL: OnceLock<Arc<Registry>> = OnceLock::new();
+        static GLOBAL: Once<Arc<Registry>> = Once::new();
         GLOBAL.get_or_init(|| {
             let _own = internal();
             Arc::new(Self {
@@ -143,6 +145,9 @@ impl Registry {
 
     /// Forgets all names and finished calls. Open calls stay open, and are recorded whole.
     pub fn reset(self: &Arc<Self>) {
+        if fork::is_torn() {
+            return;
+        }
         let _own = internal();
         let mut threads = threads::all();
         let mut common = self.common.lock();
@@ -160,6 +165,8 @@ impl Registry {
     pub fn abandon(&self) {
         let _own = internal();
         self.abandoned.store(true, Relaxed);
-        threads::all().change_each(super::stack::Stack::drop_abandoned_tables);
+        if !fork::is_torn() {
+            threads::all().change_each(super::stack::Stack::drop_abandoned_tables);
+        }
     }
 }

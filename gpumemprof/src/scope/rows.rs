@@ -116,6 +116,8 @@ impl RowTable {
             (expected, true)
         } else if let Some(row) = self.find(parent, name) {
             (row, false)
+        } else if let Some(row) = self.enclosing(parent, name) {
+            return (row, false);
         } else {
             let row = self.new_child(parent, name);
             (row, *self.rows[row].node.name != *name)
@@ -123,6 +125,14 @@ impl RowTable {
         self.rows[latest].next_sibling = row;
         self.rows[parent].latest_child = row;
         (row, is_renamed)
+    }
+
+    /// The row of this name among `row` and those around it, to which a recursion returns.
+    pub fn enclosing(&self, row: usize, name: &str) -> Option<usize> {
+        let lineage = std::iter::successors(Some(row), |&row| Some(self.rows[row].parent));
+        lineage
+            .take_while(|&row| row != ROOT)
+            .find(|&row| *self.rows[row].node.name == *name)
     }
 
     #[inline]

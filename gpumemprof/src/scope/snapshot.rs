@@ -34,6 +34,14 @@ impl Snapshot {
     pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
         let (mut finished, mut open) = (Vec::new(), Vec::new());
         let mut threads = threads::all();
+        if !crate::base::reserve::has_room_for(registry.common.lock().names.summary_bytes) {
+            let limits = vec!["There was no memory to gather the scopes.".into()];
+            return Self {
+                rows: Vec::new(),
+                limits,
+                slices: None,
+            };
+        }
         let mut on_threads = Vec::new();
         // Taken first, or slices that a thread hands over meanwhile would be seen twice. Those are
         // missed instead, until the next summary.

@@ -25,6 +25,12 @@ pub(super) enum Role {
 }
 
 #[derive(Default)]
+struct Recursion {
+    is_recursive: bool,
+    is_in_cycle: bool,
+}
+
+#[derive(Default)]
 pub(super) struct Frame {
     pub id: u64,
     pub role: Role,
@@ -216,14 +222,18 @@ impl Stack {
         edge: &Edge,
     ) -> Option<u64> {
         let parent = self.parent(registry)?;
+        let is_in_cycle = self.top().is_some_and(|top| top.call.is_in_cycle);
         let table = &mut self.tables.0[parent.table];
-        let (row, is_renamed) = match table.expected_child(parent.row, name) {
-            Some(row) if self.depth < MAX_FRAMES => (row, false),
-            _ => self.unusual_row(parent, name)?,
+        let (row, is_renamed, recursion) = match table.expected_child(parent.row, name) {
+            Some(row) if self.depth < MAX_FRAMES && !is_in_cycle => {
+                (row, false, Recursion::default())
+            }
+            _ => self.unusual_row(parent, name, is_in_cycle)?,
         };
         self.cut();
         let frame = self.push(Role::Call, Place { row, ..parent }, edge);
-        frame.call.start(edge, row == parent.row);
+        frame.call.start(edge, recursion.is_recursive);
+        frame.call.is_in_cycle = recursion.is_in_cycle;
         if is_renamed {
             frame.call.label.real_name.push_str(name);
         }
@@ -233,20 +243,40 @@ impl Stack {
 
     /// The row for a name that was not expected, and whether it goes by another name.
     #[inline(never)]
-    fn unusual_row(&mut self, parent: Place, name: &str) -> Option<(usize, bool)> {
+    fn unusual_row(
+        &mut self,
+        parent: Place,
+        name: &str,
+        is_in_cycle: bool,
+    ) -> Option<(usize, bool, Recursion)> {
         let table = &mut self.tables.0[parent.table];
-        let row = &mut table.rows[parent.row];
-        if parent.row != ROOT && *row.node.name == *name {
-            // Deep in a recursion a call is only counted: the outer ones have its memory.
-            let has_frame = self.depth < MAX_DEPTH as usize;
-            row.stats.calls += u64::from(!has_frame);
-            return has_frame.then_some((parent.row, false));
-        }
-        if row.node.depth >= MAX_DEPTH || self.depth >= MAX_FRAMES {
-            table.registry.reached.note(Limit::Depth);
+        let is_too_deep =
+            table.rows[parent.row].node.depth >= MAX_DEPTH || self.depth >= MAX_FRAMES;
+        let (row, is_renamed) = match is_too_deep.then(|| table.enclosing(parent.row, name)) {
+            None => table.child(parent.row, name),
+            Some(Some(row)) => (row, false),
+            Some(None) => {
+                table.registry.reached.note(Limit::Depth);
+                return None;
+            }
+        };
+        let depth = |row: usize| table.rows[row].node.depth;
+        let returns = depth(row) <= depth(parent.row);
+        let is_recursive = returns || is_in_cycle && self.is_summing(Place { row, ..parent });
+        // Deep in a recursion a call is only counted: the outer ones have its memory.
+        if is_recursive && !is_renamed && self.depth >= MAX_DEPTH as usize {
+            self.tables.row(Place { row, ..parent }).stats.calls += 1;
             return None;
         }
-        Some(table.child(parent.row, name))
+        let is_in_cycle = is_in_cycle || returns && row != parent.row;
+        Some((
+            row,
+            is_renamed,
+            Recursion {
+                is_recursive,
+                is_in_cycle,
+            },
+        ))
     }
 
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
@@ -379,6 +409,7 @@ impl Stack {
         let place = self.tables.place_of(&shared.registry, &shared.node);
         let frame = self.push(Role::Attachment, place, edge);
         frame.call.start(edge, false);
+        frame.call.is_in_cycle = false;
         frame.call.shared = Some(shared.clone());
         self.top_changed();
         Some(self.latest_id)

@@ -1,5 +1,7 @@
 //! Every thread's stack, and how a thread reaches its own.
 
+use crate::base::reserve;
+use crate::base::system::KeepErrno;
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -45,6 +47,8 @@ thread_local! {
     };
 }
 
+thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+
 /// Whether any scope or attachment is open on this thread.
 #[inline]
 pub(super) fn has_open_scopes() -> bool {
@@ -78,14 +82,16 @@ pub(crate) fn lone_holder() -> Option<u64> {
     }
 }
 
-/// Runs `work` on this thread's stack. Call it as internal work, and not from other internal work.
+/// Runs `work` on this thread's stack. Call it as internal work, and not from within itself.
 #[inline]
 pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
     let thread = LOCAL.with(|local| local.thread.get()).or_else(register)?;
+    debug_assert!(crate::base::local::is_internal() && !IS_INSIDE.replace(true));
     // SAFETY: `THREADS` holds the thread until `retire`, which clears the pointer first and cannot
     // run during `work`. The stack is this thread's, and internal work does not nest.
     let mut stack = unsafe { thread.as_ref().0.enter(&GATE) };
     let result = work(&mut stack);
+    debug_assert!(IS_INSIDE.replace(false));
     LOCAL.with(|local| {
         local
             .holder
@@ -96,7 +102,8 @@ pub(super) fn with_stack<R>(work: impl FnOnce(&mut Stack) -> Option<R>) -> Optio
 
 #[cold]
 fn register() -> Option<NonNull<Thread>> {
-    if !THREAD_EXIT.arm() {
+    let _errno = KeepErrno::new();
+    if fork::is_torn() || reserve::is_low() || !THREAD_EXIT.arm() {
         return None;
     }
     let mut stack = Stack::default();
@@ -116,6 +123,9 @@ fn register() -> Option<NonNull<Thread>> {
 
 /// Ends the calls that the thread left open, and hands its tables to their registries.
 fn retire() {
+    if fork::is_torn() {
+        return;
+    }
     let _own = internal();
     let edge = has_open_scopes().then(crate::meter::probes::at_edge);
     let Some(pointer) = LOCAL.with(|local| local.thread.take()) else {
@@ -190,52 +200,47 @@ impl AllThreads {
     }
 }
 
-/// Every stack, held still across `fork`. The fields drop in order.
-struct Frozen {
-    visit: Visit<'static>,
-    threads: AllThreads,
-}
-
-fork::hold!(First, super::Registry::global());
-fork::hold!(Scopes, freeze());
-fork::in_child!(forget_other_threads);
-
-fn freeze() -> Frozen {
-    let threads = all();
-    let visit = threads.visit();
-    threads
-        .0
-        .iter()
-        .for_each(|thread| std::mem::forget(thread.visit(&visit)));
-    Frozen { visit, threads }
-}
+fork::keep!(Scopes, |walk| {
+    let threads = std::cell::OnceCell::new();
+    walk.until(|| {
+        THREADS
+            .try_lock()
+            .is_some_and(|list| threads.set(AllThreads(list)).is_ok())
+    });
+    let Some(threads) = threads.into_inner() else {
+        return;
+    };
+    let was_kept_shut = walk.is_in_child && !GATE.is_open();
+    // The gate stays shut, so that owners wait at their locks.
+    std::mem::forget(threads.visit());
+    for thread in threads.0.iter() {
+        if was_kept_shut {
+            // SAFETY: this thread is in no stack and the others are gone, and the gate is as said.
+            unsafe { thread.0.forget_owner() };
+        }
+        walk.until(|| thread.0.keep_for_fork());
+    }
+    threads.0.release_for_fork();
+});
+fork::after!(InParent, || THREADS
+    .try_lock()
+    .map(AllThreads)
+    .iter()
+    .for_each(|threads| drop(threads.visit())));
+fork::after!(InChild, forget_other_threads);
 
 /// In a forked child, forgets the open scopes of the threads that did not come along.
 fn forget_other_threads() {
-    // It is held only if a signal handler has forked in the middle of the profiler's work.
-    let Some(threads) = THREADS.try_lock().map(AllThreads) else {
-        return;
-    };
+    let threads = all();
     let (own, visit) = (LOCAL.with(|local| local.thread.get()), threads.visit());
     for thread in threads
         .0
         .iter()
         .filter(|thread| Some(NonNull::from(&***thread)) != own)
     {
-        // SAFETY: its owner is gone.
-        unsafe { thread.0.forget_owner() };
         let mut stack = thread.visit(&visit);
         stack.depth = 0;
         stack.orphans.clear();
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        for thread in self.threads.0.iter() {
-            // SAFETY: `freeze` had the guard and forgot it.
-            drop(unsafe { thread.0.reclaim(&self.visit) });
-        }
     }
 }
 

@@ -1,15 +1,14 @@
 //! A pool of buffers, as a source.
 
-use std::sync::OnceLock;
-
 use super::{Hook, Source};
+use crate::base::Once;
 use crate::base::internal;
 use crate::meter::Spec;
 use crate::record::{Class, Precision, Space};
 
 /// Gives `report` the source, unless the call is the profiler's own.
 fn with_source(report: impl FnOnce(Source, Hook<'_>)) -> Option<()> {
-    static SOURCE: OnceLock<Option<Source>> = OnceLock::new();
+    static SOURCE: Once<Option<Source>> = Once::new();
     let own = internal();
     let hook = Hook::of(&own)?;
     let (space, method) = (Space::custom("npu:0"), "every buffer, by its pool");

@@ -39,7 +39,7 @@ impl<'a> Hook<'a> {
     /// `None` for a call that the profiler itself has caused, which is not counted.
     #[inline]
     pub fn of(own: &'a Internal) -> Option<Self> {
-        (!OFF && !own.is_nested()).then_some(Self(PhantomData))
+        (!OFF && !own.is_nested() && !fork::is_torn()).then_some(Self(PhantomData))
     }
 }
 
@@ -65,7 +65,7 @@ struct Plain(Lock<Vec<Source>>);
 static PLAIN: Plain = Plain(Lock::new(Vec::new()));
 
 register!(PROBES, &PLAIN);
-fork::hold!(Lists, PLAIN.0.lock());
+fork::keep!(Lists, PLAIN.0);
 
 impl Probe for Plain {
     fn describe(&self, _: bool) -> Vec<Description> {
@@ -159,6 +159,7 @@ impl Source {
 
     /// Counts a request that could not be met. Allocates nothing, since there may be nothing left.
     pub fn failed(self, _: Hook<'_>, bytes: u64) {
+        let _errno = crate::base::system::KeepErrno::new();
         self.failures.fetch_add(1, Relaxed);
         scope::failures::record(self.0, bytes);
         ON_FAILURE.iter().for_each(|listener| listener(bytes));

@@ -1,7 +1,9 @@
 //! The way in for host allocators, which tally small blocks on their thread and record large ones.
 
 use super::{Hook, Source};
+use crate::base::fork;
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
+use crate::base::system::KeepErrno;
 use crate::base::{Tally, TallyKind, internal};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
@@ -39,6 +41,7 @@ fn moved<A: Tallied>(
     started: Option<(u64, u64, Stack)>,
 ) {
     let Some(source) = A::source() else { return };
+    let _errno = KeepErrno::new();
     let entered = scope::tally_moved(started.is_some(), |holder| {
         let started = started.map(|(_, bytes, stack)| (bytes, Origin { holder, stack }));
         source.step(Step {
@@ -150,10 +153,10 @@ fn claim<A: Tallied>(block: *mut u8, bytes: usize) -> Option<Entered> {
 #[inline(never)]
 fn count_move<A: Tallied>(old_bytes: usize, ended: Option<Entered>, new: *mut u8, bytes: usize) {
     let by = (bytes as i64).wrapping_sub(old_bytes as i64);
-    if local::is_internal() {
+    if local::is_internal() || fork::is_torn() {
         return local::count_own(by);
     }
-    let _own = internal();
+    let (_own, _errno) = (internal(), KeepErrno::new());
     let (tally, keeps_it) = local::tally(A::KIND).map_or_else(acquire::<A>, |tally| (tally, true));
     let is_due =
         tally.count_free(old_bytes as u64) | (bytes != 0 && tally.count_alloc(bytes as u64));

@@ -9,6 +9,8 @@ mod spaces;
 mod threads;
 mod timeline;
 
+use crate::base::fork;
+use crate::base::system::KeepErrno;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,11 +30,20 @@ pub(crate) fn at_exit() -> Summary {
 }
 
 fn take(registry: &Arc<Registry>, is_final: bool) -> Summary {
-    let _own = internal();
-    if OFF {
-        let reason = "gpumemprof was built with its `off` feature";
-        let off =
-            |(name, class)| SpaceSummary::unavailable(name, class, reason, "build without it");
+    let (_own, _errno) = (internal(), KeepErrno::new());
+    if OFF || fork::is_torn() {
+        let (reason, remedy) = if OFF {
+            (
+                "gpumemprof was built with its `off` feature",
+                "build without it",
+            )
+        } else {
+            (
+                "this process was forked while another thread was inside the profiler",
+                "profile the parent, or fork before starting threads",
+            )
+        };
+        let off = |(name, class)| SpaceSummary::unavailable(name, class, reason, remedy);
         return Summary::adopt(Profile {
             spaces: [
                 ("cuda", Class::Device),
@@ -66,6 +77,7 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
             .limits
             .into_iter()
             .chain(meter_limits())
+            .chain(process::limits())
             .chain(stacks::limit())
             .collect(),
         ..Profile::default()

@@ -1,5 +1,6 @@
 //! Which process this is.
 
+use crate::base::Once;
 use std::env;
 
 use crate::base::clock;
@@ -38,7 +39,7 @@ pub(crate) fn is_one_of_several() -> bool {
 
 pub(crate) fn describe() -> Process {
     // Read once: the background thread must not read the environment while C code may set it.
-    static FIXED: std::sync::OnceLock<(String, Option<u32>)> = std::sync::OnceLock::new();
+    static FIXED: Once<(String, Option<u32>)> = Once::new();
     let program = || {
         Some(
             env::current_exe()
@@ -49,10 +50,8 @@ pub(crate) fn describe() -> Process {
         )
     };
     let (program, rank) = FIXED
-        .get()
-        .cloned()
-        .unwrap_or_else(|| (program().unwrap_or_default(), rank()));
-    let _ = FIXED.set((program.clone(), rank));
+        .get_or_init(|| (program().unwrap_or_default(), rank()))
+        .clone();
     Process {
         program,
         pid: std::process::id(),
@@ -60,4 +59,47 @@ pub(crate) fn describe() -> Process {
         elapsed_ns: clock::to_ns()(clock::now()),
         ..Process::default()
     }
+}
+
+/// What the process did, or lacked, that its figures do not show.
+pub(super) fn limits() -> impl Iterator<Item = String> {
+    let short = "Memory ran short for the profiler itself: totals are right, but some scopes and holders may be missing.";
+    crate::base::reserve::was_needed()
+        .then(|| short.into())
+        .into_iter()
+        .chain(children())
+}
+
+fn children() -> Option<String> {
+    /// Any small command takes less.
+    const NOTABLE_BYTES: u64 = 32 << 20;
+    let largest = largest_child_bytes().filter(|&bytes| bytes >= NOTABLE_BYTES);
+    let what = match (
+        crate::base::fork::count(),
+        largest.map(crate::base::units::format_bytes),
+    ) {
+        (0, None) => return None,
+        (_, Some(size)) => format!("A child process reached {size} of RSS"),
+        (1, None) => "The program forked".into(),
+        (forks, None) => format!("The program forked {forks} times"),
+    };
+    Some(format!(
+        "{what}. Children's memory is not in these figures; `gpumemprof run` samples them too."
+    ))
+}
+
+/// Among those that have ended and been waited for, if it is more than a child starts with.
+fn largest_child_bytes() -> Option<u64> {
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        // SAFETY: all zeros is a valid record, and the call only writes to it.
+        let peak = |whose| unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(whose, &raw mut usage);
+            usage.ru_maxrss as u64 * 1024
+        };
+        Some(peak(libc::RUSAGE_CHILDREN)).filter(|&child| child > peak(libc::RUSAGE_SELF))
+    }
+    #[cfg(not(all(target_os = "linux", not(miri))))]
+    None
 }

@@ -46,6 +46,7 @@ macro_rules! stocked {
 
 stocked! {
     AtomicBool(bool): 8 of atomic::AtomicBool;
+    AtomicU8(u8): 4 of atomic::AtomicU8;
     AtomicI64(i64): 16 of atomic::AtomicI64;
     AtomicU64(u64): 8 of atomic::AtomicU64;
     AtomicU128(u128): 2 of Wide;
@@ -86,6 +87,10 @@ impl Wide {
         let new = update(*value).ok_or(*value)?;
         Ok(std::mem::replace(&mut *value, new))
     }
+}
+
+pub fn must_wait_for_fork() -> bool {
+    false
 }
 
 pub fn back_off(_: u32) {

@@ -23,6 +23,8 @@ const METHOD: &str = "CubeCL's pools on all streams, at scope edges and in the b
 
 static WATCHED: Lock<Vec<Watched>> = Lock::new(Vec::new());
 
+crate::base::fork::keep!(Sources, WATCHED);
+
 #[derive(Clone)]
 struct Watched {
     space: Space,

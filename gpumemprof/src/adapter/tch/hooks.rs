@@ -5,8 +5,8 @@
 //! here first: on the allocating thread, in order, and from the very first block. Nothing is ever
 //! asked of CUDA. A mangled name spells out the parameters, so if they change, no call arrives.
 
+use crate::base::Once;
 use std::ffi::{CStr, c_void};
-use std::sync::OnceLock;
 
 use crate::base::internal;
 use crate::meter::{Cache, Spec};
@@ -30,7 +30,7 @@ const CACHE: Cache = Cache {
     owner: "libtorch",
 };
 
-static SOURCES: [OnceLock<Option<Source>>; i8::MAX as usize] = [const { OnceLock::new() }; _];
+static SOURCES: [Once<Option<Source>>; i8::MAX as usize] = [const { Once::new() }; _];
 
 impl Device {
     /// Tells the device's source what the allocator has reserved, and then whatever else it said.
@@ -66,7 +66,7 @@ pub(super) fn note_reserved(device: i8, bytes: u64) -> Option<()> {
 ///
 /// # Safety
 /// `F` must be the type of a pointer to the function.
-unsafe fn original<F: Copy>(known: &OnceLock<Option<F>>, name: &CStr) -> Option<F> {
+unsafe fn original<F: Copy>(known: &Once<Option<F>>, name: &CStr) -> Option<F> {
     *known.get_or_init(|| {
         let _own = internal();
         // SAFETY: the name is terminated, and the caller vouches for the type. Null is `None`.
@@ -87,7 +87,7 @@ pub unsafe extern "C-unwind" fn report_memory_usage(
     device: Device,
 ) {
     type Original = unsafe extern "C-unwind" fn(*mut c_void, i64, usize, usize, Device);
-    static ORIGINAL: OnceLock<Option<Original>> = OnceLock::new();
+    static ORIGINAL: Once<Option<Original>> = Once::new();
     device.report(reserved, |source, hook| match u64::try_from(bytes) {
         Ok(bytes) => source.alloc(hook, block.addr() as u64, bytes),
         Err(_) => source.free(hook, block.addr() as u64),
@@ -112,7 +112,7 @@ pub unsafe extern "C-unwind" fn report_out_of_memory(
     device: Device,
 ) {
     type Original = unsafe extern "C-unwind" fn(i64, usize, usize, Device);
-    static ORIGINAL: OnceLock<Option<Original>> = OnceLock::new();
+    static ORIGINAL: Once<Option<Original>> = Once::new();
     device.report(reserved, |source, hook| {
         source.failed(hook, bytes.cast_unsigned())
     });

@@ -7,19 +7,23 @@ pub(crate) mod settings;
 #[cfg(unix)]
 mod signals;
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use self::outputs::Outputs;
 use self::settings::Settings;
-use crate::base::internal;
+use crate::Summary;
+use crate::base::system::KeepErrno;
+use crate::base::{internal, reserve};
 use crate::meter::{probes, sampler};
 
 /// What is still to be written.
 static PENDING: Mutex<Option<Outputs>> = Mutex::new(None);
 /// The process whose outputs they are.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+static IS_WRITTEN: AtomicBool = AtomicBool::new(false);
 
 /// A forked child leaves its parent's outputs alone, and their lock, which may be held for ever.
 fn pending() -> Option<MutexGuard<'static, Option<Outputs>>> {
@@ -56,7 +60,7 @@ impl Drop for ExitReport {
 }
 
 fn arrange() -> bool {
-    let _own = internal();
+    let (_own, _errno) = (internal(), KeepErrno::new());
     if OWNER
         .compare_exchange(0, std::process::id(), Relaxed, Relaxed)
         .is_err()
@@ -102,43 +106,65 @@ fn arrange() -> bool {
     true
 }
 
-fn in_background() {
-    let Some(mut pending) = pending() else { return };
-    #[cfg(unix)]
-    let request = signals::take_request();
-    if let Some(outputs) = &mut *pending {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            #[cfg(unix)]
-            match request {
-                signals::Request::None => {}
-                signals::Request::Files => outputs.write_files(&crate::get_summary()),
-                signals::Request::Everything => {
-                    outputs.write_all(&crate::get_summary(), false);
-                }
-            }
-            outputs.write_what_is_due();
-        }));
-    }
-    #[cfg(unix)]
-    if request == signals::Request::Everything {
-        signals::die_if_told_to();
-    }
+/// Safe in a signal handler.
+#[cfg(unix)]
+fn has_report_to_write() -> bool {
+    is_owner() && !IS_WRITTEN.load(Relaxed)
 }
 
-pub(crate) extern "C" fn write_report() {
-    let own = internal();
-    let Some(mut pending) = (!own.is_nested()).then(pending).flatten() else {
-        return;
+/// Summaries are taken with no lock held, since they call the program's own functions.
+fn in_background() {
+    let write = || {
+        #[cfg(unix)]
+        match signals::take_request() {
+            signals::Request::None => {}
+            signals::Request::Last => return write_last(crate::get_summary),
+            request => {
+                let summary = crate::get_summary();
+                with_outputs(|outputs| match request {
+                    signals::Request::Files => outputs.write_files(&summary),
+                    _ => _ = outputs.write_all(&summary, false),
+                });
+            }
+        }
+        let started = Instant::now();
+        if with_outputs(|outputs| outputs.is_anything_due()) == Some(true) {
+            let summary = crate::get_summary();
+            with_outputs(|outputs| outputs.write_what_is_due(&summary, started));
+        }
     };
-    if let Some(mut outputs) = pending.take() {
-        let write =
-            std::panic::AssertUnwindSafe(|| outputs.write_all(&crate::summary::at_exit(), true));
-        if std::panic::catch_unwind(write).unwrap_or(false) {
+    let _ = std::panic::catch_unwind(write);
+}
+
+fn with_outputs<R>(work: impl FnOnce(&mut Outputs) -> R) -> Option<R> {
+    pending()?.as_mut().map(work)
+}
+
+fn write_last(summarise: fn() -> Summary) {
+    if with_outputs(|_| ()).is_some() {
+        let write = || {
+            let summary = summarise();
+            // The lock is kept, so that no other thread ends the process in the middle.
+            let mut pending = pending()?;
+            Some(pending.take()?.write_all(&summary, true))
+        };
+        if let Ok(Some(true)) = std::panic::catch_unwind(write) {
             last_words::cancel();
         } else if std::thread::panicking() {
             last_words::say();
         }
+        IS_WRITTEN.store(true, Relaxed);
     }
     #[cfg(unix)]
-    signals::die_if_told_to();
+    crate::base::halt::die();
+}
+
+pub(crate) extern "C" fn write_report() {
+    let (own, _errno) = (internal(), KeepErrno::new());
+    if !own.is_nested() {
+        // `exit` may have been called from a signal handler that interrupted the allocator.
+        let before = reserve::prefer(true);
+        write_last(crate::summary::at_exit);
+        reserve::prefer(before);
+    }
 }

@@ -59,17 +59,20 @@ impl Outputs {
         }
     }
 
-    pub fn write_what_is_due(&mut self) {
-        let started = Instant::now();
-        let are_files_due = self.files_due.is_some_and(|due| started >= due);
-        if !are_files_due && (self.capture.is_none() || started < self.capture_due) {
-            return;
-        }
-        let summary = crate::get_summary();
-        self.write_capture(&summary, false);
+    fn are_files_due(&self) -> bool {
+        self.files_due.is_some_and(|due| Instant::now() >= due)
+    }
+
+    pub fn is_anything_due(&self) -> bool {
+        self.are_files_due() || self.capture.is_some() && Instant::now() >= self.capture_due
+    }
+
+    /// The summary was begun at `started`.
+    pub fn write_what_is_due(&mut self, summary: &Summary, started: Instant) {
+        self.write_capture(summary, false);
         self.capture_due = started + CAPTURE_INTERVAL.max(started.elapsed() * TIME_SHARE);
-        if are_files_due {
-            self.write_files(&summary);
+        if self.are_files_due() {
+            self.write_files(summary);
             self.files_due = self
                 .settings
                 .interval

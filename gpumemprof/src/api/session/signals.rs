@@ -1,16 +1,18 @@
 //! Reports on Ctrl-C, SIGTERM and a signal of the user's choice.
 //!
-//! A handler only leaves a request for the background thread. It is installed where the action is
+//! The background thread writes them. After a fatal signal the program stands still meanwhile.
+//! A handler is installed where the action is
 //! the default, before `main`'s own code runs, so a handler of the program's replaces it or chains
 //! to it. In neither case does the profiler end the program.
 
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI32, AtomicU8};
 
 use libc::c_int;
 
 use super::settings::Signals;
+use crate::base::halt;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Request {
@@ -18,11 +20,11 @@ pub(super) enum Request {
     /// The program is shutting down its own way, and may be killed before it is done.
     Files,
     Everything,
+    /// The process dies once it is written.
+    Last,
 }
 
 static REQUEST: AtomicU8 = AtomicU8::new(Request::None as u8);
-/// The signal that would have ended the program, and will once the report is written.
-static FATAL: AtomicI32 = AtomicI32::new(0);
 
 fn has_default_action(signal: c_int) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and the call only reads the action into it.
@@ -50,10 +52,11 @@ pub(super) fn handle_if_default(
 
 /// Returns a complaint, if the chosen signal is taken.
 pub(super) fn install(signals: Signals) -> Option<String> {
-    if !matches!(signals, Signals::None) {
+    // The kernel spares a container's first process any signal whose action is the default.
+    if !matches!(signals, Signals::None) && std::process::id() != 1 {
         // Delivery puts the default back, so a second Ctrl-C ends the program at once.
         for signal in [libc::SIGINT, libc::SIGTERM] {
-            handle_if_default(signal, on_ending, libc::SA_RESETHAND);
+            handle_if_default(signal, on_ending, libc::SA_RESETHAND | libc::SA_NODEFER);
         }
     }
     let Signals::AndReportOn(name) = signals else {
@@ -69,21 +72,15 @@ pub(super) fn install(signals: Signals) -> Option<String> {
 }
 
 extern "C" fn on_ending(signal: c_int) {
+    let _errno = crate::base::system::KeepErrno::new();
     // If the action is not the default now, the program's own handler has chained to this one.
-    let is_direct = has_default_action(signal);
-    if is_direct {
-        FATAL.store(signal, SeqCst);
-    }
-    REQUEST.fetch_max(
-        if is_direct {
-            Request::Everything
-        } else {
-            Request::Files
-        } as u8,
-        SeqCst,
-    );
-    if !super::is_owner() {
-        die_if_told_to();
+    if !has_default_action(signal) {
+        REQUEST.fetch_max(Request::Files as u8, SeqCst);
+    } else if super::has_report_to_write() {
+        halt::begin(signal);
+    } else {
+        // SAFETY: it touches no memory, and the default action ends the process.
+        unsafe { libc::raise(signal) };
     }
 }
 
@@ -92,12 +89,7 @@ extern "C" fn on_report(_: c_int) {
 }
 
 pub(super) fn take_request() -> Request {
-    [Request::None, Request::Files, Request::Everything][usize::from(REQUEST.swap(0, SeqCst))]
-}
-
-pub(super) fn die_if_told_to() {
-    if let signal @ 1.. = FATAL.swap(0, SeqCst) {
-        // SAFETY: neither call touches memory. It goes to the process, since this thread may block it.
-        unsafe { libc::kill(libc::getpid(), signal) };
-    }
+    let request =
+        [Request::None, Request::Files, Request::Everything][usize::from(REQUEST.swap(0, SeqCst))];
+    halt::signal().map_or(request, |_| Request::Last)
 }

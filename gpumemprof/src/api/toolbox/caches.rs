@@ -9,6 +9,8 @@ type Clear = fn() -> Vec<CacheCleanup>;
 
 static FRAMEWORKS: Lock<Vec<(&str, Clear)>> = Lock::new(Vec::new());
 
+crate::base::fork::keep!(Sources, FRAMEWORKS);
+
 /// The frameworks that can fill a cache without any call of their adapter.
 pub(crate) static UNANNOUNCED: Registered<(&str, Clear)> = Registered::new();
 

@@ -20,6 +20,8 @@ type Callback = Arc<dyn Fn() + Send + Sync>;
 
 static CALLBACKS: Lock<Vec<(u64, Callback)>> = Lock::new(Vec::new());
 
+crate::base::fork::keep!(Sources, CALLBACKS);
+
 /// What a cleanup brought back. A figure is negative if other threads took more meanwhile.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

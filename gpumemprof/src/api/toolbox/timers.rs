@@ -1,11 +1,12 @@
 //! Timers that include the GPU's queued work.
 
+use crate::base::Once;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 /// Adds the time of every call of a function to an [`AccumulatingTimer`].
@@ -177,7 +178,7 @@ impl AccumulatingTimer {
     /// The timer that [`timed`] uses unless it is given another.
     #[must_use]
     pub fn global() -> &'static Self {
-        static GLOBAL: OnceLock<AccumulatingTimer> = OnceLock::new();
+        static GLOBAL: Once<AccumulatingTimer> = Once::new();
         GLOBAL.get_or_init(|| own_work(Self::new))
     }
 

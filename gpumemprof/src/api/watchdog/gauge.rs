@@ -101,6 +101,7 @@ impl Gauge {
 
     pub fn look(&mut self) -> &[Look] {
         let _own = internal();
+        crate::base::apart::serve_this_thread();
         probes::everything();
         self.advance();
         self.looks.clear();

@@ -47,22 +47,7 @@ impl<F: Future> Future for InScope<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        /// Ends the task with its call, on a panic too.
-        struct Ending<'a>(&'a mut Task);
-        impl Drop for Ending<'_> {
-            fn drop(&mut self) {
-                self.0.set(State::Idle);
-            }
-        }
-
         let this = self.project();
-        let ending = Ending(this.task);
-        let scope = ending.0.enter();
-        let poll = poll_and_drop(this.future, context);
-        if poll.is_pending() {
-            ending.0.suspend(scope);
-            std::mem::forget(ending);
-        }
-        poll
+        this.task.poll(|| poll_and_drop(this.future, context))
     }
 }

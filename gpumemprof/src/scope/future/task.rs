@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use crate::base::internal;
 use crate::scope::call::Call;
@@ -56,6 +57,27 @@ impl Task {
             })),
             State::Idle => ScopeGuard::of(None),
         }
+    }
+
+    /// Makes one poll a stretch of the call.
+    #[inline]
+    pub fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+        /// Ends the task with its call, on a panic too.
+        struct Ending<'a>(&'a mut Task);
+        impl Drop for Ending<'_> {
+            fn drop(&mut self) {
+                self.0.set(State::Idle);
+            }
+        }
+
+        let ending = Ending(self);
+        let scope = ending.0.enter();
+        let poll = poll();
+        if poll.is_pending() {
+            ending.0.suspend(scope);
+            std::mem::forget(ending);
+        }
+        poll
     }
 
     /// Takes the call off the stack, still open.

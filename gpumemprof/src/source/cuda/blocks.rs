@@ -1,6 +1,6 @@
 //! The driver's live blocks, and what each means to its device's pool.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::audit::InFlight;
@@ -83,7 +83,7 @@ impl Note {
 #[inline]
 fn source_of(kind: Kind, device: Option<&'static Device>) -> Option<Source> {
     const METHOD: &str = "page-locked host memory, by hooks on the driver's calls";
-    static PINNED: OnceLock<Option<Source>> = OnceLock::new();
+    static PINNED: Once<Option<Source>> = Once::new();
     if kind != Kind::Pinned {
         return device?.source_for_hook();
     }

@@ -3,7 +3,7 @@
 //! The hooks do, from their first allocation and for as long as the pool bears them out. Otherwise
 //! the pool does, once it has been used. Otherwise NVML does.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -39,7 +39,7 @@ pub(crate) struct Device {
     uuid: Figure<String>,
     pub(super) pool: Source,
     pub(super) nvml: Source,
-    pub(super) hooked: OnceLock<Option<Source>>,
+    pub(super) hooked: Once<Option<Source>>,
     pub(crate) audits: Lock<Audits>,
     /// What the hooks have seen that is in no pool, and the part of that which is managed.
     pub(crate) unpooled_bytes: AtomicU64,
@@ -98,7 +98,7 @@ impl Device {
             uuid: handle.uuid(),
             pool: source(ordinal, precision, BY_POOL)?,
             nvml: source(ordinal, Precision::Sampled, BY_NVML)?,
-            hooked: OnceLock::new(),
+            hooked: Once::new(),
             audits: Lock::default(),
             unpooled_bytes: AtomicU64::new(0),
             managed_bytes: AtomicU64::new(0),

@@ -1,6 +1,6 @@
 //! Finding the devices that the program uses.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -13,7 +13,7 @@ use crate::base::fork;
 pub(super) const MAX_DEVICES: usize = 32;
 
 static HANDLES: OnceBox<Vec<DeviceHandle>> = OnceBox::new();
-static DEVICES: [OnceLock<Option<Device>>; MAX_DEVICES] = [const { OnceLock::new() }; _];
+static DEVICES: [Once<Option<Device>>; MAX_DEVICES] = [const { Once::new() }; _];
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -120,7 +120,7 @@ extern "C" fn before_driver_shuts_down() {
 }
 
 // An initialised driver is unusable after `fork`, and its locks and ours may be held for ever.
-fork::in_child!(|| FORKED.store(INITIALISED.load(SeqCst), SeqCst));
+fork::after!(InChild, || FORKED.store(INITIALISED.load(SeqCst), SeqCst));
 
 pub(super) fn is_forked() -> bool {
     FORKED.load(SeqCst)

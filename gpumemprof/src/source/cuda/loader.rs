@@ -1,6 +1,6 @@
 //! Noticing that the program has loaded the driver, without loading it.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
@@ -13,22 +13,41 @@ static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
 static COUNTING: Lock<()> = Lock::new(());
 
-/// How many libraries the process has ever loaded.
-fn loads() -> u64 {
-    unsafe extern "C" fn first(
+/// The loader's name for the driver, if any library was loaded since the last time and it is among
+/// them. Unlike `dlopen`, this leaves `dlerror` alone and waits for no library's constructor.
+fn newly_loaded_driver() -> Option<CString> {
+    #[derive(Default)]
+    struct Search {
+        loads: u64,
+        driver: Option<CString>,
+    }
+    unsafe extern "C" fn visit(
         library: *mut libc::dl_phdr_info,
         _: usize,
-        loads: *mut c_void,
+        search: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader passes a valid record, and `loads` is the variable below.
-        unsafe { *loads.cast::<u64>() = (*library).dlpi_adds };
-        1
+        // SAFETY: the loader passes a valid record, and `search` is the variable below.
+        let (library, search) = unsafe { (&*library, &mut *search.cast::<Search>()) };
+        search.loads = library.dlpi_adds;
+        // SAFETY: a library's name is terminated.
+        let name =
+            (!library.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(library.dlpi_name) });
+        let is_driver = |name: &&CStr| {
+            name.to_bytes()
+                .rsplit(|&byte| byte == b'/')
+                .next()
+                .is_some_and(|file| file.starts_with(b"libcuda.so"))
+        };
+        search.driver = name.filter(is_driver).map(Into::into);
+        (search.driver.is_some() || search.loads == LOADS_SEEN.load(Ordering::Acquire)).into()
     }
-    let _counting = COUNTING.lock();
-    let mut loads = 0u64;
-    // SAFETY: the callback writes only to `loads`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
-    loads
+    let (_counting, mut search) = (COUNTING.lock(), Search::default());
+    // SAFETY: the callback writes only to `search`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    if search.driver.is_none() {
+        LOADS_SEEN.store(search.loads, Ordering::Release);
+    }
+    search.driver
 }
 
 pub(crate) fn look_for_driver() {
@@ -42,14 +61,17 @@ pub(crate) fn look_for_driver() {
 pub(crate) fn look_for_driver_at_edge() {
     static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
     if !HAS_LOOKED.load(Ordering::Relaxed) {
-        // SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
-        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) };
         look_for_driver();
         HAS_LOOKED.store(true, Ordering::Relaxed);
     } else if !(HAS_HOOKS.load(Ordering::Relaxed) && options().hooks_are_on()) {
         look_for_driver();
     }
 }
+
+// Before `main`, since it clears `dlerror`.
+#[cfg(not(miri))]
+// SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
+crate::base::at_load!(unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) });
 
 pub(crate) fn note_hooks() {
     HAS_HOOKS.store(true, Ordering::Relaxed);
@@ -64,24 +86,14 @@ pub(crate) fn find_driver() -> bool {
     }
 }
 
-/// Searches if any library was loaded since the last time. A miss goes through the file system,
-/// and the count of loads costs next to nothing.
 fn search() {
-    let loads = loads();
-    if LOADS_SEEN.load(Ordering::Acquire) == loads {
-        return;
-    }
-    for name in [c"libcuda.so.1", c"libcuda.so"] {
+    let _own = crate::base::internal();
+    if let Some(name) = newly_loaded_driver() {
         // SAFETY: the name is terminated, and with `RTLD_NOLOAD` no library's code runs. The handle
         // is never closed, which keeps the driver's functions valid.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
-        if !handle.is_null() {
-            return HANDLE.store(handle, Ordering::Release);
-        }
+        HANDLE.store(handle, Ordering::Release);
     }
-    // SAFETY: it only clears the miss, which the program's next `dlerror` would take for its own.
-    unsafe { libc::dlerror() };
-    LOADS_SEEN.store(loads, Ordering::Release);
 }
 
 #[inline]
@@ -96,8 +108,7 @@ pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
     Some(unsafe { real_dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
 }
 
-fork::hold!(First, options());
-fork::hold!(Sources, COUNTING.lock());
+fork::keep!(Sources, COUNTING);
 
 /// The `dlsym` that the program would call if `install!` had not defined one.
 ///

@@ -1,6 +1,6 @@
 //! The variable `GPUMEMPROF_CUDA`.
 
-use std::sync::OnceLock;
+use crate::base::Once;
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -16,7 +16,7 @@ pub(crate) struct Options {
 
 #[inline]
 pub(crate) fn options() -> &'static Options {
-    static OPTIONS: OnceLock<Options> = OnceLock::new();
+    static OPTIONS: Once<Options> = Once::new();
     OPTIONS.get_or_init(|| {
         let _own = crate::base::internal();
         let value = std::env::var_os("GPUMEMPROF_CUDA").unwrap_or_default();

@@ -1,7 +1,6 @@
 //! Finding the driver's function behind a hook, and handing out hooks from `dlsym`.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -59,9 +58,7 @@ impl Target {
 }
 
 fn object_of(address: *const c_void) -> Option<*mut c_void> {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
-    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
+    crate::base::system::object_of(address).map(|object| object.dli_fbase)
 }
 
 /// The executable's `dlsym`: the real one, except that a hooked function's hook is returned.

@@ -2,11 +2,12 @@
 
 mod feed;
 
+use crate::base::Once;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use super::Source;
 use crate::base::{Lock, fork, register};
@@ -20,7 +21,7 @@ use crate::record::{Class, Precision, Space, SpaceSummary};
 pub(crate) type Publish<'a> = &'a mut dyn FnMut(Reading, Reading);
 pub(crate) type Sampler = Arc<dyn Fn(Publish<'_>) + Send + Sync>;
 
-static SPACES: [OnceLock<Custom>; MAX_CUSTOM_SPACES] = [const { OnceLock::new() }; _];
+static SPACES: [Once<Custom>; MAX_CUSTOM_SPACES] = [const { Once::new() }; _];
 static ANY_SAMPLED: AtomicBool = AtomicBool::new(false);
 static REFUSED_BLOCK: AtomicBool = AtomicBool::new(false);
 static FED_BUILT_IN: AtomicBool = AtomicBool::new(false);
@@ -33,8 +34,8 @@ const MOST_BYTES: u64 = 1 << 52;
 
 pub(crate) struct Custom {
     space: Space,
-    counted: OnceLock<Option<Source>>,
-    sampled: OnceLock<Option<Source>>,
+    counted: Once<Option<Source>>,
+    sampled: Once<Option<Source>>,
     pub settings: Lock<Settings>,
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct Settings {
 }
 
 fn all() -> impl Iterator<Item = &'static Custom> {
-    SPACES.iter().map_while(OnceLock::get)
+    SPACES.iter().map_while(Once::get)
 }
 
 pub(crate) fn find_or_add(space: Space) -> Option<&'static Custom> {
@@ -62,8 +63,8 @@ pub(crate) fn find_or_add(space: Space) -> Option<&'static Custom> {
     }
     let new = || Custom {
         space,
-        counted: OnceLock::new(),
-        sampled: OnceLock::new(),
+        counted: Once::new(),
+        sampled: Once::new(),
         settings: Lock::default(),
     };
     SPACES
@@ -175,12 +176,8 @@ impl Custom {
 struct Customs;
 
 register!(PROBES, &Customs);
-fork::hold!(
-    Sources,
-    all()
-        .map(|custom| custom.settings.lock())
-        .collect::<Vec<_>>()
-);
+fork::keep!(Sources, |walk| all()
+    .for_each(|custom| _ = walk.keep(&custom.settings)));
 
 impl Probe for Customs {
     fn needs_edges(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
+use std::ptr::{NonNull, null_mut};
 
-use crate::base::local;
+use crate::base::{fork, internal, local, reserve};
 use crate::source::tallied::{
     Tallied, count_free, count_new_slowly, count_realloc, failed, publish, publish_new,
 };
@@ -35,18 +36,36 @@ fn count_new<T: Tallied>(block: *mut u8, bytes: usize) -> *mut u8 {
     }
 }
 
+/// These are out of line, so that the fast paths need no stack frame and end in tail calls.
 impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
     #[cold]
     #[inline(never)]
-    unsafe fn alloc_aligned(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller keeps the contract of `alloc`.
-        count_new::<T>(unsafe { self.inner.alloc(layout) }, layout.size())
+    unsafe fn alloc_slowly(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
+        // SAFETY: the caller keeps the contract of `alloc`, and only a new block is written to.
+        let block = unsafe {
+            match (local::is_internal() && !fork::is_torn(), is_zeroed) {
+                (false, false) => self.inner.alloc(layout),
+                (false, true) => self.inner.alloc_zeroed(layout),
+                (true, _) => NonNull::new(reserve::alloc(&self.inner, layout))
+                    .inspect(|block| {
+                        block.write_bytes(0, if is_zeroed { layout.size() } else { 0 })
+                    })
+                    .map_or(null_mut(), NonNull::as_ptr),
+            }
+        };
+        count_new::<T>(block, layout.size())
     }
 
-    /// Out of line, so that the fast path needs no stack frame and ends in a tail call.
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_slowly(&self, block: *mut u8, layout: Layout) {
+        // A block of the reserve's may have been handed to the program.
+        if reserve::owns(block) || local::is_internal() {
+            let _own = internal();
+            count_free::<T>(block, layout.size());
+            // SAFETY: the caller keeps the contract of `dealloc`.
+            return unsafe { reserve::dealloc(&self.inner, block, layout) };
+        }
         // If the fast path was taken, it has counted the block and found the drift due.
         match local::quick_heap(layout.size()) {
             Some(tally) => publish::<T>(tally),
@@ -58,6 +77,17 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
 
     #[inline(never)]
     unsafe fn realloc_slowly(&self, old: *mut u8, layout: Layout, new_bytes: usize) -> *mut u8 {
+        if reserve::owns(old) || local::is_internal() && !fork::is_torn() {
+            // SAFETY: the caller keeps the contract of `realloc`, so the new layout is valid.
+            return unsafe {
+                let new = self.alloc(Layout::from_size_align_unchecked(new_bytes, layout.align()));
+                if !new.is_null() {
+                    new.copy_from_nonoverlapping(old, layout.size().min(new_bytes));
+                    self.dealloc(old, layout);
+                }
+                new
+            };
+        }
         count_realloc::<T>(old, layout.size(), || {
             // SAFETY: the caller keeps the contract of `realloc`.
             let new = unsafe { self.inner.realloc(old, layout, new_bytes) };
@@ -70,15 +100,18 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
     }
 }
 
-// SAFETY: every call goes to the inner allocator with its arguments and result unchanged, and the
-// counting around it neither unwinds nor touches the blocks.
+// SAFETY: the program's calls go to the inner allocator with their arguments and results unchanged,
+// each block of the reserve's goes back to that, and the counting neither unwinds nor touches blocks.
 unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // The system's allocator makes the same test, and its other branch needs a stack frame.
-        if layout.align() > 16 || layout.align() > layout.size() {
+        // The system's allocator tests the alignment too, and its other branch needs a stack frame.
+        if local::quick_heap(layout.size()).is_none()
+            || layout.align() > 16
+            || layout.align() > layout.size()
+        {
             // SAFETY: the caller keeps the same contract.
-            return unsafe { self.alloc_aligned(layout) };
+            return unsafe { self.alloc_slowly(layout, false) };
         }
         // SAFETY: the caller keeps the same contract.
         count_new::<T>(unsafe { self.inner.alloc(layout) }, layout.size())
@@ -87,14 +120,19 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        count_new::<T>(unsafe { self.inner.alloc_zeroed(layout) }, layout.size())
+        unsafe {
+            match local::quick_heap(layout.size()) {
+                Some(_) => count_new::<T>(self.inner.alloc_zeroed(layout), layout.size()),
+                None => self.alloc_slowly(layout, true),
+            }
+        }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller keeps the same contract.
         unsafe {
-            match local::quick_heap(layout.size()) {
+            match local::quick_heap(layout.size()).filter(|_| !reserve::owns(block)) {
                 Some(tally) if !tally.count_free(layout.size() as u64) => {
                     self.inner.dealloc(block, layout)
                 }
@@ -105,7 +143,9 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
 
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, new_bytes: usize) -> *mut u8 {
-        let Some(tally) = local::quick_heap(layout.size().max(new_bytes)) else {
+        let Some(tally) =
+            local::quick_heap(layout.size().max(new_bytes)).filter(|_| !reserve::owns(old))
+        else {
             // SAFETY: the caller keeps the same contract.
             return unsafe { self.realloc_slowly(old, layout, new_bytes) };
         };
@@ -128,7 +168,7 @@ mod tests {
     use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
-    use crate::base::{TallyKind, internal, register};
+    use crate::base::{TallyKind, register};
     use crate::meter::Meter;
     use crate::meter::tests::tallied;
     use crate::source::{ON_FAILURE, Source};

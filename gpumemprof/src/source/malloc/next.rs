@@ -22,6 +22,8 @@ pub(crate) struct Next {
     pub has_glibc_headers: bool,
     /// False when the hooks are in a shared library, and would see only its own calls.
     pub is_process_wide: bool,
+    /// Whether the allocator serves C++'s `new` itself, without `malloc`.
+    pub has_own_new: bool,
 }
 
 static NEXT: OnceLock<Next> = OnceLock::new();
@@ -41,6 +43,7 @@ pub fn is_process_wide() -> Option<bool> {
 
 #[cold]
 fn look_up() -> Option<&'static Next> {
+    let _errno = crate::base::system::KeepErrno::new();
     if IS_LOOKING.replace(true) {
         return None;
     }
@@ -56,9 +59,7 @@ fn address_of(handle: *mut c_void, name: &CStr) -> *mut c_void {
 }
 
 fn object_of(address: *const c_void) -> Option<*mut c_void> {
-    let mut info = std::mem::MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
-    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase) }
+    crate::base::system::object_of(address).map(|object| object.dli_fbase)
 }
 
 impl Next {
@@ -82,6 +83,7 @@ impl Next {
                 free: function(c"free"),
                 malloc_usable_size: function(c"malloc_usable_size"),
                 has_glibc_headers: false,
+                has_own_new: false,
                 is_process_wide: object_of(address_of(libc::RTLD_DEFAULT, c"malloc"))
                     == object_of(Self::find as *const c_void),
             }
@@ -98,6 +100,12 @@ impl Next {
             glibc::__libc_calloc as _,
             glibc::__libc_free as _,
         ];
+        if object_of(in_use[0]) != glibc {
+            next.has_own_new =
+                object_of(address_of(libc::RTLD_NEXT, c"_Znwm")) == object_of(in_use[0]);
+            // SAFETY: it only clears a miss, which the program's `dlerror` would take for its own.
+            unsafe { libc::dlerror() };
+        }
         let is_glibc =
             cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;
         // SAFETY: each block is checked, comes from glibc, and is freed once.

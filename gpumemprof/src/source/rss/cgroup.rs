@@ -1,6 +1,6 @@
 //! How much host memory the process may have: its cgroup's limit, or else the machine's memory.
 
-/// The nearest limit on the process's memory.
+/// The limit on the process's memory under which there is least room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostLimit {
     /// The limit.
@@ -32,23 +32,24 @@ mod linux {
 
     struct Files {
         mount: &'static str,
-        limit: &'static str,
+        /// Past the second, the kernel throttles the process almost to a stop.
+        limits: &'static [&'static str],
         usage: &'static str,
-        /// The line of `memory.stat` with the page cache that the kernel drops first.
-        droppable: &'static str,
+        /// The lines of `memory.stat` with the page cache, which the kernel drops before it kills.
+        droppable: [&'static str; 2],
     }
 
     const V1: Files = Files {
         mount: "sys/fs/cgroup/memory",
-        limit: "memory.limit_in_bytes",
+        limits: &["memory.limit_in_bytes"],
         usage: "memory.usage_in_bytes",
-        droppable: "total_inactive_file ",
+        droppable: ["total_inactive_file ", "total_active_file "],
     };
     const V2: Files = Files {
         mount: "sys/fs/cgroup",
-        limit: "memory.max",
+        limits: &["memory.max", "memory.high"],
         usage: "memory.current",
-        droppable: "inactive_file ",
+        droppable: ["inactive_file ", "active_file "],
     };
 
     pub fn read_under(root: &Path) -> Option<HostLimit> {
@@ -73,7 +74,7 @@ mod linux {
         machine(root)
             .into_iter()
             .chain(cgroups.flatten())
-            .min_by_key(|limit| limit.limit_bytes)
+            .min_by_key(|limit| limit.limit_bytes.saturating_sub(limit.used_bytes))
     }
 
     fn machine(root: &Path) -> Option<HostLimit> {
@@ -88,14 +89,16 @@ mod linux {
 
     fn cgroup(folder: &Path, files: &Files) -> Option<HostLimit> {
         let number = |file| read_proc(folder.join(file))?.trim().parse::<u64>().ok();
-        let limit_bytes = number(files.limit)?;
+        let limit_bytes = files.limits.iter().copied().filter_map(number).min()?;
         let stat = read_proc(folder.join("memory.stat")).unwrap_or_default();
-        let droppable = stat
-            .lines()
-            .find_map(|line| line.strip_prefix(files.droppable)?.parse().ok());
+        let droppable = |key| {
+            stat.lines()
+                .find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok())
+        };
         Some(HostLimit {
             limit_bytes,
-            used_bytes: number(files.usage)?.saturating_sub(droppable.unwrap_or(0)),
+            used_bytes: number(files.usage)?
+                .saturating_sub(files.droppable.into_iter().filter_map(droppable).sum()),
             is_cgroup: true,
         })
     }
@@ -131,6 +134,23 @@ mod linux {
                 ),
             ];
             assert_eq!(limit(&files), (5000, 2300, true));
+        }
+
+        #[test]
+        fn the_ancestor_with_least_room_binds_and_all_page_cache_is_room() {
+            let files = [
+                ("proc/self/cgroup", "0::/pod/app\n"),
+                ("sys/fs/cgroup/pod/app/memory.max", "4000\n"),
+                ("sys/fs/cgroup/pod/app/memory.current", "1000\n"),
+                ("sys/fs/cgroup/pod/memory.max", "max\n"),
+                ("sys/fs/cgroup/pod/memory.high", "9000\n"),
+                ("sys/fs/cgroup/pod/memory.current", "8900\n"),
+                (
+                    "sys/fs/cgroup/pod/memory.stat",
+                    "inactive_file 700\nactive_file 200\n",
+                ),
+            ];
+            assert_eq!(limit(&files), (9000, 8000, true));
         }
 
         #[test]

@@ -25,9 +25,17 @@ static RECENT_HEAP: Lock<[Option<Mark>; 2]> = Lock::new([None; 2]);
 struct Rss;
 
 register!(PROBES, &Rss);
-fork::hold!(Sources, (RESIDENT.lock(), TERMS.lock(), RECENT_HEAP.lock()));
+fork::keep!(Sources, RESIDENT, TERMS, RECENT_HEAP);
 
 impl Probe for Rss {
+    /// The background thread must not be the first, since this calls `malloc`.
+    fn discover(&self) {
+        static IS_DONE: crate::base::Once<()> = crate::base::Once::new();
+        IS_DONE.get_or_init(|| {
+            _ = resident::read().map(|now| malloc_stats::what_c_library_counts(terms::hints(now)))
+        });
+    }
+
     /// Without the allocator, RSS is all there is, and worth a system call at each edge.
     fn needs_edges(&self) -> bool {
         !heap_is_counted()
@@ -104,6 +112,7 @@ pub(crate) fn read_now(fresh: &mut Fresh) {
         None,
     );
     RSS.set_active(true);
+    malloc_stats::note_small_live_bytes(terms::small_live_bytes());
     *latest = Some(resident);
     let mut recent = RECENT_HEAP.lock();
     *recent = [recent[1], Some(HEAP.mark(true))];

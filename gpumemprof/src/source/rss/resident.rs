@@ -22,7 +22,7 @@ pub fn read() -> Option<Resident> {
     const PATH: &str = "/proc/self/status";
     // Opened anew each time: a kept descriptor would still name the parent after `fork`.
     let mut buffer = [0; 3072];
-    let length = std::fs::File::open(PATH).ok()?.read(&mut buffer).ok()?;
+    let length = crate::base::apart::run(|| std::fs::File::open(PATH)?.read(&mut buffer)).ok()?;
     if length == buffer.len() {
         return parse(&read_proc(PATH)?);
     }
@@ -34,7 +34,8 @@ pub fn read() -> Option<Resident> {
 fn parse(status: &str) -> Option<Resident> {
     let field = |key| kibibytes(status, key);
     Some(Resident {
-        bytes: field("VmRSS:")?,
+        // Reserved huge pages are the process's too, and in neither of the kernel's figures.
+        bytes: field("VmRSS:")? + field("HugetlbPages:").unwrap_or(0),
         peak_bytes: field("VmHWM:"),
         mapped_bytes: field("RssFile:")
             .zip(field("RssShmem:"))
@@ -51,4 +52,13 @@ pub fn read() -> Option<Resident> {
         peak_bytes: None,
         mapped_bytes: None,
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn reserved_huge_pages_count() {
+        let resident = super::parse("VmRSS:\t 100 kB\nHugetlbPages:\t 2048 kB\n").unwrap();
+        assert_eq!(resident.bytes, 2148 * 1024);
+    }
 }

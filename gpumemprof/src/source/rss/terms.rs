@@ -1,6 +1,8 @@
 //! The terms between the live heap and the resident set.
 
-use once_cell::race::OnceBool;
+use super::malloc_stats::Hints;
+use crate::base::{TallyKind, reserve, tallies};
+use crate::meter::meters;
 
 use super::cgroup::HostLimit;
 use super::malloc_stats::AllocatorStats;
@@ -15,39 +17,72 @@ pub(super) struct HostSample {
     pub limit: Option<HostLimit>,
     /// The program's live heap and the profiler's own, if the allocator is installed.
     heap: Option<(u64, u64)>,
-    c_library: Option<AllocatorStats>,
+    /// The part of the profiler's own that is not the allocator's.
+    reserve_bytes: u64,
+    c_library: Result<AllocatorStats, &'static str>,
     /// The global allocator's figures; `Some(None)` for one that gives none, and `None` where it is
     /// the C library's.
     other_allocator: Option<Option<AllocatorStats>>,
 }
 
+fn live_bytes(kind: TallyKind) -> u64 {
+    tallies::totals(kind).net().max(0).unsigned_abs()
+}
+
+/// The bytes in small blocks of the host's allocators, as far as threads have reported them.
+pub(super) fn small_live_bytes() -> u64 {
+    let tallied = meters::all().filter(|meter| meter.spec.tally.is_some());
+    tallied
+        .map(|meter| meter.unheld_bytes().max(0).unsigned_abs())
+        .sum()
+}
+
+pub(super) fn hints(resident: Resident) -> Hints {
+    let mut hints = Hints {
+        small_live_bytes: small_live_bytes(),
+        small_freed_bytes: 0,
+        unexplained_bytes: resident
+            .bytes
+            .saturating_sub(resident.mapped_bytes.unwrap_or(0)),
+    };
+    for (meter, kind) in meters::all().filter_map(|meter| Some((meter, meter.spec.tally?))) {
+        hints.small_freed_bytes += tallies::totals(kind)
+            .freed
+            .saturating_sub(meter.large_freed_bytes());
+        hints.unexplained_bytes = hints.unexplained_bytes.saturating_sub(live_bytes(kind));
+    }
+    hints
+}
+
 impl HostSample {
     pub fn take(resident: Resident, heap_is_counted: bool) -> Self {
-        static HEAP_IS_IN_C_LIBRARY: OnceBool = OnceBool::new();
-        let in_c_library = HEAP_IS_IN_C_LIBRARY.get_or_init(malloc_stats::heap_is_in_c_library);
-        let live = || {
-            crate::base::tallies::totals(crate::base::TallyKind::Heap)
-                .net()
-                .max(0)
-                .unsigned_abs()
-        };
+        const OTHER_MALLOC: &str = "malloc is another allocator's, which gives no figures";
+        let heap = heap_is_counted.then(|| (live_bytes(TallyKind::Heap), crate::base::own_bytes()));
+        let hints = hints(resident);
+        let [counts_malloc, counts_heap] = malloc_stats::what_c_library_counts(hints);
         Self {
             resident,
             limit: cgroup::read(),
-            heap: heap_is_counted.then(|| (live(), crate::base::own_bytes())),
-            c_library: malloc_stats::c_library(),
-            other_allocator: (!in_c_library).then(malloc_stats::jemalloc),
+            heap,
+            reserve_bytes: reserve::used_bytes(),
+            c_library: if counts_malloc {
+                malloc_stats::c_library(hints)
+            } else {
+                Err(OTHER_MALLOC)
+            },
+            other_allocator: (counts_malloc && !counts_heap).then(malloc_stats::jemalloc),
         }
     }
 
     pub fn terms(&self) -> Vec<Term> {
         const NO_HEAP: &str = "the counting allocator is not installed";
-        const NO_C_STATS: &str = "only glibc 2.33 and later tell what malloc holds";
         const NO_STATS: &str =
             "only glibc's malloc, and jemalloc with its `stats` feature, tell their slack";
         let heap = self.heap.ok_or(NO_HEAP);
-        let c_library = self.c_library.ok_or(NO_C_STATS);
-        let counted = heap.map_or(0, |(live, own)| live + own);
+        let c_library = self.c_library;
+        let counted = heap.map_or(0, |(live, own)| {
+            live + own.saturating_sub(self.reserve_bytes)
+        });
         let (native, slack) = match self.other_allocator {
             None => (
                 c_library.map(|c| c.in_use_bytes.saturating_sub(counted)),
@@ -63,6 +98,13 @@ impl HostSample {
                     .map(|other| other.slack_bytes + c_library.map_or(0, |c| c.slack_bytes)),
             ),
         };
+        // Allocators go on counting free pages that they have given back, as after `malloc_trim`.
+        let anonymous = self
+            .resident
+            .bytes
+            .saturating_sub(self.resident.mapped_bytes.unwrap_or(0));
+        let slack =
+            slack.map(|slack| slack.min(anonymous.saturating_sub(counted + native.unwrap_or(0))));
         let native_label = if heap.is_ok() {
             "native: C malloc, and block headers"
         } else {
@@ -91,6 +133,8 @@ impl HostSample {
         let rest = rss - terms.iter().filter_map(|term| term.bytes).sum::<i64>();
         let label = if rest < 0 {
             "the rest: less what is allocated and not resident"
+        } else if native.is_err() || slack.is_err() {
+            "the rest: the unmeasured above, stacks, and memory mapped directly"
         } else {
             "the rest: stacks, and memory mapped directly"
         };

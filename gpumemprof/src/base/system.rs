@@ -1,0 +1,129 @@
+//! Calling the system so that the program cannot tell.
+
+use std::time::Duration;
+
+/// Puts `errno` back as it was when this is dropped.
+pub(crate) struct KeepErrno(#[cfg(target_os = "linux")] libc::c_int);
+
+impl KeepErrno {
+    #[inline]
+    pub fn new() -> Self {
+        // SAFETY: the pointer is to this thread's `errno`.
+        Self(
+            #[cfg(target_os = "linux")]
+            unsafe {
+                *libc::__errno_location()
+            },
+        )
+    }
+}
+
+impl Drop for KeepErrno {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            *libc::__errno_location() = self.0
+        };
+    }
+}
+
+/// Sleeps for at most so long. Unlike the C library's, it is no point at which a thread can be
+/// cancelled, and is safe in a signal handler.
+pub(crate) fn sleep(time: Duration) {
+    let _errno = KeepErrno::new();
+    #[cfg(all(target_os = "linux", target_pointer_width = "64", not(miri)))]
+    {
+        let time = libc::timespec {
+            tv_sec: time.as_secs().cast_signed(),
+            tv_nsec: time.subsec_nanos().into(),
+        };
+        // SAFETY: the call only reads `time`.
+        unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, 0usize) };
+    }
+    #[cfg(not(all(target_os = "linux", target_pointer_width = "64", not(miri))))]
+    std::thread::sleep(time);
+}
+
+/// Starts a thread that runs until the process ends, and on which none of the program's signals land.
+///
+/// Not `std::thread`, whose start-up would show in the heap's totals and call `malloc` on the thread.
+#[cfg(unix)]
+pub(crate) fn spawn(name: &'static std::ffi::CStr, stack_bytes: usize, run: fn()) -> bool {
+    use std::mem::MaybeUninit;
+    use std::ptr::null_mut;
+
+    extern "C" fn entry(run: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: it is the function that `spawn` was given.
+        let run = unsafe { std::mem::transmute::<*mut libc::c_void, fn()>(run) };
+        run();
+        null_mut()
+    }
+
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let _ = name;
+    // SAFETY: each value is written by one call before the next reads it, and `thread` is read only
+    // if it was created.
+    unsafe {
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_bytes);
+        // The thread inherits the mask.
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let mut create = |attributes| {
+            libc::pthread_create(thread.as_mut_ptr(), attributes, entry, run as _) == 0
+        };
+        // The program's thread-locals are a part of each stack, and may not fit a small one.
+        let is_created = create(attributes.as_ptr()) || create(std::ptr::null());
+        if is_created {
+            #[cfg(target_os = "linux")]
+            libc::pthread_setname_np(thread.assume_init(), name.as_ptr());
+            libc::pthread_detach(thread.assume_init());
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        is_created
+    }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn spawn(name: &'static std::ffi::CStr, stack_bytes: usize, run: fn()) -> bool {
+    let builder = std::thread::Builder::new().name(name.to_string_lossy().into());
+    builder.stack_size(stack_bytes).spawn(run).is_ok()
+}
+
+/// The library or executable that has this address.
+#[cfg(unix)]
+pub(crate) fn object_of(address: *const libc::c_void) -> Option<libc::Dl_info> {
+    let mut info = std::mem::MaybeUninit::uninit();
+    // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
+}
+
+// Threads, their exit hooks and `fork`'s handlers all point into this code, so a library that has
+// it must never be unloaded.
+#[cfg(all(unix, not(miri)))]
+super::at_load!({
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call only reads what the kernel passed to the process.
+    let executable =
+        object_of(std::ptr::without_provenance(
+            unsafe { libc::getauxval(libc::AT_PHDR) } as usize,
+        ));
+    #[cfg(not(target_os = "linux"))]
+    let executable: Option<libc::Dl_info> = None;
+    let is_library = |own: &libc::Dl_info| {
+        executable.is_none_or(|executable| executable.dli_fbase != own.dli_fbase)
+    };
+    if let Some(own) = object_of(object_of as *const libc::c_void).filter(is_library) {
+        // SAFETY: the name is the loader's own, and with `RTLD_NOLOAD` no library's code runs.
+        unsafe {
+            libc::dlopen(
+                own.dli_fname,
+                libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
+            )
+        };
+    }
+});
