@@ -322,6 +322,8 @@ fn fragment() {
     summary();
     random.shuffle(&mut kept);
     kept.truncate(500_000);
+    // glibc sorts freed blocks in its next calls, whoever makes them.
+    (0..200).for_each(|_| drop(block(2000)));
     let microseconds = || unsafe {
         let mut time = std::mem::zeroed();
         libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time);

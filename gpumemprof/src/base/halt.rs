@@ -26,6 +26,7 @@ pub(crate) fn begin(signal: c_int) {
     if SIGNAL.swap(signal, SeqCst) != 0 {
         return die();
     }
+    super::reserve::avoid_allocator();
     #[cfg(target_os = "linux")]
     if !linux::set_deadline(signal) {
         return die();

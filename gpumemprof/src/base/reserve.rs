@@ -31,6 +31,7 @@ static REGION: Region = Region(UnsafeCell::new([0; BYTES]));
 static HEAP: Lock<Dlmalloc<Pages>> =
     Lock::new(Dlmalloc::new_with_allocator(Pages(AtomicUsize::new(0))));
 static USED: AtomicUsize = AtomicUsize::new(0);
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static WAS_REFUSED: AtomicBool = AtomicBool::new(false);
 /// The allocator's blocks that were freed apart from it. The list itself is in the reserve.
 static TO_FREE: Lock<Vec<(usize, Layout)>> = Lock::new(Vec::new());
@@ -83,6 +84,16 @@ pub(crate) fn prefer(is_preferred: bool) -> bool {
     IS_PREFERRED.replace(is_preferred)
 }
 
+/// Says that the process is ending with the allocator's lock perhaps held for good: by a thread that
+/// a fatal signal has stopped, or that has called `exit` from a handler.
+pub(crate) fn avoid_allocator() {
+    IS_ENDING.store(true, Relaxed);
+}
+
+pub(crate) fn is_allocator_avoided() -> bool {
+    IS_ENDING.load(Relaxed)
+}
+
 #[inline(always)]
 pub(crate) fn owns(block: *mut u8) -> bool {
     block.addr().wrapping_sub(REGION.0.get().addr()) < BYTES
@@ -126,8 +137,8 @@ fn take(layout: Layout, most_bytes: usize) -> Option<*mut u8> {
 /// # Safety
 /// As for `GlobalAlloc::alloc`.
 pub(crate) unsafe fn alloc(inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 {
-    /// A table that would grow by more than this can do without.
-    const LARGE_BYTES: usize = 256 << 10;
+    /// Tables that can do without growing must not take the last of it.
+    const LARGE_BYTES: usize = 64 << 10;
     let _errno = KeepErrno::new();
     if IS_PREFERRED.get() {
         if let Some(block) = take(layout, LOW_BYTES) {
@@ -146,7 +157,7 @@ pub(crate) unsafe fn alloc(inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 
     take(
         layout,
         if layout.size() > LARGE_BYTES {
-            LOW_BYTES
+            BYTES / 8 * 7
         } else {
             BYTES
         },
@@ -167,6 +178,9 @@ pub(crate) unsafe fn dealloc(inner: &impl GlobalAlloc, block: *mut u8, layout: L
             unsafe { HEAP.lock().free(block, layout.size(), layout.align()) };
             USED.fetch_sub(layout.size(), Relaxed);
         }
+        return;
+    }
+    if IS_PREFERRED.get() && is_allocator_avoided() {
         return;
     }
     if IS_PREFERRED.get()

@@ -19,12 +19,12 @@ pub(super) const MAX_KINDS_OF_CHILDREN: usize = 1024;
 /// The first rows take at their first call all the room that they will ever need. Later ones grow.
 pub(super) const ROOMY_ROWS: usize = 1024;
 /// From this many rows on, big families fold early and scopes take fewer kinds of children.
-pub(super) const CROWDED_ROWS: usize = 16 * 1024;
+pub(super) const CROWDED_ROWS: usize = 4096;
 pub(super) const MAX_KINDS_OF_CHILDREN_WHEN_CROWDED: usize = 64;
 /// The rows that a family must hold to be folded early.
-pub(super) const BIG_FAMILY_ROWS: usize = 1024;
+pub(super) const BIG_FAMILY_ROWS: usize = 256;
 /// From this many rows on, every new name is `(other)`.
-pub(super) const MAX_ROWS: usize = 32 * 1024;
+pub(super) const MAX_ROWS: usize = 5120;
 
 #[derive(Clone, Copy)]
 pub(super) enum Limit {

@@ -57,13 +57,13 @@ impl RowTable {
     pub(super) fn flush_slices(&mut self) {
         if !self.slices.is_empty() {
             let mut common = self.registry.common.lock();
+            let has_room = common.slices.kept.try_reserve(self.slices.len()).is_ok();
             // Those from just before a reset have the ids of another tree.
             let is_current = std::sync::Arc::ptr_eq(common.names.root(), &self.rows[0].node);
-            common
-                .slices
-                .add(self.slices.drain(..).filter(|_| is_current), || {
-                    OsThread::current().name()
-                });
+            common.slices.add(
+                self.slices.drain(..).filter(|_| is_current && has_room),
+                || OsThread::current().name(),
+            );
             common.slices.thin();
             self.shortest_slice = common.slices.shortest;
         }

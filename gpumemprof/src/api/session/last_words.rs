@@ -71,7 +71,7 @@ fn arm() {
         }
         extern "C" fn at_exit(status: libc::c_int, _: usize) {
             // `process::exit` runs this before the report, which may say it all.
-            crate::api::session::write_report();
+            super::write_report_in_exit();
             if status != 0 {
                 say();
             }

@@ -93,7 +93,7 @@ fn arrange() -> bool {
     // SAFETY: the handler is a plain function that lives as long as the program.
     #[cfg(any(unix, windows))]
     unsafe {
-        libc::atexit(write_report)
+        libc::atexit(write_report_in_exit)
     };
     // Nothing unwinds then, and every panic ends the program.
     if cfg!(panic = "abort") {
@@ -159,10 +159,15 @@ fn write_last(summarise: fn() -> Summary) {
     crate::base::halt::die();
 }
 
-pub(crate) extern "C" fn write_report() {
+/// `exit` may have been called from a signal handler that interrupted the allocator.
+extern "C" fn write_report_in_exit() {
+    reserve::avoid_allocator();
+    write_report();
+}
+
+fn write_report() {
     let (own, _errno) = (internal(), KeepErrno::new());
     if !own.is_nested() {
-        // `exit` may have been called from a signal handler that interrupted the allocator.
         let before = reserve::prefer(true);
         write_last(crate::summary::at_exit);
         reserve::prefer(before);

@@ -54,6 +54,9 @@ pub fn note_small_live_bytes(bytes: u64) {
 /// small blocks, which either lowers what those hold or leaves memory unexplained.
 pub fn c_library(now: Hints) -> Result<AllocatorStats, &'static str> {
     const MOST_NS: u64 = 1_000_000;
+    if reserve::is_allocator_avoided() {
+        return Err("malloc is not asked once the process is exiting");
+    }
     let (then, ns) = *LATEST.lock();
     let freed = now.small_freed_bytes.saturating_sub(then.small_freed_bytes);
     let fall = MOST_SMALL_BYTES

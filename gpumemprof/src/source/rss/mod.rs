@@ -120,6 +120,10 @@ pub(crate) fn read_now(fresh: &mut Fresh) {
 }
 
 fn sample_terms() {
+    // The sample would lack the allocator's figures, which the earlier ones have.
+    if crate::base::reserve::is_allocator_avoided() && TERMS.lock().is_some() {
+        return;
+    }
     let Some(resident) = resident::read() else {
         return;
     };
