@@ -1,11 +1,12 @@
 //! A BERT encoder whose parts are `Profiled`, so that the report has a row for each.
 
+use std::num::NonZeroUsize;
+
 use candle_core::{D, DType, Result, Tensor};
 use candle_nn::ops::softmax_last_dim;
 use candle_nn::{Embedding, LayerNorm, Linear, Module, VarBuilder, embedding, layer_norm, linear};
 use gpumemprof::Profiled;
 use serde::Deserialize;
-use std::num::NonZeroUsize;
 
 /// The part of `config.json` that shapes the model.
 #[derive(Deserialize)]

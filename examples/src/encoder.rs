@@ -1,14 +1,16 @@
 //! Sentences in, unit vectors out: a tokenizer, a BERT and mean pooling.
 
-use crate::bert::{Bert, Config, DTYPE, Tokens};
+use std::fs;
+use std::path::Path;
+
 use anyhow::{Context, Error, Result, ensure};
 use candle_core::{Device, Tensor};
 use candle_nn::VarBuilder;
 use gpumemprof::prelude::*;
 use gpumemprof::{Profiled, profile_function};
-use std::fs;
-use std::path::Path;
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
+
+use crate::bert::{Bert, Config, DTYPE, Tokens};
 
 /// The model that `embed` downloads.
 pub const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";

@@ -132,6 +132,7 @@ pub fn run() {
         "fill" => fill(),
         "everything" => use_everything(),
         "fragment" => fragment(),
+        "slack" => leave_slack(),
         "names" => names(&argument(2)),
         "small blocks" => {
             let all_hold = Barrier::new(200);
@@ -348,6 +349,16 @@ fn fragment() {
 }
 
 /// Prints the profiler's bytes, its rows, and the lines of its report.
+/// Holds 50 MB from `malloc`, and frees 96 MB of the heap so that no page can be handed back.
+fn leave_slack() {
+    let held = unsafe { libc::reallocarray(libc::malloc(100), 50, 1_000_000) };
+    unsafe { black_box(held).write_bytes(1, 50_000_000) };
+    let mut blocks: Vec<_> = (0..400_000).map(|_| block(256)).collect();
+    let mut index = 0;
+    blocks.retain(|_| (index % 16 == 0, index += 1).0);
+    println!("{}", summary().unwrap().to_json());
+}
+
 fn names(kind: &str) {
     fn descend(random: &mut fastrand::Rng, depth: u32) {
         let _scope = scope(
@@ -392,13 +403,17 @@ fn names(kind: &str) {
                 id >> 48,
                 id >> 16
             ))],
-            _ => [1, 1, 2, 150]
-                .into_iter()
-                .map(|length| scope(&word(length)))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .rev()
-                .collect(),
+            _ => {
+                let lengths: &[usize] = match kind {
+                    "short words" => &[1, 1, 1],
+                    "deep words" if at < 2000 => &[190; 100],
+                    "deep words" => break,
+                    _ => &[1, 1, 2, 150],
+                };
+                let mut scopes: Vec<_> = lengths.iter().map(|&n| scope(&word(n))).collect();
+                scopes.reverse();
+                scopes
+            }
         };
         block(6000);
     }

@@ -160,13 +160,7 @@ impl Program {
                 Step::Enter(name) => model.enter(thread, name),
                 Step::Attach => model.attach(thread),
                 Step::Leave => model.leave(thread),
-                Step::Offer => {
-                    model.offered = model
-                        .owners(thread)
-                        .into_iter()
-                        .filter(|&call| !model.calls[call].is_recursive)
-                        .collect()
-                }
+                Step::Offer => model.offer(thread),
                 Step::Alloc { slot, bytes } => {
                     sizes[slot] = size(bytes).cast_signed();
                     model.change(thread, sizes[slot]);
@@ -222,8 +216,11 @@ impl Model {
             .owners(thread)
             .first()
             .map_or_else(Vec::new, |&parent| self.calls[parent].path.clone());
-        let is_recursive = path.last() == Some(&name);
-        path.extend((!is_recursive).then_some(name));
+        let returns_to = path.iter().position(|&outer| outer == name);
+        path.truncate(returns_to.unwrap_or(path.len()));
+        path.push(name);
+        let is_recursive = returns_to.is_some()
+            || (self.owners(thread).iter()).any(|&call| self.calls[call].path == path);
         let figures = Expected {
             process_peak: self.level.unsigned_abs(),
             ..Expected::default()
@@ -237,6 +234,14 @@ impl Model {
             process_entry: self.level,
             figures,
         });
+    }
+
+    /// Of a direct recursion only the outermost call is offered.
+    fn offer(&mut self, thread: usize) {
+        self.offered = self.owners(thread);
+        self.offered.reverse();
+        self.offered.dedup_by_key(|call| &self.calls[*call].path);
+        self.offered.reverse();
     }
 
     fn attach(&mut self, thread: usize) {

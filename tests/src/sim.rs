@@ -8,15 +8,16 @@ mod abi;
 mod control;
 mod install;
 
-pub use abi::{Ledger, Reason};
-pub use control::*;
-
-use crate::{Child, Output};
-use install::Layout;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+pub use abi::{Ledger, Reason};
+pub use control::*;
+use install::Layout;
+
+use crate::{Child, Output};
 
 /// What a context costs on the device.
 pub const CONTEXT_BYTES: u64 = 300 << 20;

@@ -308,12 +308,51 @@ fn a_summary_does_not_walk_a_fragmented_heap() {
 }
 
 #[test]
+#[ignore = "needs Debian's libjemalloc2, libtcmalloc-minimal4 and libmimalloc2.0"]
+fn preloaded_allocators_tell_their_own_figures() {
+    for library in [
+        "libjemalloc.so.2",
+        "libtcmalloc_minimal.so.4",
+        "libmimalloc.so.2",
+    ] {
+        for program in [PROFILED, NATIVE] {
+            let ended = succeed(program, &["slack"], &[("LD_PRELOAD", library)]);
+            assert!(!ended.stderr().contains("cannot be preloaded"), "{library}");
+            let path = ended.file("now.json");
+            std::fs::write(&path, &ended.stdout).unwrap();
+            let summary = Summary::load(path).unwrap();
+            let rss = summary.space(Space::RSS).unwrap();
+            let term = |key| rss.reconciliation.as_ref().unwrap().bytes(key);
+            let terms = term("native").zip(term("allocator_slack"));
+            if library.contains("mimalloc") && program == PROFILED {
+                assert_eq!(terms, None, "nothing tells C's blocks from free ones");
+                continue;
+            }
+            let (native, slack) = terms.unwrap();
+            assert!(
+                (50_000_000..60_000_000).contains(&native)
+                    && (85_000_000..115_000_000).contains(&slack),
+                "{library} {program}: {native} {slack}"
+            );
+            if program == NATIVE {
+                let native = summary.space(Space::NATIVE).unwrap();
+                assert_eq!(native.precision, gpumemprof::Precision::Sampled);
+                assert!(native.reason.as_ref().unwrap().contains("`new`"));
+                assert!(native.live_bytes.unwrap() >= 50_000_000);
+            }
+        }
+    }
+}
+
+#[test]
 fn the_profiler_and_its_report_stay_small_whatever_the_names() {
     for (kind, most_rows) in [
         ("recursion", 1956),
         ("hexadecimal", 2),
         ("uuid", 1),
         ("words", u64::MAX),
+        ("short words", u64::MAX),
+        ("deep words", u64::MAX),
     ] {
         let [bytes, rows, lines] =
             succeed(PROFILED, &["names", kind], &[("GPUMEMPROF", "run.json")]).numbers();

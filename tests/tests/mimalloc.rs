@@ -16,13 +16,7 @@ fn blocks_come_from_mimalloc() {
 }
 
 #[test]
-fn slack_is_not_made_up() {
-    let summary = gpumemprof::get_summary();
-    let terms = summary
-        .space(gpumemprof::Space::RSS)
-        .unwrap()
-        .reconciliation
-        .as_ref()
-        .unwrap();
-    assert_eq!(terms.bytes("allocator_slack"), None);
+#[cfg(target_os = "linux")]
+fn slack_comes_from_mimallocs_own_statistics() {
+    inner::assert_slack_is_what_was_freed();
 }

@@ -1,6 +1,9 @@
 //! The harness, and the simulated driver as the real cudarc and nvml-wrapper see it.
 #![cfg(target_os = "linux")]
 
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
 use cudarc::driver::sys::{self, CUmemPool_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, result};
 use gpumemprof_tests::sim::{self, CAPACITY_BYTES, CONTEXT_BYTES, Reason};
@@ -8,8 +11,6 @@ use gpumemprof_tests::{Child, Sim, is_child, isolated};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
-use std::ffi::{CStr, c_char, c_void};
-use std::sync::Arc;
 
 const MB: u64 = 1 << 20;
 const USED: Attribute = Attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT;

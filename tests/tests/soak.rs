@@ -3,7 +3,8 @@
 //!
 //! `SOAK_WAVES` sets how many times it fills up and drains.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::Duration;

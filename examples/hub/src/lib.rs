@@ -1,13 +1,14 @@
 //! Downloads a model from Hugging Face into the cache that its other clients use.
 
-use anyhow::{Context, Result};
-use gpumemprof::profile_function;
-use hf_hub::Cache;
-use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use gpumemprof::profile_function;
+use hf_hub::Cache;
+use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};

@@ -1,11 +1,11 @@
 //! The download, against a hub on the loopback interface.
 
-use gpumemprof_hub::Hub;
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
-use std::thread;
+use std::{fs, thread};
+
+use gpumemprof_hub::Hub;
 
 const REDIRECT: &str =
     "302 Found\r\nX-Repo-Commit: c0ffee\r\nLocation: /blob\r\nContent-Length: 0\r\n\r\n";

@@ -1,12 +1,13 @@
 //! Profiles a pretrained sentence encoder: loading it, tokenising and the forward pass.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow, bail};
 use candle_core::Device;
 use gpumemprof::prelude::*;
 use gpumemprof::{format_bytes, profile_context};
 use gpumemprof_examples::encoder::{BATCHES, FILES, MODEL, SentenceEncoder, compare};
 use gpumemprof_hub::Hub;
-use std::path::PathBuf;
 
 const USAGE: &str = "usage: embed [--model DIR]";
 

@@ -1,13 +1,14 @@
 //! What the CPU and CUDA tests share.
 
-use gpumemprof::Summary;
-use gpumemprof_examples::encoder::{FILES, MODEL};
-use gpumemprof_hub::Hub;
-use serde_json::{Map, Value};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+
+use gpumemprof::Summary;
+use gpumemprof_examples::encoder::{FILES, MODEL};
+use gpumemprof_hub::Hub;
+use serde_json::{Map, Value};
 
 pub const EMBED: &str = env!("CARGO_BIN_EXE_embed");
 pub const TRAIN: &str = env!("CARGO_BIN_EXE_train");

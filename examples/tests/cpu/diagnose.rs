@@ -1,8 +1,10 @@
 //! Each faulty program's report names the guilty scope first, and its fixed twin's finds nothing.
 
-use crate::common::profile;
-use gpumemprof::{Finding, Space, Summary};
 use std::process::Command;
+
+use gpumemprof::{Finding, Space, Summary};
+
+use crate::common::profile;
 
 const DIAGNOSE: &str = env!("CARGO_BIN_EXE_diagnose");
 const MB: u64 = 1 << 20;

@@ -1,6 +1,7 @@
 //! What candle's types weigh.
 
-use crate::common::{model, weight_bytes};
+use std::collections::HashSet;
+
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{DType, Device, Result, Tensor, Var};
 use candle_nn::kv_cache::{ConcatKvCache, KvCache, RotatingKvCache};
@@ -8,7 +9,8 @@ use candle_nn::{Embedding, Linear, VarBuilder, VarMap};
 use gpumemprof::{Footprint, FootprintTree, NoteKind, Profiler, Space, profile_context};
 use gpumemprof_examples::encoder::SentenceEncoder;
 use serde_json::{Map, Value};
-use std::collections::HashSet;
+
+use crate::common::{model, weight_bytes};
 
 const CPU: &Device = &Device::Cpu;
 

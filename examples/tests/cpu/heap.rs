@@ -1,11 +1,13 @@
 //! The real model's heap figures against a counter that sits beneath the profiler's allocator.
 
-use crate::common::{model, weight_bytes};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
 use candle_core::Device;
 use gpumemprof::{Allocator, Profiler, Space};
 use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder, load_parts};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+
+use crate::common::{model, weight_bytes};
 
 #[global_allocator]
 static ALLOCATOR: Allocator<Counter> = Allocator::new(Counter);

@@ -1,12 +1,14 @@
 //! Runs the two programs as a user would.
 
-use crate::common::{EMBED, TRAIN, model, profile, weight_bytes};
-use gpumemprof::{Memory, Space, Summary};
-use gpumemprof_examples::encoder::FILES;
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
+
+use gpumemprof::{Memory, Space, Summary};
+use gpumemprof_examples::encoder::FILES;
+
+use crate::common::{EMBED, TRAIN, model, profile, weight_bytes};
 
 fn calls(summary: &Summary) -> BTreeMap<String, u64> {
     let scopes = summary.scopes().iter();

@@ -1,11 +1,12 @@
 //! Footprints of tensors on the device.
 
-use crate::common::{model, weight_bytes};
-use crate::ledger::Ledger;
 use candle_core::Device;
 use gpumemprof::{Footprint, NoteKind};
 use gpumemprof_examples::encoder::SentenceEncoder;
 use gpumemprof_tests::Sim;
+
+use crate::common::{model, weight_bytes};
+use crate::ledger::Ledger;
 
 #[test]
 fn the_model_weighs_what_the_driver_gave_it_and_weighing_leaves_the_device_alone() {

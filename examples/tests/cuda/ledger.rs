@@ -1,10 +1,11 @@
 //! Works out each scope's figures from the simulated driver's ledger file.
 
-use gpumemprof_tests::sim;
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
+
+use gpumemprof_tests::sim;
 
 /// Marks in the ledger where `work` starts and ends.
 pub fn marked<T>(name: &str, work: impl FnOnce() -> T) -> T {

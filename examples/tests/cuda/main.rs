@@ -9,11 +9,12 @@ mod footprint;
 mod ledger;
 mod replay;
 
+use std::collections::BTreeMap;
+
 use common::{EMBED, TRAIN, model, profile, weight_bytes};
 use gpumemprof::{Precision, Space, Summary};
 use gpumemprof_tests::Sim;
 use ledger::{Figures, Ledger};
-use std::collections::BTreeMap;
 
 #[test]
 fn embed_equals_the_ledger() {

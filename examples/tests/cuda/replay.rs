@@ -1,10 +1,12 @@
 //! The steps of the two programs, with a mark in the ledger at the edges of every scope.
 
-use crate::ledger::marked;
+use std::path::Path;
+
 use candle_core::{Device, Module};
 use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder, compare, pool};
 use gpumemprof_examples::trainer::{EPOCHS, Trainer, make_data};
-use std::path::Path;
+
+use crate::ledger::marked;
 
 pub fn embed(folder: &Path) {
     let device = Device::new_cuda(0).unwrap();

@@ -1,13 +1,12 @@
 //! The handles through which a program records and reads scopes.
 
-use crate::base::Once;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::base::internal;
+use crate::base::{Once, internal};
 use crate::meter::meters;
 use crate::record::footprint::FootprintTree;
 use crate::record::{Focus, Footprints};

@@ -1,9 +1,10 @@
 //! A clock that is cheap to read. Ticks become nanoseconds only when a summary is taken.
 
-use crate::base::Once;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
+
+use crate::base::Once;
 
 struct Origin {
     instant: Instant,

@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::sync::back_off;
 use super::{Lock, Registered};
 
-const PATIENCE: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_millis(100);
 
 /// The order in which locks nest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,19 +67,12 @@ macro_rules! after {
     };
 }
 
-pub(crate) use {after, keep};
+pub(crate) use after;
+pub(crate) use keep;
 
 fn now() -> u64 {
     #[cfg(unix)]
-    {
-        // SAFETY: all zeros is a valid time, and the call only writes to it.
-        let time = unsafe {
-            let mut time: libc::timespec = std::mem::zeroed();
-            libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time);
-            time
-        };
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-    }
+    return super::system::clock_ns(libc::CLOCK_MONOTONIC);
     #[cfg(not(unix))]
     0
 }
@@ -200,7 +193,7 @@ mod handlers {
     fn walk(is_in_child: bool) -> bool {
         use Rank::*;
         // Longer than others wait, so that one who waits with a lock held lets go in time.
-        let deadline = now() + 4 * PATIENCE.as_nanos() as u64;
+        let deadline = now() + 3 * PATIENCE.as_nanos() as u64;
         let mut walk = Walk {
             is_in_child,
             deadline,
@@ -220,13 +213,19 @@ mod handlers {
 
     extern "C" fn before() {
         let own = internal();
-        let extend_wait = || WAIT_UNTIL.store(now() + PATIENCE.as_nanos() as u64, Relaxed);
+        // Returns whether others were still waiting. Those who were not may have taken kept locks.
+        let extend_wait = || WAIT_UNTIL.swap(now() + PATIENCE.as_nanos() as u64, SeqCst) > now();
         IS_FORKING.set(true);
         extend_wait();
         UNDER_WAY.fetch_add(1, SeqCst);
         // A signal handler that interrupted the profiler would wait for its own thread's locks.
-        let is_whole = !own.is_nested() && !is_torn() && walk(false);
-        extend_wait();
+        let mut is_whole = !own.is_nested() && !is_torn();
+        for _ in 0..3 {
+            is_whole = is_whole && walk(false);
+            if extend_wait() {
+                break;
+            }
+        }
         KEPT.set(Some((is_whole, ManuallyDrop::new(own))));
     }
 

@@ -62,4 +62,5 @@ macro_rules! register {
     };
 }
 
-pub(crate) use {at_load, register};
+pub(crate) use at_load;
+pub(crate) use register;

@@ -127,3 +127,15 @@ super::at_load!({
         };
     }
 });
+
+/// One of the system's clocks.
+#[cfg(unix)]
+pub(crate) fn clock_ns(clock: libc::clockid_t) -> u64 {
+    // SAFETY: all zeros is a valid time, and the call only writes to it.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &raw mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

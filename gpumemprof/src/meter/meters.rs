@@ -1,13 +1,12 @@
 //! Every meter of the process, and the one table of their blocks.
 
-use crate::base::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use once_cell::race::OnceBox;
 
 use super::blocks::BlockTable;
 use super::{Meter, Spec};
-use crate::base::{Lock, TallyKind, fork};
+use crate::base::{Lock, Once, TallyKind, fork};
 use crate::record::{Class, Precision, Space};
 
 pub(crate) const MAX_METERS: usize = 128;

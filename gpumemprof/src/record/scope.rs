@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Memory, TagValue, TaggedPeaks};
 use crate::Space;
 
+/// Boxed, since a map has room for eleven values and a row has one or two.
+type BySpace<T> = BTreeMap<String, Box<T>>;
+
 /// The calls of one scope, known by its path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -20,11 +23,11 @@ pub struct ScopeSummary {
     pub open_calls: u64,
     /// Wall time of the finished calls.
     pub total_ns: u64,
-    pub(crate) memory: BTreeMap<String, Memory>,
+    pub(crate) memory: BySpace<Memory>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) open_memory: BTreeMap<String, Memory>,
+    pub(crate) open_memory: BySpace<Memory>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) worst_call: BTreeMap<String, WorstCall>,
+    pub(crate) worst_call: BySpace<WorstCall>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) tagged_peaks: BTreeMap<String, TaggedPeaks>,
 }
@@ -45,7 +48,7 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-fn in_space<T>(by_name: &BTreeMap<String, T>, space: Space) -> Option<&T> {
+fn in_space<T>(by_name: &BySpace<T>, space: Space) -> Option<&T> {
     let (_, value) = by_name.iter().find(|(name, _)| space.is_named(name))?;
     Some(value)
 }
@@ -78,10 +81,13 @@ impl ScopeSummary {
     /// The figures of finished and open calls together.
     pub(crate) fn memory_so_far(&self, space: &str) -> Option<Memory> {
         let both = [self.memory.get(space), self.open_memory.get(space)];
-        both.into_iter().flatten().copied().reduce(|mut sum, more| {
-            sum.merge(&more);
-            sum
-        })
+        both.into_iter()
+            .flatten()
+            .map(|memory| **memory)
+            .reduce(|mut sum, more| {
+                sum.merge(&more);
+                sum
+            })
     }
 
     /// Adds finished calls in one space.
@@ -89,7 +95,9 @@ impl ScopeSummary {
         let known = self.memory.get(space);
         if known.is_none_or(|known| memory.peak_bytes > known.peak_bytes) {
             match worst {
-                Some(worst) => self.worst_call.insert(space.to_owned(), worst.clone()),
+                Some(worst) => self
+                    .worst_call
+                    .insert(space.to_owned(), worst.clone().into()),
                 None => self.worst_call.remove(space),
             };
         }
@@ -118,7 +126,7 @@ impl ScopeSummary {
                 let worst = worst.get_or_insert_default();
                 worst.name.get_or_insert_with(|| other.name().to_owned());
             }
-            self.add_memory(space, memory, worst.as_ref());
+            self.add_memory(space, memory, worst.as_deref());
         }
         for (space, peaks) in &other.tagged_peaks {
             self.add_tagged_peaks(space, peaks);
@@ -136,10 +144,10 @@ impl ScopeSummary {
     }
 }
 
-fn merge_into(by_space: &mut BTreeMap<String, Memory>, space: &str, memory: &Memory) {
+fn merge_into(by_space: &mut BySpace<Memory>, space: &str, memory: &Memory) {
     match by_space.get_mut(space) {
         Some(known) => known.merge(memory),
-        None => drop(by_space.insert(space.to_owned(), *memory)),
+        None => drop(by_space.insert(space.to_owned(), Box::new(*memory))),
     }
 }
 

@@ -1,10 +1,10 @@
 //! The kinds of memory that are measured apart.
 
-use crate::base::Once;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Once;
 use crate::base::fixed_text::FixedText;
 
 /// A kind of memory: the Rust heap, one GPU, an allocator of your own.

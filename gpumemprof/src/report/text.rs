@@ -23,6 +23,9 @@ impl fmt::Display for Summary {
         let roots = &Branch::grow(&profile.scopes, &|members| {
             members > scope_table::MOST_MEMBERS_SHOWN
         });
+        let mut ending = String::new();
+        methods(&mut Page::new(&mut ending, colour), profile)?;
+        let room = MOST_LINES.saturating_sub(ending.lines().count()).max(40);
         let mut text = String::new();
         for most_rows in [MOST_LINES, 120, 80, 50, 30, 15, 5] {
             text = Report {
@@ -32,18 +35,18 @@ impl fmt::Display for Summary {
                 most_rows,
             }
             .to_string();
-            if text.lines().count() <= MOST_LINES {
-                return f.write_str(&text);
+            if text.lines().count() <= room {
+                return write!(f, "{text}{ending}");
             }
         }
         text.lines()
-            .take(MOST_LINES - 1)
+            .take(room - 1)
             .try_for_each(|line| writeln!(f, "{line}"))?;
-        writeln!(f, "… the rest is in the JSON and the page")
+        write!(f, "… the rest is in the JSON and the page\n{ending}")
     }
 }
 
-/// The report, with no more than so many rows in each tree.
+/// The report above its methods, with no more than so many rows in each tree.
 struct Report<'a> {
     profile: &'a Profile,
     roots: &'a [Branch],
@@ -73,7 +76,7 @@ impl fmt::Display for Report<'_> {
                 .iter()
                 .try_for_each(|terms| reconciliation(page, space, terms))?;
         }
-        methods(page, profile)
+        Ok(())
     }
 }
 

@@ -1,6 +1,5 @@
 //! Scopes that last as long as a guard.
 
-use crate::base::reserve;
 use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
@@ -11,7 +10,7 @@ use super::registry::Registry;
 use super::stack::Stack;
 use super::threads;
 use crate::base::fixed_text::FixedText;
-use crate::base::internal;
+use crate::base::{internal, reserve};
 use crate::meter::probes;
 use crate::meter::probes::Edge;
 

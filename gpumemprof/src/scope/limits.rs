@@ -18,6 +18,8 @@ pub(super) const MAX_ORPHANS: usize = 16;
 pub(super) const MAX_KINDS_OF_CHILDREN: usize = 1024;
 /// The first rows take at their first call all the room that they will ever need. Later ones grow.
 pub(super) const ROOMY_ROWS: usize = 1024;
+/// A row counts once more towards the next two limits for every so many bytes of names.
+pub(super) const ROW_BYTES: usize = 512;
 /// From this many rows on, big families fold early and scopes take fewer kinds of children.
 pub(super) const CROWDED_ROWS: usize = 4096;
 pub(super) const MAX_KINDS_OF_CHILDREN_WHEN_CROWDED: usize = 64;

@@ -86,6 +86,8 @@ struct NodeRecord {
 pub(super) struct Names {
     /// About the most that a summary and its report need for these rows.
     pub summary_bytes: usize,
+    /// The rows so far, those with long paths counting as several.
+    weight: usize,
     nodes: Vec<NodeRecord>,
     by_name: FxHashMap<(usize, Box<str>), usize>,
     families: Vec<Family>,
@@ -103,6 +105,7 @@ impl Names {
                 kinds_of_children: 0,
             }],
             summary_bytes: 0,
+            weight: 1,
             by_name: FxHashMap::default(),
             families: Vec::new(),
             by_pattern: FxHashMap::default(),
@@ -155,12 +158,12 @@ impl Names {
             self.nodes[id].node.is_folded_family.store(true, Relaxed);
             return id;
         }
-        let most_kinds = match self.nodes.len() {
+        let most_kinds = match self.weight {
             ..limits::CROWDED_ROWS => limits::MAX_KINDS_OF_CHILDREN,
             _ => limits::MAX_KINDS_OF_CHILDREN_WHEN_CROWDED,
         };
         let is_excess_kind = family.is_none() && self.nodes[parent].kinds_of_children >= most_kinds;
-        if is_excess_kind || self.nodes.len() >= limits::MAX_ROWS {
+        if is_excess_kind || self.weight >= limits::MAX_ROWS {
             reached.note(Limit::Names);
             // `(other)` takes its own excess, or a full tree could still grow downwards.
             let is_other = &*self.nodes[parent].node.name == family::OTHER;
@@ -188,7 +191,7 @@ impl Names {
 
     /// Whether a family's next new member is one too many.
     fn should_fold(&mut self, family: usize, reached: &Reached) -> bool {
-        let (family, rows) = (&mut self.families[family], self.nodes.len());
+        let (family, rows) = (&mut self.families[family], self.weight);
         family.folded |= family.members >= family::MAX_MEMBERS;
         let is_big = rows >= limits::CROWDED_ROWS && family.rows >= limits::BIG_FAMILY_ROWS;
         if !family.folded && (is_big || rows >= limits::MAX_ROWS) {
@@ -217,13 +220,15 @@ impl Names {
             kinds_of_children: 0,
         });
         self.by_name.insert((parent, name.into()), id);
-        self.summary_bytes += 16 << 10;
+        let mut path_bytes = 0;
         for ancestor in self.nodes[id].node.lineage() {
-            self.summary_bytes += 8 * (ancestor.name.len() + size_of::<String>());
+            path_bytes += ancestor.name.len() + size_of::<String>();
             if let Some(family) = self.nodes[ancestor.id].family {
                 self.families[family].rows += 1;
             }
         }
+        self.summary_bytes += (16 << 10) + 8 * path_bytes;
+        self.weight += 1 + (path_bytes + 4 * name.len()) / limits::ROW_BYTES;
         id
     }
 }

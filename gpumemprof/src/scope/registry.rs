@@ -1,7 +1,5 @@
 //! What one profiler shares between threads.
 
-use crate::base::Once;
-use crate::base::fork;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -11,7 +9,7 @@ use super::names::{Names, Node};
 use super::slices::Slices;
 use super::stats::Stats;
 use super::threads;
-use crate::base::{Lock, internal};
+use crate::base::{Lock, Once, fork, internal};
 use crate::meter::series;
 use crate::record::{Focus, Footprints, Tracking};
 

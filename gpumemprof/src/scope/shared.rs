@@ -15,6 +15,8 @@ pub(super) struct SharedCall {
     /// The call that this one ran inside when it was first shared.
     outer: Option<Arc<SharedCall>>,
     is_recursive: bool,
+    /// Whether a recursion has returned to an outer row on the way to it.
+    pub is_in_cycle: bool,
     pub chain_length: usize,
     state: Lock<State>,
 }
@@ -34,7 +36,10 @@ impl SharedCall {
         flows: Vec<Flow>,
     ) -> Arc<Self> {
         let chain_length = outer.as_ref().map_or(1, |outer| outer.chain_length + 1);
+        let is_in_cycle = (outer.as_ref())
+            .is_some_and(|outer| outer.is_in_cycle || outer.node.depth > node.depth);
         Arc::new(Self {
+            is_in_cycle,
             registry,
             node,
             outer,

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::meter::meters;
 
 const MOST_SLICES: usize = 20_000;
+const MOST_NAME_BYTES: usize = 512 << 10;
 /// A thread hands its slices to the registry this many at a time.
 pub(super) const BATCH: usize = 128;
 
@@ -23,6 +24,8 @@ pub(crate) struct Slice {
 #[derive(Clone, Default)]
 pub(crate) struct Slices {
     pub kept: Vec<Slice>,
+    /// The length of their real names.
+    name_bytes: usize,
     pub thread_names: FxHashMap<u32, String>,
     /// Slices shorter than this, in ticks, are no longer kept unless a peak falls in them.
     pub shortest: u64,
@@ -36,6 +39,7 @@ impl Slices {
     ) {
         let before = self.kept.len();
         self.kept.extend(slices);
+        self.name_bytes += name_bytes(&self.kept[before..]);
         if let Some(first) = self.kept.get(before) {
             self.thread_names
                 .entry(first.thread)
@@ -46,7 +50,7 @@ impl Slices {
     /// Drops the shorter half when there are too many. A call is never shorter than those inside
     /// it, so what remains still nests.
     pub(super) fn thin(&mut self) {
-        if self.kept.len() <= MOST_SLICES {
+        if self.kept.len() <= MOST_SLICES && self.name_bytes <= MOST_NAME_BYTES {
             return;
         }
         let mut lengths: Vec<u64> = self
@@ -56,7 +60,7 @@ impl Slices {
             .collect();
         self.shortest = self
             .shortest
-            .max(*lengths.select_nth_unstable(MOST_SLICES / 2).1 + 1);
+            .max(*lengths.select_nth_unstable(self.kept.len() / 2).1 + 1);
         let peaks: Vec<u64> = meters::all()
             .filter_map(|meter| meter.highest_logged_ticks())
             .collect();
@@ -66,8 +70,14 @@ impl Slices {
                     .iter()
                     .any(|peak| (slice.start..=slice.end).contains(peak))
         });
+        self.name_bytes = name_bytes(&self.kept);
         let threads: FxHashSet<u32> = self.kept.iter().map(|slice| slice.thread).collect();
         self.thread_names
             .retain(|thread, _| threads.contains(thread));
     }
+}
+
+fn name_bytes(slices: &[Slice]) -> usize {
+    let names = slices.iter().filter_map(|slice| slice.real_name.as_ref());
+    names.map(|name| name.len()).sum()
 }

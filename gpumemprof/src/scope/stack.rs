@@ -334,8 +334,11 @@ impl Stack {
         let first = open
             .iter()
             .rposition(|frame| frame.role == Role::Attachment);
+        let attached = first.and_then(|at| open[at].call.shared.as_deref());
+        let mut chain = attached.into_iter().flat_map(SharedCall::chain);
         let mut frames = open[first.unwrap_or(0)..].iter().chain(orphans);
         frames.any(|frame| frame.place == place)
+            || chain.any(|call| Arc::ptr_eq(&call.node, self.tables.node(place)))
     }
 
     /// Where the outermost call of a recursion has ended, the next takes over the sums.
@@ -409,7 +412,7 @@ impl Stack {
         let place = self.tables.place_of(&shared.registry, &shared.node);
         let frame = self.push(Role::Attachment, place, edge);
         frame.call.start(edge, false);
-        frame.call.is_in_cycle = false;
+        frame.call.is_in_cycle = shared.is_in_cycle;
         frame.call.shared = Some(shared.clone());
         self.top_changed();
         Some(self.latest_id)

@@ -1,7 +1,5 @@
 //! Every thread's stack, and how a thread reaches its own.
 
-use crate::base::reserve;
-use crate::base::system::KeepErrno;
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -10,9 +8,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::stack::Stack;
 use super::stats::slot;
+use crate::base::system::KeepErrno;
 use crate::base::{
     ByThreadName, ExitHook, Flow, Gate, Lock, LockGuard, OsThread, Owned, OwnedGuard, Visit, fork,
-    internal,
+    internal, reserve,
 };
 
 /// The alignment keeps two threads off one pair of cache lines.

@@ -1,8 +1,7 @@
 //! A pool of buffers, as a source.
 
 use super::{Hook, Source};
-use crate::base::Once;
-use crate::base::internal;
+use crate::base::{Once, internal};
 use crate::meter::Spec;
 use crate::record::{Class, Precision, Space};
 

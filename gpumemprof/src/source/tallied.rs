@@ -1,10 +1,9 @@
 //! The way in for host allocators, which tally small blocks on their thread and record large ones.
 
 use super::{Hook, Source};
-use crate::base::fork;
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
 use crate::base::system::KeepErrno;
-use crate::base::{Tally, TallyKind, internal};
+use crate::base::{Tally, TallyKind, fork, internal};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::{Origin, OriginKey, Step, stacks};

@@ -9,12 +9,11 @@ mod spaces;
 mod threads;
 mod timeline;
 
-use crate::base::fork;
-use crate::base::system::KeepErrno;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::{OFF, internal, units};
+use crate::base::system::KeepErrno;
+use crate::base::{OFF, fork, internal, units};
 use crate::meter::{meters, probes, stacks};
 use crate::record::evidence::Evidence;
 use crate::record::{Class, Profile, RowPaths, SpaceSummary, Summary, main_space};
@@ -57,6 +56,8 @@ fn take(registry: &Arc<Registry>, is_final: bool) -> Summary {
     }
     let (mut profile, evidence) = gather(registry, is_final);
     profile.findings = analysis::findings(&profile, &evidence);
+    drop(evidence);
+    profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
     Summary::adopt(profile)
 }
 
@@ -77,7 +78,7 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
             .limits
             .into_iter()
             .chain(meter_limits())
-            .chain(process::limits())
+            .chain(process::limits(registry.is_global))
             .chain(stacks::limit())
             .collect(),
         ..Profile::default()
@@ -102,7 +103,6 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
     let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
-    profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
     (profile, evidence)
 }
 

@@ -1,9 +1,8 @@
 //! Which process this is.
 
-use crate::base::Once;
 use std::env;
 
-use crate::base::clock;
+use crate::base::{Once, clock};
 use crate::record::Process;
 
 /// As torchrun, Open MPI, MPICH, PMIx and Slurm set them; the more specific launcher first.
@@ -62,12 +61,12 @@ pub(crate) fn describe() -> Process {
 }
 
 /// What the process did, or lacked, that its figures do not show.
-pub(super) fn limits() -> impl Iterator<Item = String> {
+pub(super) fn limits(is_global: bool) -> impl Iterator<Item = String> {
     let short = "Memory ran short for the profiler itself: totals are right, but some scopes and holders may be missing.";
     crate::base::reserve::was_needed()
         .then(|| short.into())
         .into_iter()
-        .chain(children())
+        .chain(is_global.then(children).flatten())
 }
 
 fn children() -> Option<String> {

@@ -1,14 +1,15 @@
 //! Call counts, the log of intrusive calls, and the `SIM_LEDGER` file.
 
-use crate::abi::Reason;
-use crate::config::fatal;
-use crate::state::State;
-use crate::thread::{self, MAX_FUNCTIONS};
 use std::ffi::CStr;
 use std::fmt::Arguments;
 use std::fs::File;
 use std::io::Write;
 use std::sync::OnceLock;
+
+use crate::abi::Reason;
+use crate::config::fatal;
+use crate::state::State;
+use crate::thread::{self, MAX_FUNCTIONS};
 
 /// An entry point. It gets a slot in the counters at its first call.
 pub struct Function {

@@ -1,11 +1,12 @@
 //! Stream-ordered memory pools. They grow by whole chunks and never fragment.
 
+use std::collections::BTreeMap;
+
 use crate::abi::Reason;
 use crate::error::{INVALID_VALUE, NOT_SUPPORTED, Result, require};
 use crate::memory::round_up;
 use crate::state::{Handle, State};
 use crate::stream::Queue;
-use std::collections::BTreeMap;
 
 const CHUNK_BYTES: u64 = 32 << 20;
 

@@ -1,5 +1,8 @@
 //! The whole machine, behind one lock.
 
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
 use crate::capture::Capture;
 use crate::config::Config;
 use crate::context::Context;
@@ -9,8 +12,6 @@ use crate::memory::{Addresses, Block};
 use crate::pool::Pool;
 use crate::stream::{Event, Stream};
 use crate::virtual_memory::VirtualMemory;
-use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex, MutexGuard};
 
 /// Any of the driver's opaque pointers. No value is used twice.
 pub type Handle = usize;

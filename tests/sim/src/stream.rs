@@ -1,10 +1,11 @@
 //! Streams, events and synchronisation. Work takes no time; only deferred frees wait in a stream.
 
+use std::time::Instant;
+
 use crate::abi::Reason;
 use crate::error::{INVALID_HANDLE, Result};
 use crate::state::{Handle, State};
 use crate::thread;
-use std::time::Instant;
 
 const STREAM_LEGACY: Handle = 1;
 const STREAM_PER_THREAD: Handle = 2;

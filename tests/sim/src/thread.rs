@@ -1,9 +1,10 @@
 //! What the driver keeps per thread. It has no destructor, so calls work while a thread exits.
 
+use std::cell::Cell;
+
 use crate::capture::Mode;
 use crate::error::{OUT_OF_MEMORY, Result};
 use crate::state::Handle;
-use std::cell::Cell;
 
 pub const MAX_FUNCTIONS: usize = 256;
 const MAX_CONTEXT_DEPTH: usize = 32;

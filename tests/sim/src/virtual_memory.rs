@@ -1,9 +1,10 @@
 //! `cuMemCreate` and its family. Memory lives until it is both released and unmapped.
 
+use std::collections::BTreeMap;
+
 use crate::error::{INVALID_VALUE, Result, require};
 use crate::memory::{Block, Kind};
 use crate::state::{Handle, State};
-use std::collections::BTreeMap;
 
 pub const GRANULARITY: u64 = 2 << 20;
 

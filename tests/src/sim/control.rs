@@ -1,10 +1,11 @@
 //! Safe wrappers of the simulator's `sim_*` exports.
 
-use super::abi::{Ledger, LogEntry, Reason};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null};
 use std::sync::OnceLock;
+
+use super::abi::{Ledger, LogEntry, Reason};
 
 const DRIVER: &CStr = c"libcuda.so.1";
 

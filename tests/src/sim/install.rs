@@ -1,11 +1,10 @@
 //! Lays the built simulator out under the names of NVIDIA's libraries.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 const LIBRARY: &str = "libgpumemprof_sim.so";
 const DRIVER: &str = "libcuda.so.1";

@@ -3,7 +3,8 @@
 
 use std::num::ParseIntError;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Once};
 use std::thread;
 

@@ -1,6 +1,7 @@
 //! Spaces that the program feeds itself.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumemprof::{Precision, Profiler, Space, get_summary, profile_context};
 use gpumemprof_tests::model::Program;

@@ -1,6 +1,7 @@
 //! Contexts and processes that end.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof::{Precision, Space, Summary, profile_context};
 use gpumemprof_tests::sim::{self, Reason};

@@ -73,7 +73,8 @@ fn most_of_the_peak_outside_any_scope_is_pointed_out() {
 
 #[test]
 fn a_pool_that_keeps_what_one_scope_needed_is_laid_at_that_scope() {
-    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
     static USED: AtomicU64 = AtomicU64::new(0);
     static RESERVED: AtomicU64 = AtomicU64::new(0);
     let run = |reserved_afterwards| {

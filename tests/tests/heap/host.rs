@@ -1,7 +1,8 @@
 //! The terms between the heap and the resident set.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpumemprof::{Reconciliation, Space, Summary};

@@ -54,12 +54,26 @@ fn a_million_batches_take_no_more_memory_than_a_thousand() {
 }
 
 #[test]
-fn request_ids_fold_into_other_and_calls_add_up() {
+fn request_ids_form_a_family() {
     let mut random = fastrand::Rng::with_seed(1);
+    let summary = requests(|| format!("{:x}", random.u128(..)));
+    assert_eq!(paths(&summary), ["request #", "request #/parse"]);
+    assert_eq!(summary.limits(), [""; 0]);
+}
+
+#[test]
+fn names_without_a_pattern_fold_into_other() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let summary = requests(|| (0..12).map(|_| random.lowercase()).collect());
+    assert!(summary.limits()[0].contains("(other)"));
+}
+
+/// Serves many requests, and checks that their calls and bytes add up.
+fn requests(mut next_id: impl FnMut() -> String) -> gpumemprof::Summary {
+    let ids: Vec<String> = (0..20_000).map(|_| next_id()).collect();
     let summary = profile(|profiler| {
-        for _ in 0..20_000 {
-            let id = random.u128(..);
-            profile_context!(profiler, "request {id:x}", {
+        for id in &ids {
+            profile_context!(profiler, "request {id}", {
                 profile_context!("parse", { drop(block(100)) })
             });
         }
@@ -80,7 +94,7 @@ fn request_ids_fold_into_other_and_calls_add_up() {
             2_000_000
         );
     }
-    assert!(summary.limits()[0].contains("(other)"));
+    summary
 }
 
 #[test]
@@ -113,7 +127,7 @@ fn names_without_end_fill_the_tree_and_totals_stay_right() {
     let names: Vec<[String; 3]> = (0..40_000).map(|_| [name(), name(), name()]).collect();
     let summary = profile(|profiler| {
         for (i, [a, b, c]) in names.iter().enumerate() {
-            let _group = profiler.profile_context(&names[i % 1000][2]);
+            let _group = profiler.profile_context(&names[(i + 1) % 1000][2]);
             profile_context!(a, {
                 profile_context!(b, { profile_context!(c, { drop(block(10)) }) })
             });
@@ -184,22 +198,39 @@ fn direct_recursion_is_one_row_that_counts_memory_once() {
     assert_eq!(summary.limits(), [""; 0]);
 }
 
-#[test]
-fn mutual_recursion_stops_at_the_depth_limit() {
-    fn alternate(depth: u32) {
-        let _scope = gpumemprof::profile_context(if depth.is_multiple_of(2) {
-            "even"
-        } else {
-            "odd"
-        });
+fn nest(depth: u32, name: fn(u32) -> String) -> gpumemprof::Summary {
+    fn descend(names: &[String]) {
+        let _scope = gpumemprof::profile_context(&names[0]);
         let _held = block(100);
-        if depth > 1 {
-            alternate(depth - 1);
+        if names.len() > 1 {
+            descend(&names[1..]);
         }
     }
-    let summary = profile(|profiler| {
-        on_a_deep_stack(|| profile_context!(profiler, "test", { alternate(10_000) }))
-    });
+    let names: Vec<String> = (0..depth).map(name).collect();
+    profile(|profiler| on_a_deep_stack(|| profile_context!(profiler, "test", { descend(&names) })))
+}
+
+#[test]
+fn mutual_recursion_is_one_row_a_name_that_counts_memory_once() {
+    let summary = nest(10_000, |depth| ["even", "odd"][depth as usize % 2].into());
+    assert_eq!(paths(&summary), ["test", "test/even", "test/even/odd"]);
+    for (path, bytes) in [
+        (&["test", "even"][..], 1_000_000),
+        (&["test", "even", "odd"], 999_900),
+    ] {
+        let memory = heap(&summary, path);
+        assert_eq!(summary.scope(path).unwrap().calls, 5000);
+        assert_eq!(
+            (memory.peak_bytes, memory.allocated_bytes),
+            (bytes, Some(bytes))
+        );
+    }
+    assert_eq!(summary.limits(), [""; 0]);
+}
+
+#[test]
+fn nesting_stops_at_the_depth_limit() {
+    let summary = nest(10_000, |depth| format!("level {depth}"));
     assert_eq!(summary.scopes().len(), 128);
     assert_eq!(heap(&summary, &["test"]).peak_bytes, 1_000_000);
     assert!(summary.limits()[0].contains("deeper than 128"));

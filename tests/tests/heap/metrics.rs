@@ -1,7 +1,8 @@
 //! What reaches a recorder. `.ci/heavy readers` gives the real exporter's text to promtool.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -150,7 +150,8 @@ fn a_name_may_come_from_profiled_code() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_child_forked_while_other_threads_work_can_profile() {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     static STOP: AtomicBool = AtomicBool::new(false);
     gpumemprof_tests::isolated(|| {
@@ -203,7 +204,8 @@ fn a_child_forked_while_other_threads_work_can_profile() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_child_forked_while_footprints_are_read_can_profile() {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use gpumemprof::Footprint;
 

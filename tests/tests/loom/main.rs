@@ -33,7 +33,8 @@ use owned::{Gate, Owned};
 
 /// The kernel promises that the pair acts as two full fences.
 mod barrier {
-    use loom::sync::atomic::{Ordering::SeqCst, fence};
+    use loom::sync::atomic::Ordering::SeqCst;
+    use loom::sync::atomic::fence;
 
     pub fn is_usable() -> bool {
         super::KERNEL.get() != super::Kernel::Refuses

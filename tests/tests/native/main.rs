@@ -7,7 +7,8 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpumemprof::{Memory, Precision, Profiler, Space, Summary, profile_context};
 use gpumemprof_tests::{Child, KB, MB, block, figures, isolated};

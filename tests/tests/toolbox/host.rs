@@ -127,7 +127,8 @@ fn system_info_agrees_with_the_systems_own_tools() {
 #[cfg(target_os = "linux")]
 #[test]
 fn system_info_finds_rocm_and_cudnn() {
-    use std::{fs, process::Command};
+    use std::fs;
+    use std::process::Command;
 
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();

@@ -6,9 +6,6 @@ mod reader;
 mod tensor;
 mod visitor;
 
-pub use pools::watch_burn_device;
-pub use visitor::burn_footprint;
-
 use std::fmt;
 
 use burn_core::module::{
@@ -16,6 +13,8 @@ use burn_core::module::{
     ModuleVisitor,
 };
 use burn_core::tensor::Device;
+pub use pools::watch_burn_device;
+pub use visitor::burn_footprint;
 
 use crate::Profiled;
 

@@ -10,12 +10,11 @@ mod shared;
 mod shrink;
 mod value;
 
-pub use shared::share_ort_arena;
-
 use ort::Result;
 use ort::session::{
     IoBinding, RunOptions, SelectedOutputMarker, Session, SessionInputs, SessionOutputs,
 };
+pub use shared::share_ort_arena;
 
 use self::registry::Run;
 use crate::{Footprint, Profiled, Scale};

@@ -5,10 +5,9 @@
 //! here first: on the allocating thread, in order, and from the very first block. Nothing is ever
 //! asked of CUDA. A mangled name spells out the parameters, so if they change, no call arrives.
 
-use crate::base::Once;
 use std::ffi::{CStr, c_void};
 
-use crate::base::internal;
+use crate::base::{Once, internal};
 use crate::meter::{Cache, Spec};
 use crate::record::{Class, Precision, Space};
 use crate::source::{Hook, Source};

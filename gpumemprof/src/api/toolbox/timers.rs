@@ -1,6 +1,5 @@
 //! Timers that include the GPU's queued work.
 
-use crate::base::Once;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -31,7 +30,7 @@ pub use gpumemprof_macros::timed;
 use serde::{Deserialize, Serialize};
 
 use super::{own_work, print_line};
-use crate::base::{Lock, OFF, internal};
+use crate::base::{Lock, OFF, Once, internal};
 use crate::report::page::printable;
 use crate::source::cuda::{Gpu, Stopwatch};
 

@@ -1,12 +1,12 @@
 //! The driver's live blocks, and what each means to its device's pool.
 
-use crate::base::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::audit::InFlight;
 use super::device::Device;
 use super::driver::{Counter, Driver, PoolId};
 use super::{calibration, devices};
+use crate::base::Once;
 use crate::meter::Spec;
 use crate::meter::blocks::{Addresses, Block};
 use crate::meter::meters::{BLOCKS, MAX_METERS};

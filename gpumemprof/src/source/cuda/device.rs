@@ -3,7 +3,6 @@
 //! The hooks do, from their first allocation and for as long as the pool bears them out. Otherwise
 //! the pool does, once it has been used. Otherwise NVML does.
 
-use crate::base::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -14,7 +13,7 @@ use super::options::options;
 use super::pool::{Marks, PoolMarks, PoolReading};
 use super::reconcile::{Hooked, Sample};
 use super::{devices, nvml};
-use crate::base::{Lock, clock};
+use crate::base::{Lock, Once, clock};
 use crate::meter::meters::Fresh;
 use crate::meter::{Reading, Spec, meters};
 use crate::record::Class;

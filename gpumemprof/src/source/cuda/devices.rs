@@ -1,6 +1,5 @@
 //! Finding the devices that the program uses.
 
-use crate::base::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -8,7 +7,7 @@ use once_cell::race::OnceBox;
 
 use super::device::Device;
 use super::driver::{DeviceHandle, Driver, DriverError};
-use crate::base::fork;
+use crate::base::{Once, fork};
 
 pub(super) const MAX_DEVICES: usize = 32;
 

@@ -5,8 +5,9 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::sys::CUmemPool_attribute as PoolAttribute;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult, CUstreamCaptureMode};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUmemPool_attribute as PoolAttribute, CUresult, CUstreamCaptureMode,
+};
 
 use super::loader;
 use super::nvml::Figure;

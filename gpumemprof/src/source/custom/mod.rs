@@ -2,7 +2,6 @@
 
 mod feed;
 
-use crate::base::Once;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Source;
-use crate::base::{Lock, fork, register};
+use crate::base::{Lock, Once, fork, register};
 use crate::meter::meters::{self, Fresh};
 use crate::meter::probes::{Description, Occasion, PROBES, Probe};
 use crate::meter::{Reading, Spec};

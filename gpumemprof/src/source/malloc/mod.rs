@@ -7,8 +7,7 @@ mod next;
 
 use super::Source;
 use super::tallied::Tallied;
-use crate::base::Once;
-use crate::base::{TallyKind, register};
+use crate::base::{Once, TallyKind, register};
 use crate::meter::Spec;
 use crate::meter::probes::{Description, PROBES, Probe};
 use crate::record::{Class, Precision, Space};

@@ -1,11 +1,12 @@
-//! What allocators say of themselves.
+//! Which allocators serve the program, and what they say of themselves.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::CStr;
+use std::ptr::null_mut;
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
-use crate::base::{Lock, Once, fork, reserve};
+use super::linked::{self, Mallctl};
+use super::mallinfo::{self, Hints};
+use crate::base::{Once, reserve};
 
 /// One allocator's own figures.
 #[derive(Clone, Copy, Debug)]
@@ -16,228 +17,156 @@ pub struct AllocatorStats {
     pub slack_bytes: u64,
 }
 
-const NO_C_STATS: &str = "only glibc 2.33 and later tell what malloc holds";
-const TOO_SLOW: &str = "malloc has so many free blocks that counting them would stall the program";
-
-/// What is known of the heap without asking `malloc`.
-#[derive(Clone, Copy, Default)]
-pub struct Hints {
-    pub small_live_bytes: u64,
-    /// All that has ever been freed in small blocks.
-    pub small_freed_bytes: u64,
-    /// Resident, and neither mapped from a file nor live.
-    pub unexplained_bytes: u64,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocator {
+    Glibc,
+    Jemalloc,
+    /// That of `tikv-jemallocator`.
+    PrefixedJemalloc,
+    Tcmalloc,
+    Mimalloc,
+    Unknown,
 }
 
-/// The latest count, and the nanoseconds that it took.
-static LATEST: Lock<(Hints, u64)> = Lock::new((
-    Hints {
-        small_live_bytes: 0,
-        small_freed_bytes: 0,
-        unexplained_bytes: 0,
-    },
-    0,
-));
+const NO_STATS: &str =
+    "only glibc's malloc, tcmalloc, mimalloc and jemalloc with statistics tell what they hold";
 
-/// The most that small blocks have been seen to hold since then.
-static MOST_SMALL_BYTES: AtomicU64 = AtomicU64::new(0);
-
-fork::keep!(Lists, LATEST);
-
-pub fn note_small_live_bytes(bytes: u64) {
-    MOST_SMALL_BYTES.fetch_max(bytes, Relaxed);
-}
-
-/// The figures of the C library's `malloc`, unless they would take over a millisecond.
-///
-/// glibc walks every free block under the lock that `malloc` needs. More of them come from freeing
-/// small blocks, which either lowers what those hold or leaves memory unexplained.
-pub fn c_library(now: Hints) -> Result<AllocatorStats, &'static str> {
-    const MOST_NS: u64 = 1_000_000;
-    if reserve::is_allocator_avoided() {
-        return Err("malloc is not asked once the process is exiting");
-    }
-    let (then, ns) = *LATEST.lock();
-    let freed = now.small_freed_bytes.saturating_sub(then.small_freed_bytes);
-    let fall = MOST_SMALL_BYTES
-        .load(Relaxed)
-        .saturating_sub(now.small_live_bytes);
-    let new_bytes =
-        freed.min(fall.max(now.unexplained_bytes.saturating_sub(then.unexplained_bytes)));
-    let has_shrunk = now.unexplained_bytes < then.unexplained_bytes / 8;
-    // A free block of about a hundred bytes costs a cache miss, of about a hundred nanoseconds.
-    if !has_shrunk && ns + new_bytes > MOST_NS {
-        return Err(TOO_SLOW);
-    }
-    let (stats, ns) = linked::timed_mallinfo().ok_or(NO_C_STATS)?;
-    *LATEST.lock() = (now, ns);
-    MOST_SMALL_BYTES.store(now.small_live_bytes, Relaxed);
-    Ok(stats)
-}
-
-/// Whether the C library's figures follow `malloc`, which a preloaded allocator's need not, and
-/// whether they follow Rust's global allocator. Call it first on one of the program's threads.
-///
-/// It is tried rather than told by type, since the system's allocator may be inside any wrapper.
-pub fn what_c_library_counts(now: Hints) -> [bool; 2] {
-    // Below the size that glibc maps on its own, whose freeing would change that threshold.
-    const PROBE_BYTES: usize = 100_000;
-    static COUNTS: Once<[bool; 2]> = Once::new();
-    let is_counted = |allocate: fn() -> *mut u8, free: unsafe fn(*mut u8)| {
-        (0..5).any(|_| {
-            let (before, probe) = (c_library(now), std::hint::black_box(allocate()));
-            let rise = before.and_then(|before| {
-                Ok(c_library(now)?
-                    .in_use_bytes
-                    .wrapping_sub(before.in_use_bytes))
-            });
-            if !probe.is_null() {
-                // SAFETY: `allocate` has just given it.
-                unsafe { free(probe) };
+impl Allocator {
+    /// `counted_bytes` is what the profiler has seen it hand out, if it sees everything.
+    pub fn stats(
+        self,
+        hints: Hints,
+        counted_bytes: Option<u64>,
+    ) -> Result<AllocatorStats, &'static str> {
+        if reserve::is_allocator_avoided() {
+            return Err("malloc is not asked once the process is exiting");
+        }
+        let in_use_and_held = match self {
+            Self::Glibc => {
+                let info = mallinfo::read(hints)?;
+                let in_use = info.in_use + info.mapped;
+                Some((in_use, in_use + info.free))
             }
-            // If it is too slow to ask already, the usual case stands.
-            rise.map_or(true, |rise| {
-                rise.abs_diff(PROBE_BYTES as u64) < PROBE_BYTES as u64 / 4
-            })
-        })
-    };
-    const LAYOUT: Layout = Layout::new::<[u8; PROBE_BYTES]>();
-    *COUNTS.get_or_init(|| {
-        let was_preferred = reserve::prefer(false);
-        // SAFETY: the size is not 0, and each block is freed by the allocator that gave it.
-        let counts = unsafe {
-            [
-                is_counted(
-                    || System.alloc(LAYOUT),
-                    |probe| System.dealloc(probe, LAYOUT),
-                ),
-                is_counted(
-                    || std::alloc::alloc(LAYOUT),
-                    |probe| std::alloc::dealloc(probe, LAYOUT),
-                ),
-            ]
+            Self::Jemalloc => linked::MALLCTL.and_then(jemalloc),
+            Self::PrefixedJemalloc => linked::PREFIXED_MALLCTL.and_then(jemalloc),
+            Self::Tcmalloc => tcmalloc(),
+            Self::Mimalloc => {
+                let unknown = "mimalloc does not tell what is in use; `native` counts it";
+                Some(counted_bytes.ok_or(unknown)?).zip(mimalloc_committed_bytes())
+            }
+            Self::Unknown => None,
         };
+        let (in_use_bytes, held_bytes) = in_use_and_held.ok_or(NO_STATS)?;
+        Ok(AllocatorStats {
+            in_use_bytes,
+            slack_bytes: held_bytes.saturating_sub(in_use_bytes),
+        })
+    }
+
+    /// Whether its figures follow a block from `source`.
+    fn serves(self, source: &impl GlobalAlloc, hints: Hints) -> bool {
+        // Below the size that glibc maps on its own, whose freeing would change that threshold.
+        const PROBE: Layout = Layout::new::<[u8; 100_000]>();
+        let in_use = || self.stats(hints, None).map(|stats| stats.in_use_bytes);
+        // Other threads allocate too, so one reading can miss.
+        (0..5).any(|_| {
+            let before = in_use();
+            // SAFETY: the size is not 0.
+            let probe = std::hint::black_box(unsafe { source.alloc(PROBE) });
+            if probe.is_null() {
+                return false;
+            }
+            let is_served = match (self, before.and_then(|before| Ok((before, in_use()?)))) {
+                (Self::Mimalloc, _) => linked::MIMALLOC_OWNS.is_some_and(|owns| owns(probe)),
+                (_, Ok((before, after))) => {
+                    let size = PROBE.size() as u64;
+                    after.abs_diff(before + size) < size / 4
+                }
+                // glibc is asked last, and is the usual case.
+                (_, Err(reason)) => reason == mallinfo::TOO_SLOW,
+            };
+            // SAFETY: `source` has just given it.
+            unsafe { source.dealloc(probe, PROBE) };
+            is_served
+        })
+    }
+
+    fn behind(source: &impl GlobalAlloc, hints: Hints) -> Self {
+        use Allocator::*;
+        [Mimalloc, PrefixedJemalloc, Jemalloc, Tcmalloc, Glibc]
+            .into_iter()
+            .find(|allocator| allocator.serves(source, hints))
+            .unwrap_or(Unknown)
+    }
+}
+
+struct Global;
+
+// SAFETY: it only forwards to the global allocator.
+unsafe impl GlobalAlloc for Global {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are the same.
+        unsafe { std::alloc::alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are the same.
+        unsafe { std::alloc::dealloc(block, layout) }
+    }
+}
+
+/// The allocators behind `malloc` and behind Rust's heap. Call it first on one of the program's
+/// threads.
+///
+/// They are tried rather than told by type, since any may be preloaded or inside a wrapper.
+pub fn in_use(hints: Hints) -> [Allocator; 2] {
+    static IN_USE: Once<[Allocator; 2]> = Once::new();
+    *IN_USE.get_or_init(|| {
+        let was_preferred = reserve::prefer(false);
+        let in_use = [
+            Allocator::behind(&System, hints),
+            Allocator::behind(&Global, hints),
+        ];
         reserve::prefer(was_preferred);
-        counts
+        in_use
     })
 }
 
-pub use linked::jemalloc;
-
-#[cfg(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    target_pointer_width = "64",
-    not(miri)
-))]
-mod linked {
-    use std::ffi::{CStr, c_char, c_int};
-    use std::ptr::null_mut;
-
-    use super::AllocatorStats;
-
-    type Mallctl =
-        unsafe extern "C" fn(*const c_char, *mut u64, *mut usize, *mut u64, usize) -> c_int;
-
-    // Weak references, null unless the program has the function. Stable Rust has no other way, and
-    // `dlsym` would clear `dlerror` and wait for the loader.
-    std::arch::global_asm!(
-        ".weak _rjem_mallctl",
-        ".pushsection .data.rel.ro.gpumemprof_mallctl,\"aw\"",
-        ".balign 8",
-        ".weak gpumemprof_mallctl",
-        ".hidden gpumemprof_mallctl",
-        "gpumemprof_mallctl: .quad _rjem_mallctl",
-        ".weak mallinfo2",
-        ".weak gpumemprof_mallinfo2",
-        ".hidden gpumemprof_mallinfo2",
-        "gpumemprof_mallinfo2: .quad mallinfo2",
-        ".popsection",
-    );
-    unsafe extern "C" {
-        safe static gpumemprof_mallctl: Option<Mallctl>;
-        safe static gpumemprof_mallinfo2: Option<extern "C" fn() -> Mallinfo>;
-    }
-
-    #[repr(C)]
-    struct Mallinfo {
-        _arena_and_counts: [u64; 4],
-        mapped: u64,
-        _unused_and_fast: [u64; 2],
-        in_use: u64,
-        free: u64,
-        _trimmable: u64,
-    }
-
-    /// With the processor time that it took, which a busy machine does not lengthen.
-    pub fn timed_mallinfo() -> Option<(AllocatorStats, u64)> {
-        let ns = || {
-            let mut time = libc::timespec {
-                tv_sec: 0,
-                tv_nsec: 0,
-            };
-            // SAFETY: the call only writes to `time`.
-            unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-            time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-        };
-        let (started, info) = (ns(), gpumemprof_mallinfo2?());
-        Some((
-            AllocatorStats {
-                in_use_bytes: info.in_use + info.mapped,
-                slack_bytes: info.free,
-            },
-            ns() - started,
-        ))
-    }
-
-    /// The figures of the `tikv-jemallocator` that the program links, if it has the `stats` feature.
-    pub fn jemalloc() -> Option<AllocatorStats> {
-        let mallctl = gpumemprof_mallctl?;
-        let read = |name: &CStr| {
-            let (mut value, mut length) = (0, size_of::<u64>());
-            // SAFETY: these statistics are `size_t`, which is 64 bits here.
-            (unsafe {
-                mallctl(
-                    name.as_ptr(),
-                    &raw mut value,
-                    &raw mut length,
-                    null_mut(),
-                    0,
-                )
-            } == 0)
-                .then_some(value)
-        };
-        let mut epoch = 1;
-        // SAFETY: writing the 64-bit epoch is how jemalloc is asked to refresh its statistics.
-        unsafe {
+fn jemalloc(mallctl: Mallctl) -> Option<(u64, u64)> {
+    const WORD: usize = size_of::<u64>();
+    let read = |name: &CStr| {
+        let (mut value, mut length) = (0, WORD);
+        // SAFETY: these statistics are `size_t`, which is 64 bits wherever the function is found.
+        let error = unsafe {
             mallctl(
-                c"epoch".as_ptr(),
+                name.as_ptr(),
+                &raw mut value,
+                &raw mut length,
                 null_mut(),
-                null_mut(),
-                &raw mut epoch,
-                size_of::<u64>(),
+                0,
             )
         };
-        let (in_use_bytes, resident) = (read(c"stats.allocated")?, read(c"stats.resident")?);
-        Some(AllocatorStats {
-            in_use_bytes,
-            slack_bytes: resident.saturating_sub(in_use_bytes),
-        })
-    }
+        (error == 0).then_some(value)
+    };
+    // SAFETY: writing the 64-bit epoch is how jemalloc is asked to refresh its statistics.
+    unsafe { mallctl(c"epoch".as_ptr(), null_mut(), null_mut(), &mut 1, WORD) };
+    read(c"stats.allocated").zip(read(c"stats.resident"))
 }
 
-#[cfg(not(all(
-    target_os = "linux",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    target_pointer_width = "64",
-    not(miri)
-)))]
-mod linked {
-    pub fn timed_mallinfo() -> Option<(super::AllocatorStats, u64)> {
-        None
-    }
+fn tcmalloc() -> Option<(u64, u64)> {
+    let read = |name: &CStr| {
+        let mut value = 0;
+        // SAFETY: the name is terminated, and a property is a 64-bit `size_t`.
+        (unsafe { linked::TCMALLOC_PROPERTY?(name.as_ptr(), &raw mut value) } != 0).then_some(value)
+    };
+    let returned = read(c"tcmalloc.pageheap_unmapped_bytes")?;
+    let held = read(c"generic.heap_size")?.saturating_sub(returned);
+    Some((read(c"generic.current_allocated_bytes")?, held))
+}
 
-    pub fn jemalloc() -> Option<super::AllocatorStats> {
-        None
-    }
+fn mimalloc_committed_bytes() -> Option<u64> {
+    let (mut bytes, no) = (0, null_mut());
+    // SAFETY: the sixth figure is a 64-bit `size_t`, and each may be null.
+    unsafe { linked::MIMALLOC_INFO?(no, no, no, no, no, &raw mut bytes, no, no) };
+    Some(bytes)
 }

@@ -1,7 +1,9 @@
 //! The resident set, and the terms that add up to it.
 
 pub(crate) mod cgroup;
-pub(crate) mod malloc_stats;
+mod linked;
+mod mallinfo;
+mod malloc_stats;
 pub(crate) mod resident;
 mod terms;
 
@@ -32,7 +34,7 @@ impl Probe for Rss {
     fn discover(&self) {
         static IS_DONE: crate::base::Once<()> = crate::base::Once::new();
         IS_DONE.get_or_init(|| {
-            _ = resident::read().map(|now| malloc_stats::what_c_library_counts(terms::hints(now)))
+            _ = resident::read().map(|now| malloc_stats::in_use(terms::hints(now, true)))
         });
     }
 
@@ -112,7 +114,7 @@ pub(crate) fn read_now(fresh: &mut Fresh) {
         None,
     );
     RSS.set_active(true);
-    malloc_stats::note_small_live_bytes(terms::small_live_bytes());
+    mallinfo::note_small_live_bytes(terms::small_live_bytes());
     *latest = Some(resident);
     let mut recent = RECENT_HEAP.lock();
     *recent = [recent[1], Some(HEAP.mark(true))];

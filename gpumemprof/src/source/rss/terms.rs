@@ -1,13 +1,11 @@
 //! The terms between the live heap and the resident set.
 
-use super::malloc_stats::Hints;
+use super::cgroup::{self, HostLimit};
+use super::mallinfo::Hints;
+use super::malloc_stats::{self, Allocator, AllocatorStats};
+use super::resident::Resident;
 use crate::base::{TallyKind, reserve, tallies};
 use crate::meter::meters;
-
-use super::cgroup::HostLimit;
-use super::malloc_stats::AllocatorStats;
-use super::resident::Resident;
-use super::{cgroup, malloc_stats};
 use crate::record::Term;
 
 /// The host's sources at one moment.
@@ -17,12 +15,11 @@ pub(super) struct HostSample {
     pub limit: Option<HostLimit>,
     /// The program's live heap and the profiler's own, if the allocator is installed.
     heap: Option<(u64, u64)>,
-    /// The part of the profiler's own that is not the allocator's.
-    reserve_bytes: u64,
+    /// What the two have from the global allocator.
+    counted_bytes: u64,
     c_library: Result<AllocatorStats, &'static str>,
-    /// The global allocator's figures; `Some(None)` for one that gives none, and `None` where it is
-    /// the C library's.
-    other_allocator: Option<Option<AllocatorStats>>,
+    /// The global allocator's figures, unless it is the C library's.
+    other_allocator: Option<Result<AllocatorStats, &'static str>>,
 }
 
 fn live_bytes(kind: TallyKind) -> u64 {
@@ -37,7 +34,7 @@ pub(super) fn small_live_bytes() -> u64 {
         .sum()
 }
 
-pub(super) fn hints(resident: Resident) -> Hints {
+pub(super) fn hints(resident: Resident, serves_heap: bool) -> Hints {
     let mut hints = Hints {
         small_live_bytes: small_live_bytes(),
         small_freed_bytes: 0,
@@ -46,9 +43,10 @@ pub(super) fn hints(resident: Resident) -> Hints {
             .saturating_sub(resident.mapped_bytes.unwrap_or(0)),
     };
     for (meter, kind) in meters::all().filter_map(|meter| Some((meter, meter.spec.tally?))) {
-        hints.small_freed_bytes += tallies::totals(kind)
-            .freed
-            .saturating_sub(meter.large_freed_bytes());
+        if serves_heap || !matches!(kind, TallyKind::Heap) {
+            let freed = tallies::totals(kind).freed;
+            hints.small_freed_bytes += freed.saturating_sub(meter.large_freed_bytes());
+        }
         hints.unexplained_bytes = hints.unexplained_bytes.saturating_sub(live_bytes(kind));
     }
     hints
@@ -56,33 +54,28 @@ pub(super) fn hints(resident: Resident) -> Hints {
 
 impl HostSample {
     pub fn take(resident: Resident, heap_is_counted: bool) -> Self {
-        const OTHER_MALLOC: &str = "malloc is another allocator's, which gives no figures";
         let heap = heap_is_counted.then(|| (live_bytes(TallyKind::Heap), crate::base::own_bytes()));
-        let hints = hints(resident);
-        let [counts_malloc, counts_heap] = malloc_stats::what_c_library_counts(hints);
+        let counted = heap.map(|(live, own)| live + own.saturating_sub(reserve::used_bytes()));
+        let native = meters::of_tally(TallyKind::Native).map(|_| live_bytes(TallyKind::Native));
+        let [malloc, global] = malloc_stats::in_use(hints(resident, true));
+        let is_one = malloc == global;
+        let hints = hints(resident, global == Allocator::Glibc);
+        let from_malloc = native
+            .zip(if is_one { counted } else { Some(0) })
+            .map(|(native, heap)| native + heap);
         Self {
             resident,
             limit: cgroup::read(),
             heap,
-            reserve_bytes: reserve::used_bytes(),
-            c_library: if counts_malloc {
-                malloc_stats::c_library(hints)
-            } else {
-                Err(OTHER_MALLOC)
-            },
-            other_allocator: (counts_malloc && !counts_heap).then(malloc_stats::jemalloc),
+            counted_bytes: counted.unwrap_or(0),
+            c_library: malloc.stats(hints, from_malloc),
+            other_allocator: (!is_one).then(|| global.stats(hints, counted)),
         }
     }
 
     pub fn terms(&self) -> Vec<Term> {
-        const NO_HEAP: &str = "the counting allocator is not installed";
-        const NO_STATS: &str =
-            "only glibc's malloc, and jemalloc with its `stats` feature, tell their slack";
-        let heap = self.heap.ok_or(NO_HEAP);
-        let c_library = self.c_library;
-        let counted = heap.map_or(0, |(live, own)| {
-            live + own.saturating_sub(self.reserve_bytes)
-        });
+        let heap = self.heap.ok_or("the counting allocator is not installed");
+        let (c_library, counted) = (self.c_library, self.counted_bytes);
         let (native, slack) = match self.other_allocator {
             None => (
                 c_library.map(|c| c.in_use_bytes.saturating_sub(counted)),
@@ -93,9 +86,7 @@ impl HostSample {
                     c.in_use_bytes
                         + other.map_or(0, |other| other.in_use_bytes.saturating_sub(counted))
                 }),
-                other
-                    .ok_or(NO_STATS)
-                    .map(|other| other.slack_bytes + c_library.map_or(0, |c| c.slack_bytes)),
+                other.map(|other| other.slack_bytes + c_library.map_or(0, |c| c.slack_bytes)),
             ),
         };
         // Allocators go on counting free pages that they have given back, as after `malloc_trim`.

@@ -22,7 +22,7 @@ pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
     let in_space = |space: &SpaceSummary| {
         let rows = profile.scopes.iter();
         let rows: Vec<Row<'_>> = rows
-            .filter_map(|row| Some((row, *row.memory.get(&space.name)?)))
+            .filter_map(|row| Some((row, **row.memory.get(&space.name)?)))
             .collect();
         let slack = if space.is(Space::RSS) {
             allocator_slack(space).filter(|_| !evidence.is_final)

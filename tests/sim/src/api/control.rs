@@ -1,9 +1,10 @@
 //! The `sim_*` exports. They work before `cuInit` and are not counted as calls.
 
+use std::ffi::c_char;
+
 use super::{Pointer, device, execution, loader, memory, nvml};
 use crate::abi::{Ledger, LogEntry};
 use crate::state::lock;
-use std::ffi::c_char;
 
 /// False if there is no such CUDA ordinal.
 #[unsafe(no_mangle)]

@@ -1,11 +1,12 @@
 //! Devices and contexts.
 
+use std::ffi::c_char;
+
 use super::{Pointer, after_init};
 use crate::device::{name, pci_bus, uuid};
 use crate::error::{INVALID_CONTEXT, require};
 use crate::state::Handle;
 use crate::thread;
-use std::ffi::c_char;
 
 exports! { after_init;
     cuDeviceGetCount(state, out: Pointer<i32>) { out.set(state.visible.len() as i32) }

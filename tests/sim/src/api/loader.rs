@@ -1,9 +1,10 @@
 //! The driver calls that work before `cuInit`.
 
+use std::ffi::c_char;
+
 use super::{Pointer, always, device, execution, memory};
 use crate::device::CUDA_VERSION;
 use crate::error::{INVALID_VALUE, NOT_FOUND, Result, describe};
-use std::ffi::c_char;
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 

@@ -1,9 +1,10 @@
 //! The C entry points. Their callers keep the contracts of `cuda.h` and `nvml.h`.
 
+use std::ffi::{CStr, c_char};
+
 use crate::error::{INVALID_VALUE, NOT_INITIALIZED, Result, require};
 use crate::journal::Function;
 use crate::state::{self, State};
-use std::ffi::{CStr, c_char};
 
 /// Defines entry points as `name | alias (state, arguments) { body }`. Each counts the call, takes
 /// the lock, passes `$gate` and returns the body's `Result` as a code.

@@ -1,10 +1,11 @@
 //! NVML. It numbers the GPUs physically and needs no `cuInit`.
 
+use std::ffi::c_char;
+
 use super::Pointer;
 use crate::device::{CUDA_VERSION, name, pci_bus, uuid_text};
 use crate::error::{self, Result, require};
 use crate::state::{Handle, State};
-use std::ffi::c_char;
 
 const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;

@@ -59,8 +59,10 @@ macro_rules! footprints {
     )+)*};
 }
 
+pub(crate) use footprints;
 use names_its_items;
-pub(crate) use {footprints, scalars, weightless};
+pub(crate) use scalars;
+pub(crate) use weightless;
 
 scalars!(are_parameters = true: f32 f64);
 scalars!(are_parameters = false: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize bool char);
