@@ -47,7 +47,8 @@ fn can_interpose() -> bool {
         && cfg("TARGET_ENV") == "gnu"
         && matches!(&*cfg("TARGET_ARCH"), "x86_64" | "aarch64")
         && !cfg("TARGET_FEATURE").contains("crt-static")
-        && ["CARGO_CFG_MIRI", "CARGO_FEATURE_OFF"]
+        // A sanitizer's runtime defines the same names, and needs them while it starts.
+        && ["CARGO_CFG_MIRI", "CARGO_CFG_SANITIZE", "CARGO_FEATURE_OFF"]
             .iter()
             .all(|name| env::var_os(name).is_none())
 }

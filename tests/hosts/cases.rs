@@ -7,6 +7,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::hint::black_box;
 use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::sync::Barrier;
 use std::sync::atomic::AtomicU64;
@@ -101,6 +102,8 @@ pub fn run() {
             pause(50);
         }),
         "fork" => fork_beside(&argument(2)),
+        "fork beside tools" => fork_beside_tools(),
+        "mapped" => predict_beside_mapped_weights(),
         "wait" => wait_for_a_signal(&argument(2)),
         "kill self" => kill_self(&argument(2)),
         "exit in handler" => exit_in_a_handler(),
@@ -160,6 +163,51 @@ fn fork_beside(library: &str) {
     repeat_for(1500, || {
         assert_eq!(in_child(|| (work_in_a_scope(), summary(), 0).2), 0)
     });
+}
+
+fn fork_beside_tools() {
+    use tracing_subscriber::layer::SubscriberExt;
+
+    let subscriber = tracing_subscriber::registry().with(gpumemprof::TracingLayer::new());
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    let span = &*Box::leak(Box::new(tracing::info_span!("span")));
+    let time = || gpumemprof::AccumulatingTimer::global().time("step", || ());
+    let work = move || {
+        span.in_scope(time);
+        gpumemprof::register_cleanup(|| ()).unregister();
+    };
+    work();
+    forever(2, work);
+    repeat_for(1500, || assert_eq!(in_child(|| (work(), 0).1), 0));
+}
+
+/// Prints the heap's limit in a prediction, and the memory that is available beside the weights.
+fn predict_beside_mapped_weights() {
+    const WEIGHTS: usize = 256 << 20;
+    let mut file = std::fs::File::create_new("weights").unwrap();
+    (0..256).for_each(|_| file.write_all(&block(WEIGHTS / 256)).unwrap());
+    let (descriptor, flags) = (file.as_raw_fd(), libc::MAP_PRIVATE | libc::MAP_POPULATE);
+    unsafe {
+        libc::mmap(
+            ptr::null_mut(),
+            WEIGHTS,
+            libc::PROT_READ,
+            flags,
+            descriptor,
+            0,
+        )
+    };
+    for batch in 1..9usize {
+        gpumemprof::profile_context!("step", batch = batch, { drop(block(batch << 20)) });
+    }
+    let summary = gpumemprof::get_summary();
+    let terms = &summary
+        .space(gpumemprof::Space::RSS)
+        .unwrap()
+        .reconciliation;
+    let free = terms.as_ref().unwrap().bytes("free").unwrap();
+    let fit = summary.fit(&["step"], gpumemprof::Space::HEAP).unwrap();
+    println!("{} {}", fit.limit_bytes().unwrap(), free - WEIGHTS as i64);
 }
 
 fn wait_for_a_signal(state: &str) {

@@ -144,6 +144,17 @@ fn fork_has_no_lock_order_against_a_librarys_handlers() {
     succeed(NATIVE, &["fork", &LIBRARY], &[("LD_PRELOAD", &LIBRARY)]);
 }
 
+#[test]
+fn a_forked_child_can_use_the_toolbox_and_spans() {
+    succeed(PROFILED, &["fork beside tools"], &[]);
+}
+
+#[test]
+fn a_prediction_leaves_room_for_mapped_weights() {
+    let [limit, available] = succeed(PROFILED, &["mapped"], &[]).numbers();
+    assert!(limit.abs_diff(available) < 64 * MB, "{limit} {available}");
+}
+
 fn terminated_while(state: &str) {
     let mut run = Run::start(
         PROFILED,
@@ -342,6 +353,21 @@ fn preloaded_allocators_tell_their_own_figures() {
             }
         }
     }
+}
+
+#[test]
+#[ignore = "needs GCC's libasan"]
+fn a_sanitizer_keeps_malloc_to_itself() {
+    let found = Command::new("cc")
+        .arg("-print-file-name=libasan.so")
+        .output();
+    let library = String::from_utf8(found.unwrap().stdout).unwrap();
+    let variables = [
+        ("LD_PRELOAD", library.trim()),
+        ("ASAN_OPTIONS", "detect_leaks=0"),
+    ];
+    let report = succeed(NATIVE, &["threads"], &variables).stderr();
+    assert!(report.contains("a sanitizer serves malloc"), "{report}");
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl Profiler {
     /// call on its thread, and a counter for each space.
     ///
     /// # Errors
-    /// [`Error::Unwritable`], if this profiler records no timeline or the file cannot be written.
+    /// [`Error::Unwritable`](crate::Error::Unwritable), if this profiler records no timeline or the file cannot be written.
     pub fn export_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         self.get_summary()
             .save_as(path.as_ref(), Format::ChromeTrace)

@@ -236,6 +236,22 @@ fn a_cleanup_leaves_a_running_session_alone() {
 }
 
 #[test]
+fn a_cleanup_leaves_a_borrowed_session_alone() {
+    isolated(|| {
+        let skipped = || thread::spawn(|| clear(cpu()).0.skipped).join().unwrap();
+        let mut session = session(&filler());
+        let inside = session.call_mut(|_| skipped());
+        assert_eq!(inside.as_deref(), Some("a session is running"));
+        assert_eq!(skipped(), None);
+
+        session.inner_mut();
+        assert!(skipped().unwrap().contains("inner_mut"));
+        run(&mut session, MB);
+        assert_eq!(skipped(), None);
+    });
+}
+
+#[test]
 fn cleanups_may_race_with_runs_and_drops() {
     isolated(|| {
         let is_done = AtomicBool::new(false);

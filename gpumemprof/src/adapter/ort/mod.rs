@@ -16,7 +16,6 @@ use ort::session::{
 };
 pub use shared::share_ort_arena;
 
-use self::registry::Run;
 use crate::{Footprint, Profiled, Scale};
 
 /// Each method records [`Session`]'s of the same name as one forward pass, and returns its errors.
@@ -28,9 +27,10 @@ impl Profiled<Session> {
         &'s mut self,
         inputs: impl Into<SessionInputs<'i, 'v, N>>,
     ) -> Result<SessionOutputs<'s>> {
-        let run = self.begin();
+        self.renew_watch();
+        let rule_out_graph = self.watch.ruling_out_graph();
         self.call_mut(|session| session.run(inputs))
-            .inspect(|_| run.rule_out_graph())
+            .inspect(|_| rule_out_graph())
     }
 
     /// Runs the model with options.
@@ -39,7 +39,7 @@ impl Profiled<Session> {
         inputs: impl Into<SessionInputs<'i, 'v, N>>,
         options: &'r RunOptions<O>,
     ) -> Result<SessionOutputs<'r>> {
-        let _run = self.begin();
+        self.renew_watch();
         self.call_mut(|session| session.run_with_options(inputs, options))
     }
 
@@ -48,7 +48,7 @@ impl Profiled<Session> {
         &'s mut self,
         binding: &'b IoBinding,
     ) -> Result<SessionOutputs<'b>> {
-        let _run = self.begin();
+        self.renew_watch();
         self.call_mut(|session| session.run_binding(binding))
     }
 
@@ -58,7 +58,7 @@ impl Profiled<Session> {
         binding: &'b IoBinding,
         options: &RunOptions,
     ) -> Result<SessionOutputs<'b>> {
-        let _run = self.begin();
+        self.renew_watch();
         self.call_mut(|session| session.run_binding_with_options(binding, options))
     }
 
@@ -71,17 +71,16 @@ impl Profiled<Session> {
         inputs: impl Into<SessionInputs<'i, 'static, N>>,
         options: &'r RunOptions<O>,
     ) -> Result<SessionOutputs<'r>> {
-        let _run = self.begin();
+        self.renew_watch();
         self.call_async(|session| async move { session.run_async(inputs, options)?.await })
             .await
     }
 
-    fn begin(&mut self) -> Run {
+    fn renew_watch(&mut self) {
         // `inner_mut` lets a program put another session in.
         if let Some(watch) = self.watch.renewed(self.inner()) {
             self.watch = watch;
         }
-        self.watch.run()
     }
 }
 

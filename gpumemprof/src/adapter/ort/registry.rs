@@ -17,7 +17,7 @@ use ort::sys::OrtSession;
 
 use super::arena::{Arena, Place};
 use super::shrink;
-use crate::api::model::watch::{WATCHERS, Watch, Watched, Watcher};
+use crate::api::model::watch::{Use, WATCHERS, Watch, Watched, Watcher};
 use crate::api::toolbox::caches;
 use crate::base::{Lock, LockGuard, internal};
 use crate::meter::Reading;
@@ -71,6 +71,7 @@ impl Handle {
 pub(super) enum State {
     Idle,
     Running,
+    Lent,
     Shrinking,
 }
 
@@ -211,8 +212,20 @@ fn watch(session: &Session) -> Watch {
     Watch(id.map(|id| Watched {
         id,
         identity: session.ptr().addr(),
-        end: |id| _ = remove(id),
+        tell,
     }))
+}
+
+fn tell(id: u64, what: Use) {
+    let state = match what {
+        Use::Idle => State::Idle,
+        Use::Running => State::Running,
+        Use::Lent => State::Lent,
+        Use::Ended => return remove(id).unwrap_or_default(),
+    };
+    if let Some((mut registry, index)) = lock_unshrinking(id) {
+        registry.sessions[index].state = state;
+    }
 }
 
 impl Watch {
@@ -221,30 +234,13 @@ impl Watch {
         (self.0.as_ref()?.identity != session.ptr().addr()).then(|| watch(session))
     }
 
-    /// Keeps cleanups away from the session until the result is dropped.
-    pub(super) fn run(&self) -> Run {
-        Run(self.0.as_ref().and_then(|&Watched { id, .. }| {
-            let (mut registry, index) = lock_unshrinking(id)?;
-            registry.sessions[index].state = State::Running;
-            Some(id)
-        }))
-    }
-}
-
-pub(super) struct Run(Option<u64>);
-
-impl Run {
-    pub fn rule_out_graph(&self) {
-        if let Some((mut registry, index)) = self.0.and_then(lock_unshrinking) {
-            registry.sessions[index].may_replay_graph = false;
-        }
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        if let Some(id) = self.0 {
-            set_state(id, State::Idle);
+    /// What to call once the session has made a plain `run`.
+    pub(super) fn ruling_out_graph(&self) -> impl FnOnce() + use<> {
+        let id = self.0.as_ref().map(|watched| watched.id);
+        move || {
+            if let Some((mut registry, index)) = id.and_then(lock_unshrinking) {
+                registry.sessions[index].may_replay_graph = false;
+            }
         }
     }
 }

@@ -72,6 +72,7 @@ fn shrink_session(id: u64, place: Place) -> Result<(), String> {
     match entry.state {
         State::Idle => entry.state = State::Shrinking,
         State::Running => return Err("a session is running".into()),
+        State::Lent => return Err("`inner_mut` has lent a session until its next pass".into()),
         State::Shrinking => return Err("another cleanup is shrinking it".into()),
     }
     let (session, output) = (entry.session.pointer(), entry.output.clone());

@@ -3,13 +3,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracing_core::Metadata;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::Id;
 
-use crate::base::{Lock, internal};
+use crate::base::{Lock, fork, internal};
 use crate::scope::{Running, Waiting};
 
 const SHARD_BITS: u32 = 5;
@@ -108,45 +110,70 @@ impl Entry {
     }
 }
 
-type Shard = FxHashMap<u64, Span>;
+/// By layer and span.
+type Shard = FxHashMap<(u64, u64), Span>;
 
-pub struct Spans(Vec<Lock<Shard>>);
+/// Shared by all layers, so that `fork` can find them.
+static SHARDS: [Lock<Shard>; 1 << SHARD_BITS] =
+    [const { Lock::new(Shard::with_hasher(FxBuildHasher)) }; _];
+/// Held around the lock of another thread's orphans, for the same reason.
+static ADDING_ORPHAN: Lock<()> = Lock::new(());
+
+fork::keep!(Sources, |walk| {
+    SHARDS.iter().for_each(|shard| _ = walk.keep(shard));
+    walk.keep(&ADDING_ORPHAN);
+});
+
+/// One layer's part of the shards.
+pub struct Spans(u64);
 
 impl Spans {
     pub fn new() -> Self {
-        let _own = internal();
-        Self((0..1 << SHARD_BITS).map(|_| Lock::default()).collect())
+        static LAYERS: AtomicU64 = AtomicU64::new(0);
+        Self(LAYERS.fetch_add(1, Relaxed))
     }
 
-    fn in_shard<R>(&self, id: &Id, work: impl FnOnce(&mut Shard) -> Option<R>) -> Option<R> {
-        if crate::base::OFF {
+    fn in_shard<R>(
+        &self,
+        id: &Id,
+        work: impl FnOnce(&mut Shard, (u64, u64)) -> Option<R>,
+    ) -> Option<R> {
+        if is_inactive() {
             return None;
         }
         let _own = internal();
         // The registry numbers each thread's spans from the same low bits, so all bits must count.
         let shard = id.into_u64().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARD_BITS);
-        work(&mut self.0[shard as usize].lock())
+        work(&mut SHARDS[shard as usize].lock(), (self.0, id.into_u64()))
     }
 
     pub fn insert(&self, id: &Id, span: Span) {
-        self.in_shard(id, |spans| spans.insert(id.into_u64(), span));
+        self.in_shard(id, |spans, key| spans.insert(key, span));
     }
 
     pub fn remove(&self, id: &Id) -> Option<Span> {
-        self.in_shard(id, |spans| spans.remove(&id.into_u64()))
+        self.in_shard(id, |spans, key| spans.remove(&key))
     }
 
     /// Runs `work` as internal work and under a lock.
     pub fn with<R>(&self, id: &Id, work: impl FnOnce(&mut Span) -> R) -> Option<R> {
-        self.in_shard(id, |spans| spans.get_mut(&id.into_u64()).map(work))
+        self.in_shard(id, |spans, key| spans.get_mut(&key).map(work))
     }
 }
 
 impl Drop for Spans {
     fn drop(&mut self) {
         let _own = internal();
-        self.0 = Vec::new();
+        for shard in SHARDS.iter().filter(|_| !is_inactive()) {
+            let is_mine = |key: &(u64, u64), _: &mut Span| key.0 == self.0;
+            // Dropped once the lock is free, since a span may hold a call.
+            let _mine: Vec<_> = shard.lock().extract_if(is_mine).collect();
+        }
     }
+}
+
+fn is_inactive() -> bool {
+    crate::base::OFF || fork::is_torn()
 }
 
 /// A thread that enters spans. Only it can end the calls on its stack.
@@ -162,7 +189,7 @@ thread_local! {
 impl Thread {
     /// `None` while the thread's locals are being destroyed.
     pub fn current() -> Option<Self> {
-        if crate::base::OFF {
+        if is_inactive() {
             return None;
         }
         let _own = internal();
@@ -176,6 +203,7 @@ impl Thread {
     pub fn add_orphan(&self, call: Running) {
         let _own = internal();
         if let Some(orphans) = &self.0 {
+            let _turn = ADDING_ORPHAN.lock();
             orphans.lock().push(call);
         }
     }

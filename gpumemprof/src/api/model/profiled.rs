@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::dispatch::{Holds, Namer};
 use super::name::{self, Name};
-use super::watch::Watch;
+use super::watch::{Use, Watch};
 use super::{Footprint, Forward, ForwardMut, Scale};
 use crate::{Profiler, ScopeGuard, scope};
 
@@ -82,6 +82,7 @@ impl<M> Profiled<M> {
     /// As [`call`](Self::call), for a pass that changes the model.
     #[inline]
     pub fn call_mut<'a, R>(&'a mut self, pass: impl FnOnce(&'a mut M) -> R) -> R {
+        let _run = self.watch.run();
         let _scope = self.enter();
         pass(&mut self.model)
     }
@@ -93,6 +94,7 @@ impl<M> Profiled<M> {
 
     /// The model, to change. What is called on it is not recorded.
     pub fn inner_mut(&mut self) -> &mut M {
+        self.watch.tell(Use::Lent);
         &mut self.model
     }
 
@@ -102,12 +104,13 @@ impl<M> Profiled<M> {
     }
 
     /// As `call_mut`, for a pass that is a future.
-    pub(crate) fn call_async<'a, F: Future>(
+    pub(crate) async fn call_async<'a, F: Future>(
         &'a mut self,
         pass: impl FnOnce(&'a mut M) -> F,
-    ) -> crate::InScope<F> {
+    ) -> F::Output {
+        let _run = self.watch.run();
         let registry = self.profiler.as_ref().map(Profiler::registry);
-        scope::scoped_as(registry, self.name.scope(), pass(&mut self.model))
+        scope::scoped_as(registry, self.name.scope(), pass(&mut self.model)).await
     }
 
     /// The same name and profiler around another model, which `make` makes of this one.

@@ -23,7 +23,17 @@ pub(crate) struct Watched {
     pub id: u64,
     /// Tells the model from another that the program has put in its place.
     pub identity: usize,
-    pub end: fn(u64),
+    pub tell: fn(u64, Use),
+}
+
+/// What the program does with a watched model from now on.
+#[derive(Clone, Copy)]
+pub(crate) enum Use {
+    Idle,
+    Running,
+    /// The program has a `&mut` to it, which lasts until the next pass at the latest.
+    Lent,
+    Ended,
 }
 
 impl Watch {
@@ -34,6 +44,29 @@ impl Watch {
         watcher.map_or_else(Self::default, |watcher| unsafe {
             (watcher.start)(std::ptr::from_ref(model).cast())
         })
+    }
+
+    /// Keeps the adapter from running the model until the result is dropped.
+    #[inline]
+    pub fn run(&self) -> Run<'_> {
+        self.tell(Use::Running);
+        Run(self)
+    }
+
+    #[inline]
+    pub fn tell(&self, what: Use) {
+        if let Some(watched) = &self.0 {
+            (watched.tell)(watched.id, what);
+        }
+    }
+}
+
+pub(crate) struct Run<'a>(&'a Watch);
+
+impl Drop for Run<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.tell(Use::Idle);
     }
 }
 
@@ -46,6 +79,6 @@ impl Clone for Watch {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        (self.end)(self.id);
+        (self.tell)(self.id, Use::Ended);
     }
 }

@@ -30,7 +30,7 @@ pub use gpumemprof_macros::timed;
 use serde::{Deserialize, Serialize};
 
 use super::{own_work, print_line};
-use crate::base::{Lock, OFF, Once, internal};
+use crate::base::{Lock, OFF, Once, fork, internal};
 use crate::report::page::printable;
 use crate::source::cuda::{Gpu, Stopwatch};
 
@@ -142,6 +142,11 @@ impl fmt::Debug for Timer {
 #[derive(Clone, Default)]
 pub struct AccumulatingTimer(Arc<Lock<Sums>>);
 
+/// Held around any timer's own lock, since `fork` cannot find every timer.
+static ANY_TIMER: Lock<()> = Lock::new(());
+
+fork::keep!(Lists, ANY_TIMER);
+
 /// All that it holds is allocated as internal work.
 #[derive(Default)]
 struct Sums {
@@ -185,8 +190,7 @@ impl AccumulatingTimer {
     pub fn start(&self, name: impl AsRef<str>) -> TimerGuard {
         let call = (!OFF).then(|| {
             let (name, id) = (name.as_ref(), next_call_id());
-            own_work(|| {
-                let open = &mut self.0.lock().open;
+            self.with_sums(|Sums { open, .. }| {
                 let path = match open.range((id.0, 0)..id).next_back() {
                     Some((_, outer)) if outer == OTHER => OTHER.into(),
                     Some((_, outer)) => format!("{outer}->{name}"),
@@ -209,19 +213,30 @@ impl AccumulatingTimer {
         work()
     }
 
+    fn with_sums<R: Clone>(&self, work: impl FnOnce(&mut Sums) -> R) -> R {
+        own_work(|| {
+            if fork::is_torn() {
+                return work(&mut Sums::default());
+            }
+            let _turn = ANY_TIMER.lock();
+            work(&mut self.0.lock())
+        })
+    }
+
     fn finish(&self, id: CallId, milliseconds: f64) {
-        let _own = internal();
-        let Sums { finished, open } = &mut *self.0.lock();
-        let has_room = |path: &String| finished.len() < MAX_NAMES || finished.contains_key(path);
-        let path = open.remove(&id).filter(has_room);
-        let path = path.unwrap_or_else(|| OTHER.into());
-        let (calls, total) = finished.entry(path).or_default();
-        *calls += 1;
-        *total += milliseconds;
+        self.with_sums(|Sums { finished, open }| {
+            let has_room =
+                |path: &String| finished.len() < MAX_NAMES || finished.contains_key(path);
+            let path = open.remove(&id).filter(has_room);
+            let path = path.unwrap_or_else(|| OTHER.into());
+            let (calls, total) = finished.entry(path).or_default();
+            *calls += 1;
+            *total += milliseconds;
+        });
     }
 
     fn sums_of(&self, name: &str) -> Option<(u64, f64)> {
-        self.0.lock().finished.get(name).copied()
+        self.with_sums(|sums| sums.finished.get(name).copied())
     }
 
     /// The finished calls of this name.
@@ -245,13 +260,13 @@ impl AccumulatingTimer {
             total_ms,
             mean_ms: total_ms / calls as f64,
         };
-        let rows = own_work(|| self.0.lock().finished.iter().map(row).collect());
+        let rows = self.with_sums(|sums| sums.finished.iter().map(row).collect());
         TimerReport { rows }
     }
 
     /// Forgets the finished calls. One that is open is recorded whole when it ends.
     pub fn reset(&self) {
-        own_work(|| self.0.lock().finished.clear());
+        self.with_sums(|sums| sums.finished.clear());
     }
 }
 

@@ -18,7 +18,7 @@ use crate::source::tallied::{count_free, count_new_slowly, count_realloc, publis
 /// Counts a block that has just been given out for a request of `asked` bytes.
 #[inline(always)]
 fn counted(next: &Next, block: *mut c_void, asked: usize) -> *mut c_void {
-    if local::is_shielded() || !next.is_process_wide {
+    if local::is_shielded() || next.obstacle.is_some() {
         return block;
     }
     let bytes = if block.is_null() {
@@ -145,7 +145,7 @@ unsafe extern "C" fn free_slowly(block: *mut c_void) {
     let Some(next) = next::get().filter(|_| !block.is_null() && !bootstrap::owns(block)) else {
         return;
     };
-    if !local::is_shielded() && next.is_process_wide {
+    if !local::is_shielded() && next.obstacle.is_none() {
         // SAFETY: the block is live, and is `next`'s.
         count_free::<Native>(block.cast(), unsafe { next.usable_size(block) }.max(1));
         if next.has_glibc_headers {
@@ -167,7 +167,7 @@ pub unsafe extern "C" fn realloc(old: *mut c_void, bytes: usize) -> *mut c_void 
             }
             return new;
         };
-        if local::is_shielded() || !next.is_process_wide {
+        if local::is_shielded() || next.obstacle.is_some() {
             return (next.realloc)(old, bytes);
         }
         let call = || match next.forward(|| (next.realloc)(old, bytes)) {

@@ -37,12 +37,12 @@ impl Tallied for Native {
 impl Probe for Native {
     fn describe(&self, _: bool) -> Vec<Description> {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        let (reason, remedy) = match next::is_process_wide()
-            .map(|is_so| is_so.then(Self::source).flatten())
-        {
-            Some(Some(source)) => {
-                let mut native = source.describe();
-                if next::get().is_some_and(|next| next.has_own_new) {
+        let (reason, remedy) = match next::if_hooked().map(|next| (next, next.obstacle)) {
+            Some((next, None)) => {
+                let Some(mut native) = Self::source().map(|source| source.describe()) else {
+                    return Vec::new();
+                };
+                if next.has_own_new {
                     (native.summary.precision, native.doubted_after) =
                         (Precision::Sampled, Some(0));
                     native.summary.reason = Some("the preloaded allocator serves C++'s `new` itself, and that is not counted".into());
@@ -50,9 +50,16 @@ impl Probe for Native {
                 }
                 return vec![native];
             }
-            Some(None) => (
+            Some((_, Some(next::Obstacle::Sanitizer))) => {
+                ("a sanitizer serves malloc", "run without it")
+            }
+            Some((_, Some(next::Obstacle::Library))) => (
                 "malloc is hooked only inside one shared library",
                 "use install!(native) in the executable",
+            ),
+            None if !cfg!(can_interpose) => (
+                "C's malloc cannot be hooked in this build",
+                "link dynamically for x86-64 or AArch64, with no sanitizer",
             ),
             None => (
                 "C's malloc is not hooked",

@@ -20,10 +20,18 @@ pub(crate) struct Next {
     malloc_usable_size: unsafe extern "C" fn(*mut c_void) -> usize,
     /// Whether a block's size can be read from glibc's header before it, which saves a call.
     pub has_glibc_headers: bool,
-    /// False when the hooks are in a shared library, and would see only its own calls.
-    pub is_process_wide: bool,
+    /// Why the hooks only forward, if they do.
+    pub obstacle: Option<Obstacle>,
     /// Whether the allocator serves C++'s `new` itself, without `malloc`.
     pub has_own_new: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Obstacle {
+    /// The hooks are in a shared library, and would see only its own calls.
+    Library,
+    /// It calls `malloc` while it starts, and aborts if it is asked those blocks' sizes.
+    Sanitizer,
 }
 
 static NEXT: OnceLock<Next> = OnceLock::new();
@@ -36,9 +44,9 @@ pub(crate) fn get() -> Option<&'static Next> {
     NEXT.get().or_else(look_up)
 }
 
-/// Whether the C allocator is being counted, for the whole process. `None` if it was never hooked.
-pub fn is_process_wide() -> Option<bool> {
-    NEXT.get().map(|next| next.is_process_wide)
+/// `None` if the C allocator was never hooked.
+pub(super) fn if_hooked() -> Option<&'static Next> {
+    NEXT.get()
 }
 
 #[cold]
@@ -84,8 +92,9 @@ impl Next {
                 malloc_usable_size: function(c"malloc_usable_size"),
                 has_glibc_headers: false,
                 has_own_new: false,
-                is_process_wide: object_of(address_of(libc::RTLD_DEFAULT, c"malloc"))
-                    == object_of(Self::find as *const c_void),
+                obstacle: (object_of(address_of(libc::RTLD_DEFAULT, c"malloc"))
+                    != object_of(Self::find as *const c_void))
+                .then_some(Obstacle::Library),
             }
         };
         // Preloaded allocators define `__libc_malloc` too, but not this.
@@ -103,6 +112,13 @@ impl Next {
         if object_of(in_use[0]) != glibc {
             next.has_own_new =
                 object_of(address_of(libc::RTLD_NEXT, c"_Znwm")) == object_of(in_use[0]);
+            if object_of(address_of(
+                libc::RTLD_NEXT,
+                c"__sanitizer_get_allocated_size",
+            )) == object_of(in_use[0])
+            {
+                next.obstacle = Some(Obstacle::Sanitizer);
+            }
             // SAFETY: it only clears a miss, which the program's `dlerror` would take for its own.
             unsafe { libc::dlerror() };
         }
