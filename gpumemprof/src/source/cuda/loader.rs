@@ -70,8 +70,10 @@ pub(crate) fn look_for_driver_at_edge() {
 
 // Before `main`, since it clears `dlerror`.
 #[cfg(not(miri))]
-// SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
-crate::base::at_load!(unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) });
+crate::base::at_load!({
+    // SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) }
+});
 
 pub(crate) fn note_hooks() {
     HAS_HOOKS.store(true, Ordering::Relaxed);
