@@ -128,6 +128,7 @@ fn succeed(program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> End
 fn a_library_with_a_profiler_can_be_unloaded() {
     let built = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--workspace", "--example", "plugin"])
+        .args((!cfg!(debug_assertions)).then_some("--release"))
         .status();
     assert!(built.unwrap().success());
     let plugin = Path::new(PLAIN).with_file_name("examples/libplugin.so");

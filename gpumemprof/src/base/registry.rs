@@ -32,6 +32,8 @@ macro_rules! at_load {
         const _: () = {
             extern "C" fn run() {
                 $work;
+                // No tail call: `dlsym` goes by its return address, and crashes on the loader's own.
+                std::hint::black_box(());
             }
             // SAFETY: each section holds pointers to such functions, and this one needs no runtime.
             #[used]
