@@ -37,4 +37,4 @@ pub use summary::Summary;
 pub use tags::TagValue;
 pub(crate) use tags::{TaggedPeak, TaggedPeaks};
 pub use thread::ThreadSummary;
-pub(crate) use tree::{Branch, RowPaths};
+pub(crate) use tree::{Branch, RowPaths, Seed};

@@ -11,25 +11,37 @@ pub(crate) struct Branch {
     pub children: Vec<Branch>,
 }
 
+/// What a tree grows from. A summary's rows are large, so they are made only once they are folded.
+pub(crate) trait Seed: Copy {
+    fn path(&self) -> &[String];
+    fn add_to(self, row: &mut ScopeSummary);
+}
+
+impl Seed for &ScopeSummary {
+    fn path(&self) -> &[String] {
+        &self.path
+    }
+
+    fn add_to(self, row: &mut ScopeSummary) {
+        row.merge(self);
+    }
+}
+
 impl Branch {
     /// The outermost scopes of `rows`, with one row for each family that `fold` picks by the
     /// number of its members. A family that has a folded row already is always picked, and a
     /// missing parent is filled in as a row without calls.
-    pub fn grow<'a>(
-        rows: impl IntoIterator<Item = &'a ScopeSummary>,
+    pub fn grow(
+        rows: impl IntoIterator<Item = impl Seed>,
         fold: &impl Fn(usize) -> bool,
     ) -> Vec<Self> {
         Self::under(&[], &rows.into_iter().collect::<Vec<_>>(), fold)
     }
 
     /// `rows` are all deeper than `parent`.
-    fn under(
-        parent: &[String],
-        rows: &[&ScopeSummary],
-        fold: &impl Fn(usize) -> bool,
-    ) -> Vec<Self> {
+    fn under<S: Seed>(parent: &[String], rows: &[S], fold: &impl Fn(usize) -> bool) -> Vec<Self> {
         let depth = parent.len();
-        let by_name = group(rows.iter().map(|&row| (row.path[depth].as_str(), row)));
+        let by_name = group(rows.iter().map(|row| (row.path()[depth].as_str(), *row)));
         let patterns: Vec<String> = by_name
             .iter()
             .map(|(name, _)| family::pattern(name))
@@ -54,14 +66,14 @@ impl Branch {
                     rows,
                 )
             });
-        let branch = |(name, members): (&str, Vec<&Vec<&ScopeSummary>>)| {
+        let branch = |(name, members): (&str, Vec<&Vec<S>>)| {
             let mut row = ScopeSummary::empty([parent, &[name.to_owned()]].concat());
-            let (own, deeper): (Vec<&ScopeSummary>, Vec<_>) = members
+            let (own, deeper): (Vec<S>, Vec<_>) = members
                 .iter()
                 .copied()
                 .flatten()
-                .partition(|other| other.path.len() == depth + 1);
-            own.iter().for_each(|other| row.merge(other));
+                .partition(|other| other.path().len() == depth + 1);
+            own.iter().for_each(|other| other.add_to(&mut row));
             Self {
                 children: Self::under(&row.path, &deeper, fold),
                 row,

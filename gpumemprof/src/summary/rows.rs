@@ -2,7 +2,7 @@
 
 use crate::base::{clock, family};
 use crate::meter::probes::Description;
-use crate::record::{Branch, Precision, RowPaths, ScopeSummary, WorstCall};
+use crate::record::{Branch, Precision, RowPaths, ScopeSummary, Seed, WorstCall};
 use crate::scope::{Label, Row};
 
 pub(super) fn scopes(rows: &[Row], sources: &[Description]) -> Vec<ScopeSummary> {
@@ -10,12 +10,31 @@ pub(super) fn scopes(rows: &[Row], sources: &[Description]) -> Vec<ScopeSummary>
     let used = rows
         .iter()
         .filter(|row| row.finished.calls + row.open.calls > 0 || !row.finished.cells.is_empty());
-    let scopes: Vec<ScopeSummary> = used
-        .map(|row| scope(row, sources, to_ns(row.finished.ticks)))
-        .collect();
-    Branch::flatten(Branch::grow(&scopes, &|members| {
+    let seeds = used.map(|row| Measured {
+        row,
+        sources,
+        total_ns: to_ns(row.finished.ticks),
+    });
+    Branch::flatten(Branch::grow(seeds, &|members| {
         members > family::MAX_MEMBERS
     }))
+}
+
+#[derive(Clone, Copy)]
+struct Measured<'a> {
+    row: &'a Row,
+    sources: &'a [Description],
+    total_ns: u64,
+}
+
+impl Seed for Measured<'_> {
+    fn path(&self) -> &[String] {
+        &self.row.path
+    }
+
+    fn add_to(self, row: &mut ScopeSummary) {
+        row.merge(&scope(self.row, self.sources, self.total_ns));
+    }
 }
 
 fn scope(row: &Row, sources: &[Description], total_ns: u64) -> ScopeSummary {
