@@ -24,7 +24,6 @@ pub(super) enum Role {
     Attachment,
 }
 
-#[derive(Default)]
 struct Recursion {
     is_recursive: bool,
     is_in_cycle: bool,
@@ -37,7 +36,13 @@ pub(super) struct Frame {
     pub place: Place,
     /// The clock's ticks when it was put on the stack.
     pub pushed: u64,
+    /// A filter of its row and those of the frames below: see `row_bit`.
+    rows: u64,
     pub call: Call,
+}
+
+fn row_bit(row: usize) -> u64 {
+    1 << (row % 64)
 }
 
 #[derive(Default)]
@@ -205,11 +210,12 @@ impl Stack {
 
     #[inline]
     fn push(&mut self, role: Role, place: Place, edge: &Edge) -> &mut Frame {
+        let rows = self.top().map_or(0, |top| top.rows) | row_bit(place.row);
         self.latest_id += 1;
         self.depth += 1;
         let frame = slot(&mut self.frames, self.depth - 1);
         (frame.id, frame.role, frame.place) = (self.latest_id, role, place);
-        frame.pushed = edge.ticks;
+        (frame.pushed, frame.rows) = (edge.ticks, rows);
         frame
     }
 
@@ -225,8 +231,12 @@ impl Stack {
         let is_in_cycle = self.top().is_some_and(|top| top.call.is_in_cycle);
         let table = &mut self.tables.0[parent.table];
         let (row, is_renamed, recursion) = match table.expected_child(parent.row, name) {
-            Some(row) if self.depth < MAX_FRAMES && !is_in_cycle => {
-                (row, false, Recursion::default())
+            Some(row) if self.depth < MAX_FRAMES && !(is_in_cycle && self.may_be_open(row)) => {
+                let recursion = Recursion {
+                    is_recursive: false,
+                    is_in_cycle,
+                };
+                (row, false, recursion)
             }
             _ => self.unusual_row(parent, name, is_in_cycle)?,
         };
@@ -239,6 +249,14 @@ impl Stack {
         }
         self.top_changed();
         Some(self.latest_id)
+    }
+
+    /// Spares most calls inside a recursion a search of the stack.
+    #[inline]
+    fn may_be_open(&mut self, row: usize) -> bool {
+        self.sharing
+            || !self.orphans.is_empty()
+            || self.top().is_some_and(|top| top.rows & row_bit(row) != 0)
     }
 
     /// The row for a name that was not expected, and whether it goes by another name.
@@ -466,6 +484,10 @@ impl Stack {
             return;
         };
         self.holders = KnownHolders::default();
+        // The rows get new numbers.
+        self.frames
+            .iter_mut()
+            .for_each(|frame| frame.rows = u64::MAX);
         let old = std::mem::replace(&mut self.tables.0[table], RowTable::new(registry.clone()));
         for frame in self.frames[..self.depth]
             .iter_mut()
