@@ -84,7 +84,6 @@ pub(crate) fn pattern(name: &str) -> String {
 }
 
 /// Whether `pattern` is the name of this name's family.
-#[inline]
 pub(crate) fn has_pattern(name: &str, pattern: &str) -> bool {
     let (name, mut at) = (name.as_bytes(), 0);
     for &wanted in pattern.as_bytes() {
@@ -107,6 +106,19 @@ pub(crate) fn has_pattern(name: &str, pattern: &str) -> bool {
         };
     }
     at == name.len()
+}
+
+/// As `has_pattern`, where `family` is known to be a family's name. It is quicker for the
+/// commonest kind, a separator and a number at the end.
+#[inline]
+pub(crate) fn is_member(name: &str, family: &str) -> bool {
+    let stem = family.strip_suffix('#').unwrap_or_default().as_bytes();
+    let is_numbered = stem
+        .last()
+        .is_some_and(|last| !last.is_ascii_alphanumeric())
+        && (name.as_bytes().strip_prefix(stem))
+            .is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit));
+    is_numbered || has_pattern(name, family)
 }
 
 /// Whether `wanted` is this name or the name of its family.
@@ -164,6 +176,14 @@ mod tests {
                 has_pattern(&name, &other),
                 pattern(&name) == other,
                 "{name} {other}"
+            );
+            // A `#` in a name can split what its family's `#` joins.
+            let (stem, number) = (name.replace('#', ""), other.replace('#', ""));
+            let (member, family) = (format!("{stem}{number}"), pattern(&format!("{stem}1")));
+            assert_eq!(
+                is_member(&member, &family),
+                pattern(&member) == family,
+                "{member}"
             );
         }
     }

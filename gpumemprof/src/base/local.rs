@@ -74,6 +74,8 @@ thread_local! {
             must_halt: AtomicBool::new(false),
         }
     };
+    // A copy, or an allocation saves a register to keep the address of the rest across `malloc`.
+    static HEAP_TALLY: Cell<Option<&'static Tally>> = const { Cell::new(None) };
 }
 
 static OWN_BYTES: AtomicI64 = AtomicI64::new(0);
@@ -97,6 +99,19 @@ pub fn stripe() -> usize {
 #[inline]
 pub fn stripe_so_far() -> usize {
     usize::from(LOCAL.with(|local| local.stripe.get())) % STRIPES
+}
+
+/// Whether a heap block of this size needs nothing but the tally.
+#[inline(always)]
+pub(crate) fn is_quick(bytes: usize) -> bool {
+    bytes < LOCAL.with(|local| local.quick.get().heap_below)
+}
+
+/// As `quick_heap`, for after a call of the allocator.
+#[inline(always)]
+pub(crate) fn quick_heap_again(bytes: usize) -> Option<&'static Tally> {
+    // SAFETY: `heap_below` is above 0 only while the thread has the tally.
+    is_quick(bytes).then(|| unsafe { HEAP_TALLY.get().unwrap_unchecked() })
 }
 
 /// The heap's tally, if a block of this size needs nothing else.
@@ -139,7 +154,10 @@ fn set_tally(kind: TallyKind, tally: Option<&'static Tally>) {
         local.tallies[kind as usize].set(tally);
         let mut quick = local.quick_outside.get();
         match kind {
-            TallyKind::Heap => quick.heap_below = tally.map_or(0, |_| LARGE_BLOCK_BYTES),
+            TallyKind::Heap => {
+                HEAP_TALLY.set(tally);
+                quick.heap_below = tally.map_or(0, |_| LARGE_BLOCK_BYTES);
+            }
             TallyKind::Native => quick.native = None,
         }
         local.quick_outside.set(quick);

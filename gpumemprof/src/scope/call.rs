@@ -41,9 +41,9 @@ pub(super) struct Call {
     started: u64,
     /// Whether it runs inside a call of the same row.
     pub is_recursive: bool,
-    /// Whether it is or runs inside a call that went back to a row around its parent's. Any row may
-    /// then have an open call.
-    pub is_in_cycle: bool,
+    /// 0, unless it is or runs inside a call that went back to a row around its parent's. Any row may
+    /// then have an open call, and this has a bit for each that does, modulo 64.
+    pub cycle_rows: u64,
     /// Whether it has been suspended, so that its usages have earlier stretches.
     has_past: bool,
     /// What it did while it was recursive, by meter, if it is no longer.
@@ -62,7 +62,7 @@ impl Default for Call {
         Self {
             started: 0,
             is_recursive: false,
-            is_in_cycle: false,
+            cycle_rows: 0,
             has_past: false,
             in_outer_call: Vec::new(),
             heap: Usage::from_origin(&HEAP),

@@ -140,7 +140,7 @@ impl RowTable {
         let row = &self.rows[row];
         row.parent == parent
             && row.node.is_folded_family.load(Relaxed)
-            && family::has_pattern(name, &row.node.name)
+            && family::is_member(name, &row.node.name)
     }
 
     #[inline(never)]

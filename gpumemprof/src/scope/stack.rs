@@ -24,9 +24,10 @@ pub(super) enum Role {
     Attachment,
 }
 
+/// How a new call stands to those around it. `Call` explains the fields.
 struct Recursion {
     is_recursive: bool,
-    is_in_cycle: bool,
+    cycle_rows: u64,
 }
 
 #[derive(Default)]
@@ -36,8 +37,6 @@ pub(super) struct Frame {
     pub place: Place,
     /// The clock's ticks when it was put on the stack.
     pub pushed: u64,
-    /// A filter of its row and those of the frames below: see `row_bit`.
-    rows: u64,
     pub call: Call,
 }
 
@@ -210,12 +209,11 @@ impl Stack {
 
     #[inline]
     fn push(&mut self, role: Role, place: Place, edge: &Edge) -> &mut Frame {
-        let rows = self.top().map_or(0, |top| top.rows) | row_bit(place.row);
         self.latest_id += 1;
         self.depth += 1;
         let frame = slot(&mut self.frames, self.depth - 1);
         (frame.id, frame.role, frame.place) = (self.latest_id, role, place);
-        (frame.pushed, frame.rows) = (edge.ticks, rows);
+        frame.pushed = edge.ticks;
         frame
     }
 
@@ -227,23 +225,25 @@ impl Stack {
         name: &str,
         edge: &Edge,
     ) -> Option<u64> {
+        let cycle_rows = self.top().map_or(0, |top| top.call.cycle_rows);
         let parent = self.parent(registry)?;
-        let is_in_cycle = self.top().is_some_and(|top| top.call.is_in_cycle);
         let table = &mut self.tables.0[parent.table];
-        let (row, is_renamed, recursion) = match table.expected_child(parent.row, name) {
-            Some(row) if self.depth < MAX_FRAMES && !(is_in_cycle && self.may_be_open(row)) => {
-                let recursion = Recursion {
-                    is_recursive: false,
-                    is_in_cycle,
-                };
-                (row, false, recursion)
+        let plain = |cycle_rows| Recursion {
+            is_recursive: false,
+            cycle_rows,
+        };
+        let expected = table.expected_child(parent.row, name);
+        let (row, is_renamed, recursion) = match expected.filter(|_| self.depth < MAX_FRAMES) {
+            Some(row) if cycle_rows == 0 => (row, false, plain(0)),
+            Some(row) if !self.may_be_open(row, cycle_rows) => {
+                (row, false, plain(cycle_rows | row_bit(row)))
             }
-            _ => self.unusual_row(parent, name, is_in_cycle)?,
+            _ => self.unusual_row(parent, name, cycle_rows != 0)?,
         };
         self.cut();
         let frame = self.push(Role::Call, Place { row, ..parent }, edge);
         frame.call.start(edge, recursion.is_recursive);
-        frame.call.is_in_cycle = recursion.is_in_cycle;
+        frame.call.cycle_rows = recursion.cycle_rows;
         if is_renamed {
             frame.call.label.real_name.push_str(name);
         }
@@ -253,10 +253,20 @@ impl Stack {
 
     /// Spares most calls inside a recursion a search of the stack.
     #[inline]
-    fn may_be_open(&mut self, row: usize) -> bool {
-        self.sharing
-            || !self.orphans.is_empty()
-            || self.top().is_some_and(|top| top.rows & row_bit(row) != 0)
+    fn may_be_open(&self, row: usize, cycle_rows: u64) -> bool {
+        self.sharing || !self.orphans.is_empty() || cycle_rows & row_bit(row) != 0
+    }
+
+    /// The `cycle_rows` of a call of this row that is about to be pushed.
+    fn cycle_rows(&self, is_in_cycle: bool, row: usize) -> u64 {
+        let bits = |frames: &[Frame]| match frames.last() {
+            Some(top) if top.call.cycle_rows != 0 => top.call.cycle_rows,
+            _ => (frames.iter()).fold(0, |bits, frame| bits | row_bit(frame.place.row)),
+        };
+        match is_in_cycle {
+            true => bits(self.open_frames()) | row_bit(row),
+            false => 0,
+        }
     }
 
     /// The row for a name that was not expected, and whether it goes by another name.
@@ -286,15 +296,11 @@ impl Stack {
             self.tables.row(Place { row, ..parent }).stats.calls += 1;
             return None;
         }
-        let is_in_cycle = is_in_cycle || returns && row != parent.row;
-        Some((
-            row,
-            is_renamed,
-            Recursion {
-                is_recursive,
-                is_in_cycle,
-            },
-        ))
+        let recursion = Recursion {
+            is_recursive,
+            cycle_rows: self.cycle_rows(is_in_cycle || returns && row != parent.row, row),
+        };
+        Some((row, is_renamed, recursion))
     }
 
     /// Takes a frame off the stack. It stays readable, at the returned index, until the next push.
@@ -412,6 +418,7 @@ impl Stack {
             call.outlive_recursion(edge);
         }
         call.resume(edge);
+        call.cycle_rows = self.cycle_rows(call.cycle_rows != 0, place.row);
         let frame = self.push(Role::Resumed, place, edge);
         std::mem::swap(&mut frame.call, call);
         self.top_changed();
@@ -428,9 +435,10 @@ impl Stack {
         self.flush();
         self.sharing = true;
         let place = self.tables.place_of(&shared.registry, &shared.node);
+        let cycle_rows = self.cycle_rows(shared.is_in_cycle, place.row);
         let frame = self.push(Role::Attachment, place, edge);
         frame.call.start(edge, false);
-        frame.call.is_in_cycle = shared.is_in_cycle;
+        frame.call.cycle_rows = cycle_rows;
         frame.call.shared = Some(shared.clone());
         self.top_changed();
         Some(self.latest_id)
@@ -487,7 +495,8 @@ impl Stack {
         // The rows get new numbers.
         self.frames
             .iter_mut()
-            .for_each(|frame| frame.rows = u64::MAX);
+            .filter(|frame| frame.call.cycle_rows != 0)
+            .for_each(|frame| frame.call.cycle_rows = u64::MAX);
         let old = std::mem::replace(&mut self.tables.0[table], RowTable::new(registry.clone()));
         for frame in self.frames[..self.depth]
             .iter_mut()

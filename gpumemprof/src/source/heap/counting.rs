@@ -2,7 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
-use std::ptr::{NonNull, null_mut};
 
 use crate::base::{fork, internal, local, reserve};
 use crate::source::tallied::{
@@ -29,50 +28,75 @@ fn count_new<T: Tallied>(block: *mut u8, bytes: usize) -> *mut u8 {
     if block.is_null() {
         return count_new_slowly::<T>(block, bytes);
     }
-    match local::quick_heap(bytes) {
+    match local::quick_heap_again(bytes) {
         Some(tally) if tally.count_alloc(bytes as u64) => publish_new::<T>(block, tally),
         Some(_) => block,
         None => count_new_slowly::<T>(block, bytes),
     }
 }
 
-/// These are out of line, so that the fast paths need no stack frame and end in tail calls.
+/// These are out of line, so that the fast paths need no stack frame and end in tail calls. Their
+/// arguments come in the order of the allocator's own symbols, so that none has to move.
 impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
     #[cold]
     #[inline(never)]
-    unsafe fn alloc_slowly(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
-        // SAFETY: the caller keeps the contract of `alloc`, and only a new block is written to.
+    unsafe fn alloc_slowly<const IS_ZEROED: bool>(
+        bytes: usize,
+        align: usize,
+        this: &Self,
+    ) -> *mut u8 {
+        // SAFETY: the caller took the layout apart, and keeps the contract of `alloc`.
         let block = unsafe {
-            match (local::is_internal() && !fork::is_torn(), is_zeroed) {
-                (false, false) => self.inner.alloc(layout),
-                (false, true) => self.inner.alloc_zeroed(layout),
-                (true, _) => NonNull::new(reserve::alloc(&self.inner, layout))
-                    .inspect(|block| {
-                        block.write_bytes(0, if is_zeroed { layout.size() } else { 0 })
-                    })
-                    .map_or(null_mut(), NonNull::as_ptr),
+            let layout = Layout::from_size_align_unchecked(bytes, align);
+            if local::is_internal() && !fork::is_torn() {
+                return this.alloc_own(layout, IS_ZEROED);
+            } else if IS_ZEROED {
+                this.inner.alloc_zeroed(layout)
+            } else {
+                this.inner.alloc(layout)
             }
         };
+        count_new::<T>(block, bytes)
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn alloc_own(&self, layout: Layout, is_zeroed: bool) -> *mut u8 {
+        // SAFETY: the caller keeps the contract of `alloc`.
+        let block = unsafe { reserve::alloc(&self.inner, layout) };
+        if is_zeroed && !block.is_null() {
+            // SAFETY: the block is new, and of this size.
+            unsafe { block.write_bytes(0, layout.size()) };
+        }
         count_new::<T>(block, layout.size())
     }
 
     #[cold]
     #[inline(never)]
-    unsafe fn dealloc_slowly(&self, block: *mut u8, layout: Layout) {
+    unsafe fn dealloc_slowly(block: *mut u8, bytes: usize, align: usize, this: &Self) {
+        // SAFETY: the caller took the layout apart.
+        let layout = unsafe { Layout::from_size_align_unchecked(bytes, align) };
         // A block of the reserve's may have been handed to the program.
         if reserve::owns(block) || local::is_internal() {
-            let _own = internal();
-            count_free::<T>(block, layout.size());
             // SAFETY: the caller keeps the contract of `dealloc`.
-            return unsafe { reserve::dealloc(&self.inner, block, layout) };
+            return unsafe { this.dealloc_own(block, layout) };
         }
         // If the fast path was taken, it has counted the block and found the drift due.
-        match local::quick_heap(layout.size()) {
+        match local::quick_heap(bytes) {
             Some(tally) => publish::<T>(tally),
-            None => count_free::<T>(block, layout.size()),
+            None => count_free::<T>(block, bytes),
         }
         // SAFETY: the caller keeps the contract of `dealloc`.
-        unsafe { self.inner.dealloc(block, layout) }
+        unsafe { this.inner.dealloc(block, layout) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_own(&self, block: *mut u8, layout: Layout) {
+        let _own = internal();
+        count_free::<T>(block, layout.size());
+        // SAFETY: the caller keeps the contract of `dealloc`.
+        unsafe { reserve::dealloc(&self.inner, block, layout) }
     }
 
     #[inline(never)]
@@ -106,12 +130,10 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // The system's allocator tests the alignment too, and its other branch needs a stack frame.
-        if local::quick_heap(layout.size()).is_none()
-            || layout.align() > 16
-            || layout.align() > layout.size()
+        if !local::is_quick(layout.size()) || layout.align() > 16 || layout.align() > layout.size()
         {
             // SAFETY: the caller keeps the same contract.
-            return unsafe { self.alloc_slowly(layout, false) };
+            return unsafe { Self::alloc_slowly::<false>(layout.size(), layout.align(), self) };
         }
         // SAFETY: the caller keeps the same contract.
         count_new::<T>(unsafe { self.inner.alloc(layout) }, layout.size())
@@ -123,7 +145,7 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
         unsafe {
             match local::quick_heap(layout.size()) {
                 Some(_) => count_new::<T>(self.inner.alloc_zeroed(layout), layout.size()),
-                None => self.alloc_slowly(layout, true),
+                None => Self::alloc_slowly::<true>(layout.size(), layout.align(), self),
             }
         }
     }
@@ -136,7 +158,7 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
                 Some(tally) if !tally.count_free(layout.size() as u64) => {
                     self.inner.dealloc(block, layout)
                 }
-                _ => self.dealloc_slowly(block, layout),
+                _ => Self::dealloc_slowly(block, layout.size(), layout.align(), self),
             }
         }
     }
