@@ -11,7 +11,6 @@ pub use crate::api::macros::support::*;
 pub use crate::api::model::dispatch::{Namer, Probe};
 pub use crate::api::session::{ExitReport, report_at_exit};
 pub use crate::api::toolbox::support::*;
-pub use crate::base::local::is_internal;
 #[cfg(feature = "cli")]
 pub use crate::cli::run_command;
 pub use crate::scope::tag_scope;
@@ -61,4 +60,10 @@ pub fn scoped_from<F>(
 #[inline]
 pub fn async_call(profiler: Option<&Profiler>, name: &'static str) -> scope::pinned::AsyncCall {
     scope::pinned::AsyncCall::new(profiler.map(Profiler::registry), name)
+}
+
+/// Whether an allocation now is the profiler's own. A torn child's thread only passes for internal.
+#[inline]
+pub fn is_internal() -> bool {
+    crate::base::local::is_internal() && !crate::base::fork::is_torn()
 }

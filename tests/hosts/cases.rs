@@ -10,8 +10,8 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::sync::Barrier;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -103,6 +103,7 @@ pub fn run() {
         }),
         "fork" => fork_beside(&argument(2)),
         "fork beside tools" => fork_beside_tools(),
+        "fork beside a stall" => fork_beside_a_stall(),
         "mapped" => predict_beside_mapped_weights(),
         "wait" => wait_for_a_signal(&argument(2)),
         "kill self" => kill_self(&argument(2)),
@@ -179,6 +180,31 @@ fn fork_beside_tools() {
     work();
     forever(2, work);
     repeat_for(1500, || assert_eq!(in_child(|| (work(), 0).1), 0));
+}
+
+/// While it is set, the allocator keeps the profiler's own requests waiting.
+pub static IS_STALLED: AtomicBool = AtomicBool::new(false);
+
+/// Forks while another thread cannot get out of the profiler.
+fn fork_beside_a_stall() {
+    let thread = thread::spawn(|| {
+        work_in_a_scope();
+        IS_STALLED.store(true, Relaxed);
+        drop(scope("needs a new row"));
+    });
+    while !IS_STALLED.load(Relaxed) {
+        pause(1);
+    }
+    pause(500);
+    let status = in_child(|| {
+        IS_STALLED.store(false, Relaxed);
+        work_in_a_scope();
+        let says_why = summary().unwrap().to_string().contains("was forked while");
+        (!says_why).into()
+    });
+    IS_STALLED.store(false, Relaxed);
+    thread.join().unwrap();
+    assert_eq!(status, 0);
 }
 
 /// Prints the heap's limit in a prediction, and the memory that is available beside the weights.

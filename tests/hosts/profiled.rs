@@ -24,6 +24,9 @@ fn refused() -> Option<std::ops::Range<u64>> {
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         static OWN_REQUESTS: AtomicU64 = AtomicU64::new(0);
+        while gpumemprof::__private::is_internal() && cases::IS_STALLED.load(Relaxed) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         if gpumemprof::__private::is_internal()
             && refused().is_some_and(|range| range.contains(&OWN_REQUESTS.fetch_add(1, Relaxed)))
         {

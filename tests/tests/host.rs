@@ -151,6 +151,13 @@ fn a_forked_child_can_use_the_toolbox_and_spans() {
 }
 
 #[test]
+fn a_child_that_finds_a_lock_held_runs_unprofiled_and_says_so() {
+    for refused in ["0..0", "0.."] {
+        succeed(PROFILED, &["fork beside a stall"], &[("REFUSE", refused)]);
+    }
+}
+
+#[test]
 fn a_prediction_leaves_room_for_mapped_weights() {
     let [limit, available] = succeed(PROFILED, &["mapped"], &[]).numbers();
     assert!(limit.abs_diff(available) < 64 * MB, "{limit} {available}");
