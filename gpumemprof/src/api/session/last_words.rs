@@ -26,7 +26,8 @@ fn prepare() {
     }
     drop(failures);
     static ARMED: AtomicBool = AtomicBool::new(false);
-    if !ARMED.swap(true, Relaxed) {
+    // Miri has neither signals nor `on_exit`.
+    if !cfg!(miri) && !ARMED.swap(true, Relaxed) {
         arm();
     }
 }
