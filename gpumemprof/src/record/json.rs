@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Class, Profile, SpaceSummary, Summary};
@@ -112,6 +113,13 @@ pub(super) fn spaces<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<SpaceSumm
     Ok(spaces)
 }
 
+/// The digit completes a number cut at its sign, point or exponent, which would be called invalid.
+fn is_cut_off(json: &str) -> bool {
+    [json, &format!("{json}0")]
+        .iter()
+        .any(|text| serde_json::from_str::<IgnoredAny>(text).is_err_and(|error| error.is_eof()))
+}
+
 fn parse(json: &str) -> Result<Profile, String> {
     let json = json.trim_start_matches('\u{feff}').trim();
     if json.is_empty() {
@@ -120,7 +128,7 @@ fn parse(json: &str) -> Result<Profile, String> {
     if !json.starts_with('{') {
         return Err("this is not a gpumemprof summary: it is not a JSON object".into());
     }
-    let damaged = |error: serde_json::Error| match error.is_eof() {
+    let damaged = |error: serde_json::Error| match is_cut_off(json) {
         true => format!("the summary is cut off: {error}"),
         false => format!("the summary is damaged: {error}"),
     };

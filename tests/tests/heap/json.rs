@@ -118,6 +118,16 @@ fn a_bad_file_is_told_apart() {
     }
 }
 
+#[test]
+fn a_file_is_cut_off_wherever_it_ends_early() {
+    let whole = r#"{"format": "gpumemprof", "version": 1, "more": [-1.5e-7, true, null, "a\u00e9\n"], "spaces": [], "scopes": []}"#;
+    Summary::from_json(whole).unwrap();
+    for end in 1..whole.len() {
+        let error = Summary::from_json(&whole[..end]).unwrap_err().to_string();
+        assert!(error.contains("cut off"), "{}: {error}", &whole[..end]);
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn a_replaced_file_keeps_its_permissions() {
