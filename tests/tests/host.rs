@@ -525,7 +525,11 @@ fn an_annotated_async_fn_needs_about_the_stack_of_a_plain_one() {
     fn stack_bytes<F: Future<Output = usize>>(make: fn() -> F) -> usize {
         let (mut future, top) = (Box::pin(make()), 0u8);
         loop {
-            if let std::task::Poll::Ready(bottom) = gpumemprof_tests::poll_once(future.as_mut()) {
+            // Inlined, its frames would be part of this one, on either side of `top`.
+            let opaque: std::pin::Pin<&mut dyn Future<Output = usize>> = future.as_mut();
+            if let std::task::Poll::Ready(bottom) =
+                gpumemprof_tests::poll_once(std::hint::black_box(opaque))
+            {
                 return (&raw const top).addr() - bottom;
             }
         }
@@ -542,6 +546,7 @@ fn an_annotated_async_fn_needs_about_the_stack_of_a_plain_one() {
         .unwrap()
         .join()
         .unwrap();
+    assert!(plain > 0 && plain < 16 << 20, "{plain} bytes");
     assert!(
         profiled < plain * 7 / 4 + 8192,
         "{profiled} bytes against {plain}"
