@@ -27,6 +27,8 @@ pub(super) const MAX_KINDS_OF_CHILDREN_WHEN_CROWDED: usize = 64;
 pub(super) const BIG_FAMILY_ROWS: usize = 256;
 /// From this many rows on, every new name is `(other)`.
 pub(super) const MAX_ROWS: usize = 5120;
+/// So many kinds of outermost scopes get rows whatever the count, or a late phase would have none.
+pub(super) const SPARED_OUTERMOST_KINDS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) enum Limit {

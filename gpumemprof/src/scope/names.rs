@@ -162,8 +162,10 @@ impl Names {
             ..limits::CROWDED_ROWS => limits::MAX_KINDS_OF_CHILDREN,
             _ => limits::MAX_KINDS_OF_CHILDREN_WHEN_CROWDED,
         };
-        let is_excess_kind = family.is_none() && self.nodes[parent].kinds_of_children >= most_kinds;
-        if is_excess_kind || self.weight >= limits::MAX_ROWS {
+        let kinds = self.nodes[parent].kinds_of_children;
+        let is_excess_kind = family.is_none() && kinds >= most_kinds;
+        let is_spared = parent == 0 && kinds < limits::SPARED_OUTERMOST_KINDS;
+        if !is_spared && (is_excess_kind || self.weight >= limits::MAX_ROWS) {
             reached.note(Limit::Names);
             // `(other)` takes its own excess, or a full tree could still grow downwards.
             let is_other = &*self.nodes[parent].node.name == family::OTHER;
