@@ -103,7 +103,7 @@ pub fn run() {
         }),
         "fork" => fork_beside(&argument(2)),
         "fork beside tools" => fork_beside_tools(),
-        "fork beside a stall" => fork_beside_a_stall(),
+        "fork beside a stall" => fork_beside_a_stall(&argument(2)),
         "mapped" => predict_beside_mapped_weights(),
         "wait" => wait_for_a_signal(&argument(2)),
         "kill self" => kill_self(&argument(2)),
@@ -184,13 +184,23 @@ fn fork_beside_tools() {
 
 /// While it is set, the allocator keeps the profiler's own requests waiting.
 pub static IS_STALLED: AtomicBool = AtomicBool::new(false);
+/// How many requests it still serves first.
+pub static BEFORE_STALL: AtomicU64 = AtomicU64::new(0);
 
-/// Forks while another thread cannot get out of the profiler.
-fn fork_beside_a_stall() {
-    let thread = thread::spawn(|| {
+/// Forks while another thread cannot get out of the profiler: over a new name, or over a block after
+/// so many requests, at some of which it holds no lock.
+fn fork_beside_a_stall(over: &str) {
+    let is_over_a_name = over == "name";
+    BEFORE_STALL.store(over.parse().unwrap_or(0), Relaxed);
+    let thread = thread::spawn(move || {
         work_in_a_scope();
+        let _holder = scope("has held nothing yet");
         IS_STALLED.store(true, Relaxed);
-        drop(scope("needs a new row"));
+        if is_over_a_name {
+            drop(scope("needs a new row"));
+        } else {
+            drop(block(1 << 20));
+        }
     });
     while !IS_STALLED.load(Relaxed) {
         pause(1);
@@ -199,8 +209,10 @@ fn fork_beside_a_stall() {
     let status = in_child(|| {
         IS_STALLED.store(false, Relaxed);
         work_in_a_scope();
+        gpumemprof::global().add_footprint(&gpumemprof::Footprint::footprint(&vec![0f32; 4]));
+        gpumemprof::global().reset();
         let says_why = summary().unwrap().to_string().contains("was forked while");
-        (!says_why).into()
+        (is_over_a_name && !says_why).into()
     });
     IS_STALLED.store(false, Relaxed);
     thread.join().unwrap();

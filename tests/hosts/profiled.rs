@@ -24,7 +24,13 @@ fn refused() -> Option<std::ops::Range<u64>> {
 unsafe impl GlobalAlloc for Refusing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         static OWN_REQUESTS: AtomicU64 = AtomicU64::new(0);
-        while gpumemprof::__private::is_internal() && cases::IS_STALLED.load(Relaxed) {
+        let is_stalled = || gpumemprof::__private::is_internal() && cases::IS_STALLED.load(Relaxed);
+        let count_down = |left: u64| left.checked_sub(1);
+        while is_stalled()
+            && cases::BEFORE_STALL
+                .fetch_update(Relaxed, Relaxed, count_down)
+                .is_err()
+        {
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
         if gpumemprof::__private::is_internal()

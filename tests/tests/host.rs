@@ -153,7 +153,18 @@ fn a_forked_child_can_use_the_toolbox_and_spans() {
 #[test]
 fn a_child_that_finds_a_lock_held_runs_unprofiled_and_says_so() {
     for refused in ["0..0", "0.."] {
-        succeed(PROFILED, &["fork beside a stall"], &[("REFUSE", refused)]);
+        succeed(
+            PROFILED,
+            &["fork beside a stall", "name"],
+            &[("REFUSE", refused)],
+        );
+    }
+    for requests in (0..12).step_by(2) {
+        succeed(
+            PROFILED,
+            &["fork beside a stall", &requests.to_string()],
+            &[],
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::base::{Once, internal};
+use crate::base::{Once, fork, internal};
 use crate::meter::meters;
 use crate::record::footprint::FootprintTree;
 use crate::record::{Focus, Footprints};
@@ -71,12 +71,14 @@ impl Profiler {
     /// Forgets all scopes and peaks. A call that is open stays open, and is recorded whole.
     pub fn reset(&self) {
         self.registry().reset();
-        if self.registry().is_global {
+        if self.registry().is_global && !fork::is_torn() {
             let _own = internal();
             crate::meter::probes::everything();
             meters::all().for_each(crate::meter::Meter::reset_peak);
             crate::meter::trends::clear();
             scope::failures::forget();
+            meters::trim();
+            scope::trim_holders();
         }
     }
 
@@ -118,7 +120,7 @@ impl Profiler {
     /// assert_eq!(gpumemprof::get_summary().footprints()[0].measured_bytes(), 1024);
     /// ```
     pub fn add_footprint(&self, footprint: &FootprintTree) {
-        if !crate::base::OFF {
+        if !crate::base::OFF && !fork::is_torn() {
             let _own = internal();
             let tree = footprint.down_to(Footprints::MOST_LEVELS);
             self.registry().with_footprints(|known| known.add(tree));

@@ -93,6 +93,18 @@ impl Shard {
             .find_entry(hash(address), |block| block.is_at(addresses, address));
         Some(found.ok()?.remove().0)
     }
+
+    fn trim(&mut self) {
+        let (mut smaller, blocks) = (HashTable::new(), self.older.len());
+        let rehash = |block: &Block| hash(block.address);
+        let is_sparse = self.older.allocation_size() > 4 * size_of::<Block>() * (blocks + 4);
+        // Unlike `shrink_to_fit`, this may fail.
+        if is_sparse && smaller.try_reserve(blocks, rehash).is_ok() {
+            for block in std::mem::replace(&mut self.older, smaller) {
+                self.older.insert_unique(hash(block.address), block, rehash);
+            }
+        }
+    }
 }
 
 pub(crate) struct BlockTable<const SHARDS: usize>([Padded<Lock<Shard>>; SHARDS]);
@@ -167,6 +179,11 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
                 .extend(older.extract_if(|block| block.addresses == addresses && is_wanted(block)));
         }
         taken
+    }
+
+    /// Gives back the room of shards that are mostly empty.
+    pub fn trim(&self) {
+        self.0.iter().for_each(|shard| shard.lock().trim());
     }
 
     pub fn each_shard(&self, mut visit: impl FnMut(&Lock<Shard>)) {

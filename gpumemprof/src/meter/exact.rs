@@ -262,6 +262,14 @@ impl Meter {
         now
     }
 
+    pub(super) fn trim_ledgers(&self) {
+        for stripe in self.stripes.iter() {
+            // Read under the lock, the peak is no older than any change in the ledger.
+            let mut ledger = stripe.ledger.lock();
+            ledger.trim(self.level.peak().sequence);
+        }
+    }
+
     /// Takes a block from its holder, and leaves its bytes in the level.
     #[cold]
     pub fn disown(&self, block: Entered) {

@@ -231,7 +231,7 @@ impl Ledger {
     #[cold]
     fn add_row(&mut self, key: OriginKey, origin: Origin<'_>) -> Option<u32> {
         if self.by_origin.len() >= self.sweep_at {
-            self.sweep();
+            self.sweep(self.epoch);
         }
         self.by_origin.try_reserve(1).ok()?;
         self.rows.try_reserve(1).ok()?;
@@ -249,15 +249,15 @@ impl Ledger {
         Some(at)
     }
 
-    /// Forgets those who hold nothing and held nothing at the peak.
-    fn sweep(&mut self) {
+    /// Forgets those who hold nothing and held nothing at the peak of this epoch.
+    fn sweep(&mut self, epoch: u64) {
         if self.spare.try_reserve(self.by_origin.len()).is_err() {
             return;
         }
         self.latest = None;
         self.by_origin.retain(|_, &mut at| {
             let row = &mut self.rows[at as usize];
-            let matters = row.now.blocks + row.at(self.epoch).blocks > 0;
+            let matters = row.now.blocks + row.at(epoch).blocks > 0;
             if !matters {
                 *row = Row {
                     live_slot: row.live_slot,
@@ -268,6 +268,27 @@ impl Ledger {
             matters
         });
         self.sweep_at = Self::FIRST_SWEEP.max(2 * self.by_origin.len());
+    }
+
+    /// Gives back the room of the rows after the last that is in use or in the live section.
+    pub fn trim(&mut self, epoch: u64) {
+        if self.rows.len() <= Self::FIRST_SWEEP {
+            return;
+        }
+        self.sweep(epoch);
+        self.spare.sort_unstable();
+        while let Some(&at) = self.spare.last()
+            && at as usize + 1 == self.rows.len()
+            && self.rows[at as usize].live_slot.is_none()
+        {
+            self.spare.pop();
+            self.rows.pop();
+        }
+        // The lowest are used first, which leaves the end free.
+        self.spare.reverse();
+        self.spare.shrink_to_fit();
+        self.rows.shrink_to_fit();
+        self.by_origin.shrink_to_fit();
     }
 
     /// The rows that hold something now, or did at the peak of this epoch.

@@ -52,6 +52,12 @@ fork::keep!(Meters, |walk| {
     BLOCKS.each_shard(|shard| _ = walk.keep(shard));
 });
 
+/// Gives back the room that blocks and holders took when there were more. Call it as internal work.
+pub(crate) fn trim() {
+    all().for_each(Meter::trim_ledgers);
+    BLOCKS.trim();
+}
+
 /// Whether the global allocator counts. Call it as internal work.
 pub(crate) fn heap_is_counted() -> bool {
     static INSTALLED: Once<bool> = Once::new();

@@ -34,6 +34,23 @@ static HOLDERS: Lock<Holders> = Lock::new(Holders {
 
 fork::keep!(Holders, HOLDERS);
 
+impl Holders {
+    fn sweep(&mut self) {
+        self.by_id
+            .retain(|_, (holder, _)| holder.strong_count() > 0);
+        self.by_scopes.retain(|_, holder| holder.strong_count() > 0);
+        self.sweep_at = FIRST_SWEEP.max(2 * self.by_id.len());
+    }
+}
+
+/// Forgets the holders that nothing refers to, and gives their room back. Call it as internal work.
+pub(crate) fn trim_holders() {
+    let mut all = HOLDERS.lock();
+    all.sweep();
+    all.by_id.shrink_to_fit();
+    all.by_scopes.shrink_to_fit();
+}
+
 fn addresses(scopes: &Scopes) -> Vec<usize> {
     scopes.iter().map(|node| Arc::as_ptr(node).addr()).collect()
 }
@@ -45,9 +62,7 @@ fn holder_of(scopes: Scopes) -> Arc<Holder> {
         return holder;
     }
     if all.by_id.len() >= all.sweep_at {
-        all.by_id.retain(|_, (holder, _)| holder.strong_count() > 0);
-        all.by_scopes.retain(|_, holder| holder.strong_count() > 0);
-        all.sweep_at = FIRST_SWEEP.max(2 * all.by_id.len());
+        all.sweep();
     }
     all.latest_id += 1;
     let holder = Arc::new(Holder {

@@ -38,7 +38,7 @@ pub use future::{FutureExt, InScope};
 pub(crate) use future::{pinned, returned, scoped, scoped_as};
 pub use guard::{ScopeGuard, profile_context};
 pub(crate) use guard::{enter, enter_fmt};
-pub(crate) use holders::{name_holders, node_of};
+pub(crate) use holders::{name_holders, node_of, trim_holders};
 pub(crate) use names::Node;
 pub(crate) use recording::recording_registry;
 pub(crate) use registry::Registry;

@@ -248,3 +248,58 @@ fn a_long_name_is_cut_at_a_character() {
     assert_eq!(paths(&summary), ["語".repeat(66)]);
     assert!(summary.limits()[0].contains("were cut"));
 }
+
+#[test]
+fn a_phase_that_starts_when_the_rows_have_run_out_has_its_own() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut word = || -> String { (0..12).map(|_| random.char('g'..='z')).collect() };
+    let summary = profile(|profiler| {
+        for _ in 0..100 {
+            let phase = word();
+            profile_context!(profiler, "{phase}", {
+                for name in std::iter::repeat_with(&mut word).take(100) {
+                    profile_context!("{name}", {});
+                }
+            });
+        }
+        profile_context!(profiler, "evaluate", {
+            profile_context!("detail", { drop(block(5000)) })
+        });
+    });
+    assert_eq!(heap(&summary, &["evaluate"]).peak_bytes, 5000);
+    assert_eq!(heap(&summary, &["evaluate", "(other)"]).peak_bytes, 5000);
+    assert!(summary.scope(&["(other)"]).is_none());
+}
+
+#[test]
+fn a_reset_gives_back_the_room_of_freed_blocks_and_keeps_the_live_ones() {
+    isolated(|| {
+        let own_bytes = || {
+            gpumemprof::global().reset();
+            gpumemprof::get_summary().profiler_bytes().unwrap()
+        };
+        let mut blocks = Vec::with_capacity(30_000);
+        let kept = profile_context!("kept", { block(5000) });
+        let before = own_bytes();
+        for (layer, part) in (0..50).flat_map(|layer| (0..50).map(move |part| (layer, part))) {
+            profile_context!("layer_{layer}", {
+                profile_context!("part_{part}", {
+                    blocks.extend([(); 12].map(|()| block(4096)))
+                })
+            });
+        }
+        blocks.clear();
+        assert_near(own_bytes(), before, 128 * KB);
+
+        let held = || {
+            let summary = gpumemprof::get_summary();
+            let mut alive = summary.alive().iter();
+            let kept =
+                alive.find(|holder| holder.path.as_ref().is_some_and(|path| path == &["kept"]));
+            kept.map(|holder| holder.bytes)
+        };
+        assert_eq!(held(), Some(5000));
+        drop(kept);
+        assert_eq!(held(), None);
+    });
+}
