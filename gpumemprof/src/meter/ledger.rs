@@ -272,9 +272,6 @@ impl Ledger {
 
     /// Gives back the room of the rows after the last that is in use or in the live section.
     pub fn trim(&mut self, epoch: u64) {
-        if self.rows.len() <= Self::FIRST_SWEEP {
-            return;
-        }
         self.sweep(epoch);
         self.spare.sort_unstable();
         while let Some(&at) = self.spare.last()
