@@ -102,6 +102,7 @@ pub fn run() {
             pause(50);
         }),
         "fork" => fork_beside(&argument(2)),
+        "fork often" => fork_profiled_children(),
         "fork beside tools" => fork_beside_tools(),
         "fork beside a stall" => fork_beside_a_stall(&argument(2)),
         "mapped" => predict_beside_mapped_weights(),
@@ -163,6 +164,20 @@ fn fork_beside(library: &str) {
     }
     repeat_for(1500, || {
         assert_eq!(in_child(|| (work_in_a_scope(), summary(), 0).2), 0)
+    });
+}
+
+/// Each child runs long enough for a background thread of its own to take a reading.
+fn fork_profiled_children() {
+    work_in_a_scope();
+    repeat_for(2000, || {
+        let status = in_child(|| {
+            drop((scope("child"), pause(30)));
+            let has_row =
+                |summary: Summary| summary.scopes().iter().any(|row| row.path == ["child"]);
+            (!summary().is_some_and(has_row)).into()
+        });
+        assert_eq!(status, 0);
     });
 }
 

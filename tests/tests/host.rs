@@ -16,15 +16,17 @@ const PROFILED: &str = env!("CARGO_BIN_EXE_host-profiled");
 const NATIVE: &str = env!("CARGO_BIN_EXE_host-native");
 const HANG: Duration = Duration::from_secs(60);
 
-static LIBRARY: LazyLock<String> = LazyLock::new(|| {
-    let library = format!("{}/libhost.so", env!("CARGO_TARGET_TMPDIR"));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/library.c");
+static LIBRARY: LazyLock<String> = LazyLock::new(|| build_library("library"));
+
+fn build_library(name: &str) -> String {
+    let library = format!("{}/lib{name}.so", env!("CARGO_TARGET_TMPDIR"));
+    let source = format!("{}/hosts/{name}.c", env!("CARGO_MANIFEST_DIR"));
     let built = Command::new("cc")
-        .args(["-shared", "-fPIC", "-pthread", source, "-o", &library])
+        .args(["-shared", "-fPIC", "-pthread", &source, "-o", &library])
         .status();
     assert!(built.unwrap().success());
     library
-});
+}
 
 struct Run {
     child: Child,
@@ -148,6 +150,12 @@ fn fork_has_no_lock_order_against_a_librarys_handlers() {
 #[test]
 fn a_forked_child_can_use_the_toolbox_and_spans() {
     succeed(PROFILED, &["fork beside tools"], &[]);
+}
+
+#[test]
+fn a_child_is_profiled_though_the_parents_profiler_waits_for_a_file() {
+    let library = build_library("slow_files");
+    succeed(PROFILED, &["fork often"], &[("LD_PRELOAD", &library)]);
 }
 
 #[test]

@@ -39,7 +39,7 @@ mod linux {
 
     static TURN: Lock<()> = Lock::new(());
 
-    fork::keep!(Tallies, TURN);
+    fork::after!(InChild, || TURN.free_in_child());
     fork::after!(InChild, || STATE.store(ABSENT, Relaxed));
 
     thread_local!(static IS_SERVED: Cell<bool> = const { Cell::new(false) });

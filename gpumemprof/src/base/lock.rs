@@ -82,6 +82,14 @@ impl<T> Lock<T> {
     }
 }
 
+impl Lock<()> {
+    /// For a forked child, whose holder is gone. With no value to leave half changed, `fork` need
+    /// not wait for such a lock, so it may be held over slow work.
+    pub fn free_in_child(&self) {
+        self.state.store(FREE, Ordering::Relaxed);
+    }
+}
+
 impl<T> LockGuard<'_, T> {
     pub fn release_for_fork(self) {
         std::mem::ManuallyDrop::new(self)

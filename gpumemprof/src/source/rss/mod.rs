@@ -15,7 +15,10 @@ use crate::meter::probes::{Description, Occasion, PROBES, Probe};
 use crate::meter::{Mark, Reading, sampler};
 use crate::record::Reconciliation;
 
-/// The latest reading. Its lock keeps readings in order.
+/// Keeps readings in order.
+static TURN: Lock<()> = Lock::new(());
+
+/// The latest reading.
 static RESIDENT: Lock<Option<Resident>> = Lock::new(None);
 
 /// The latest reading of every term, and the one with the largest resident set.
@@ -28,6 +31,7 @@ struct Rss;
 
 register!(PROBES, &Rss);
 fork::keep!(Sources, RESIDENT, TERMS, RECENT_HEAP);
+fork::after!(InChild, || TURN.free_in_child());
 
 impl Probe for Rss {
     /// The background thread must not be the first, since this calls `malloc`.
@@ -98,10 +102,11 @@ impl Probe for Rss {
 }
 
 pub(crate) fn read_now(fresh: &mut Fresh) {
-    let mut latest = RESIDENT.lock();
+    let _turn = TURN.lock();
     let Some(resident) = resident::read() else {
         return;
     };
+    let mut latest = RESIDENT.lock();
     // The kernel's mark tells of a spike between two readings only when it has risen.
     let risen = resident
         .peak_bytes
