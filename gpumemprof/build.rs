@@ -23,9 +23,16 @@ fn main() {
     if let Some(version) = rust_version() {
         println!("cargo::rustc-env=GPUMEMPROF_RUST_VERSION={version}");
     }
-    println!("cargo::rustc-check-cfg=cfg(can_interpose, torch_shim)");
+    println!("cargo::rustc-check-cfg=cfg(can_interpose, can_preload, has_unwinder, torch_shim)");
     if can_interpose() {
         println!("cargo::rustc-cfg=can_interpose");
+    }
+    if has_unwinder() {
+        println!("cargo::rustc-cfg=has_unwinder");
+    }
+    if can_interpose() && has_unwinder() {
+        println!("cargo::rustc-cfg=can_preload");
+        link_as_library();
     }
     #[cfg(feature = "tch")]
     torch::compile_shim();
@@ -40,9 +47,35 @@ fn main() {
     );
 }
 
+/// Makes a shared library of the program `libgpumemprof`, which exports only its hooks.
+fn link_as_library() {
+    let folder = env::var("CARGO_MANIFEST_DIR").unwrap_or_default();
+    let exports = format!("--version-script={folder}/src/bin/libgpumemprof.map");
+    println!("cargo::rerun-if-changed=src/bin/libgpumemprof.map");
+    for argument in ["-shared", "-Wl,-e,gpumemprof_entry", "-Xlinker", &exports] {
+        println!("cargo::rustc-link-arg-bin=libgpumemprof={argument}");
+    }
+}
+
+fn cfg(name: &str) -> String {
+    env::var(format!("CARGO_CFG_{name}")).unwrap_or_default()
+}
+
+/// Whether the crate's own unwinder knows this system.
+fn has_unwinder() -> bool {
+    [
+        "TARGET_OS",
+        "TARGET_ENV",
+        "TARGET_ARCH",
+        "TARGET_POINTER_WIDTH",
+    ]
+    .map(cfg)
+        == ["linux", "gnu", "x86_64", "64"]
+        && env::var_os("CARGO_CFG_MIRI").is_none()
+}
+
 /// Whether `install!` can take over a shared library's names by defining them in the executable.
 fn can_interpose() -> bool {
-    let cfg = |name: &str| env::var(format!("CARGO_CFG_{name}")).unwrap_or_default();
     cfg("TARGET_OS") == "linux"
         && cfg("TARGET_ENV") == "gnu"
         && matches!(&*cfg("TARGET_ARCH"), "x86_64" | "aarch64")

@@ -7,7 +7,7 @@
 /// | `install!()` | The system's |
 /// | `install!(allocator = MiMalloc)` | Any unit struct that implements `GlobalAlloc` |
 /// | `install!(allocator = false)` | None: you declare an [`Allocator`](crate::Allocator) yourself |
-/// | `install!(native)`, `install!(native, allocator = MiMalloc)` | The same, and C's `malloc` is counted too, as [`Space::NATIVE`](crate::Space::NATIVE) |
+/// | `install!(native)`, `install!(native, allocator = MiMalloc)` | The same, and C's `malloc` is counted too, as [`Space::NATIVE`](crate::Space::NATIVE), and `mmap` as [`Space::MMAP`](crate::Space::MMAP) |
 ///
 /// ```
 /// gpumemprof::install!();
@@ -24,6 +24,7 @@ macro_rules! install {
     };
     (allocator = false $(,)?) => {
         $crate::__install_cuda!();
+        $crate::__install_loader!();
         $crate::__install_adapters!();
     };
     (allocator = $inner:path $(,)?) => {

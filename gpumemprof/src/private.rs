@@ -17,9 +17,15 @@ pub use crate::scope::tag_scope;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub use crate::source::cuda::{hooks as cuda, symbols::dlsym};
 pub use crate::source::heap::Shielded;
+#[cfg(can_preload)]
+pub use crate::source::hooks::dlclose;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 pub use crate::source::malloc::hooks as malloc;
+#[cfg(can_interpose)]
+pub use crate::source::mmap::hooks as mmap;
 use crate::{InScope, Profiler, ScopeGuard, scope};
+#[cfg(all(feature = "cli", can_preload))]
+pub use crate::{api::library, source::cuda::symbols::exported_dlsym};
 
 /// Under `off` these leave no call behind even before LLVM, or the caller would copy its arguments
 /// in case that call unwinds.

@@ -3,6 +3,8 @@
 pub(crate) mod budget;
 #[cfg(all(feature = "hardware-check", target_os = "linux"))]
 pub(crate) mod hardware_check;
+#[cfg(all(feature = "cli", can_preload))]
+pub mod library;
 pub(crate) mod macros;
 pub(crate) mod model;
 pub(crate) mod profiler;

@@ -5,7 +5,7 @@
 //! share the program's, since they call drivers and the program's functions.
 
 #[cfg(all(target_os = "linux", not(miri)))]
-pub(crate) use linux::{run, serve_this_thread, start};
+pub(crate) use linux::{is_running, run, serve_this_thread, start};
 
 #[cfg(not(all(target_os = "linux", not(miri))))]
 pub(crate) fn run<R: Send>(work: impl FnOnce() -> R + Send) -> R {
@@ -96,6 +96,10 @@ mod linux {
             // SAFETY: `run` keeps the job alive, and waits, until the state has changed again.
             unsafe { (*JOB.load(Relaxed))() };
         }
+    }
+
+    pub fn is_running() -> bool {
+        STATE.load(Relaxed) != ABSENT
     }
 
     pub fn serve_this_thread() {

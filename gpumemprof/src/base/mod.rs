@@ -14,15 +14,19 @@ pub(crate) mod fork;
 pub(crate) mod halt;
 pub(crate) mod local;
 mod lock;
+pub(crate) mod marks;
 mod owned;
 mod registry;
 pub(crate) mod reserve;
+pub(crate) mod role;
+pub(crate) mod scratch;
 pub(crate) mod sync;
 pub(crate) mod system;
 pub(crate) mod tallies;
 mod tally;
 mod thread_names;
 pub(crate) mod units;
+mod weak;
 
 pub(crate) use exit_hook::ExitHook;
 pub(crate) use flow::Flow;
@@ -36,6 +40,7 @@ pub(crate) use owned::{Gate, Owned, OwnedGuard, Visit};
 pub(crate) use registry::{Registered, at_load, register};
 pub(crate) use tally::{MAX_DRIFT_BYTES, Tally};
 pub(crate) use thread_names::{ByThreadName, OsThread};
+pub(crate) use weak::weak;
 
 /// Feature `off`, as a constant: both sides of a branch stay checked, and one is optimised away.
 pub(crate) const OFF: bool = cfg!(feature = "off");

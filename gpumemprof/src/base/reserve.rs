@@ -9,12 +9,12 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, UnsafeCell};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
 
 use super::system::KeepErrno;
-use super::{Lock, fork};
+use super::{Lock, fork, marks, scratch};
 
 /// Address space only, until it is used.
 const BYTES: usize = 8 << 20;
@@ -28,8 +28,10 @@ struct Region(UnsafeCell<[u8; BYTES]>);
 unsafe impl Sync for Region {}
 
 static REGION: Region = Region(UnsafeCell::new([0; BYTES]));
-static HEAP: Lock<Dlmalloc<Pages>> =
-    Lock::new(Dlmalloc::new_with_allocator(Pages(AtomicUsize::new(0))));
+static HEAP: Lock<Dlmalloc<Pages>> = Lock::new(Dlmalloc::new_with_allocator(
+    // SAFETY: nothing else reaches the region.
+    unsafe { Pages::new(REGION.0.get().cast(), BYTES) },
+));
 static USED: AtomicUsize = AtomicUsize::new(0);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static WAS_REFUSED: AtomicBool = AtomicBool::new(false);
@@ -40,18 +42,34 @@ fork::keep!(Reserve, TO_FREE, HEAP);
 
 thread_local!(static IS_PREFERRED: Cell<bool> = const { Cell::new(false) });
 
-/// Hands out the region from its start.
-struct Pages(AtomicUsize);
+/// Hands out a region from its start.
+pub(super) struct Pages {
+    start: AtomicPtr<u8>,
+    bytes: usize,
+    used: AtomicUsize,
+}
+
+impl Pages {
+    /// # Safety
+    /// The region is whole pages of zeros, which nothing else uses while this lives.
+    pub const unsafe fn new(start: *mut u8, bytes: usize) -> Self {
+        Self {
+            start: AtomicPtr::new(start),
+            bytes,
+            used: AtomicUsize::new(0),
+        }
+    }
+}
 
 // SAFETY: each part of the region is given out once, and none is taken back.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, bytes: usize) -> (*mut u8, usize, u32) {
-        let start = self.0.load(Relaxed);
-        if bytes > BYTES - start {
+        let used = self.used.load(Relaxed);
+        if bytes > self.bytes - used {
             return (null_mut(), 0, 0);
         }
-        self.0.store(start + bytes, Relaxed);
-        (REGION.0.get().cast::<u8>().wrapping_add(start), bytes, 0)
+        self.used.store(used + bytes, Relaxed);
+        (self.start.load(Relaxed).wrapping_add(used), bytes, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
@@ -127,9 +145,12 @@ fn take(layout: Layout, most_bytes: usize) -> Option<*mut u8> {
     }
     // SAFETY: a layout's alignment is a power of two.
     let block = unsafe { HEAP.lock().malloc(layout.size(), layout.align()) };
-    (!block.is_null())
-        .then_some(block)
-        .inspect(|_| _ = USED.fetch_add(layout.size(), Relaxed))
+    (!block.is_null()).then(|| {
+        USED.fetch_add(layout.size(), Relaxed);
+        // It may be handed to the program, whose frees must then notice it.
+        marks::add(block.addr());
+        block
+    })
 }
 
 /// Serves an internal allocation, from `inner` or from the reserve.
@@ -139,6 +160,9 @@ fn take(layout: Layout, most_bytes: usize) -> Option<*mut u8> {
 pub(crate) unsafe fn alloc(inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 {
     /// Tables that can do without growing must not take the last of it.
     const LARGE_BYTES: usize = 64 << 10;
+    if let Some(block) = scratch::alloc(layout) {
+        return block;
+    }
     let _errno = KeepErrno::new();
     if IS_PREFERRED.get() {
         if let Some(block) = take(layout, LOW_BYTES) {
@@ -174,13 +198,16 @@ pub(crate) unsafe fn dealloc(inner: &impl GlobalAlloc, block: *mut u8, layout: L
     const MOST_TO_FREE: usize = 256;
     if owns(block) {
         if !fork::is_torn() {
+            marks::remove(block.addr());
             // SAFETY: the heap gave it out with this layout.
             unsafe { HEAP.lock().free(block, layout.size(), layout.align()) };
             USED.fetch_sub(layout.size(), Relaxed);
         }
         return;
     }
-    if IS_PREFERRED.get() && is_allocator_avoided() {
+    // SAFETY: the caller keeps the same contract.
+    let was_scratch = unsafe { scratch::dealloc(block, layout) }.is_some();
+    if was_scratch || IS_PREFERRED.get() && is_allocator_avoided() {
         return;
     }
     if IS_PREFERRED.get()

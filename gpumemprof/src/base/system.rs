@@ -139,3 +139,28 @@ pub(crate) fn clock_ns(clock: libc::clockid_t) -> u64 {
     };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
+
+/// Reads a variable of the environment, which is empty if it is not set. Unlike `std::env`, this
+/// neither allocates nor takes the lock that the allocator's caller may hold.
+pub(crate) fn with_variable<R>(name: &std::ffi::CStr, read: impl FnOnce(&[u8]) -> R) -> R {
+    #[cfg(any(unix, windows))]
+    // SAFETY: the name is terminated, and so is a value. Callers come early, before any other thread.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        if !value.is_null() {
+            return read(std::ffi::CStr::from_ptr(value).to_bytes());
+        }
+    }
+    let _ = name;
+    read(&[])
+}
+
+/// The executable's program headers.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+pub(crate) fn executable_headers() -> &'static [libc::Elf64_Phdr] {
+    // SAFETY: the kernel says where they are mapped, for the life of the process.
+    unsafe {
+        let first = std::ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR) as usize);
+        std::slice::from_raw_parts(first, libc::getauxval(libc::AT_PHNUM) as usize)
+    }
+}

@@ -1,7 +1,7 @@
 //! One thread's counters.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
 
 use super::Flow;
 
@@ -23,11 +23,24 @@ pub struct Tally {
     /// The level at the last publication, less and plus the allowed drift.
     floor: AtomicI64,
     ceiling: AtomicI64,
+    /// The block that takes `allocated` beyond this is sampled.
+    next_sample: AtomicU64,
     /// The highest level at any publication.
     highest_ever: AtomicI64,
     cut_allocated: AtomicU64,
     cut_freed: AtomicU64,
     cut_allocations: AtomicU64,
+    pub sampler: Sampler,
+}
+
+/// What `meter::sampling` keeps for a thread.
+#[derive(Default)]
+pub struct Sampler {
+    pub seed: AtomicU64,
+    /// From this size a block is sure to be sampled.
+    pub certain_bytes: AtomicU64,
+    /// The next sample was drawn at a mean distance of 2 to this power.
+    pub interval_bits: AtomicU8,
 }
 
 /// Reads a counter on its own thread. Unlike an atomic load, this folds into other instructions.
@@ -52,24 +65,40 @@ fn add(counter: &AtomicU64, amount: u64) -> u64 {
 
 impl Tally {
     pub(crate) fn new() -> Self {
-        Self {
-            floor: AtomicI64::new(-MAX_DRIFT_BYTES),
-            ceiling: AtomicI64::new(MAX_DRIFT_BYTES),
-            ..Self::default()
-        }
+        let tally = Self::default();
+        tally.clear();
+        tally
     }
 
-    /// Counts an allocation. True when the drift is due to be published.
+    /// Counts an allocation. True when the drift is due to be published, or a sample to be taken.
     #[inline(always)]
     pub(crate) fn count_alloc(&self, bytes: u64) -> bool {
         self.allocations
             .store(self.allocations.load(Relaxed).wrapping_add(1), Relaxed);
-        let level = add(&self.allocated, bytes)
-            .wrapping_sub(own(&self.freed))
-            .cast_signed();
+        let allocated = add(&self.allocated, bytes);
+        let level = allocated.wrapping_sub(own(&self.freed)).cast_signed();
         // Without a branch, which a real program's ups and downs would make hard to predict.
         self.high.store(level.max(own_level(&self.high)), Relaxed);
-        level > own_level(&self.ceiling)
+        level > own_level(&self.ceiling) || allocated > own(&self.next_sample)
+    }
+
+    pub(crate) fn is_drift_due(&self) -> bool {
+        self.drift().abs() > MAX_DRIFT_BYTES
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sample_due(&self) -> bool {
+        own(&self.allocated) > own(&self.next_sample)
+    }
+
+    /// Has the block that ends beyond so many more bytes sampled.
+    pub(crate) fn sample_after(&self, bytes: u64) {
+        self.next_sample
+            .store(own(&self.allocated).saturating_add(bytes), Relaxed);
+    }
+
+    pub(crate) fn postpone_sample(&self, bytes: u64) {
+        add(&self.next_sample, bytes);
     }
 
     /// Counts a free. True when the drift is due to be published.
@@ -175,6 +204,8 @@ impl Tally {
         for counter in [&self.cut_allocated, &self.cut_freed, &self.cut_allocations] {
             counter.store(0, Relaxed);
         }
+        self.next_sample.store(u64::MAX, Relaxed);
+        self.sampler.certain_bytes.store(u64::MAX, Relaxed);
         self.high.store(0, Relaxed);
         self.highest_ever.store(0, Relaxed);
         self.floor.store(-MAX_DRIFT_BYTES, Relaxed);

@@ -21,7 +21,7 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Print or convert a capture or a JSON summary
     Report(Report),
-    /// Run a program with capture on, and report however it ends
+    /// Profile any program, without rebuilding it, and report however it ends
     #[command(after_help = "Exits with the program's status, or 128 + n if signal n ended it.")]
     Run(Run),
     /// Watch a running program's capture
@@ -87,7 +87,10 @@ pub(super) struct Run {
     /// Print no report
     #[arg(short, long)]
     pub quiet: bool,
-    /// Seconds between samples of a program without annotations
+    /// Preload nothing: a program without annotations is only sampled from outside
+    #[arg(long)]
+    pub no_preload: bool,
+    /// Seconds between samples from outside
     #[arg(long, value_name = "SECONDS", default_value = "0.05", value_parser = seconds)]
     pub interval: Duration,
     /// The program and its arguments

@@ -3,8 +3,10 @@
 use super::sheet::{Row, Sheet, UNMEASURED, counted};
 use super::{FAILED, Outcome, PASSED, TROUBLE, args, console, sheet};
 use crate::base::units::format_bytes;
-use crate::report::compare::diff::{Change, Diff, Options, Status};
+use crate::record::Estimate;
+use crate::report::compare::diff::{Change, Diff, Options, SiteChange, Status};
 use crate::report::compare::path_name;
+use crate::report::sites::{self, label};
 
 pub(super) fn run(arguments: args::Diff) -> Outcome {
     let old = console::load(&arguments.old)?;
@@ -41,6 +43,13 @@ pub(super) fn sheet(diff: &Diff, options: &Options) -> Sheet {
     sheet.warnings(diff.incomparable.iter().cloned(), 10);
     let headings = ["scope", "figure", "old", "new", "change", "%", ""];
     sheet.table(&headings, diff.changes.iter().map(row), 50);
+    if !diff.sites.is_empty() {
+        sheet.table(
+            &["site, at the peak", "space", "old", "new", "change"],
+            diff.sites.iter().map(site_row),
+            12,
+        );
+    }
     sheet.paragraph(format!(
         "{} compared. Changes below {} are ignored.",
         counted(diff.compared, "figure", "figures"),
@@ -53,6 +62,33 @@ pub(super) fn sheet(diff: &Diff, options: &Options) -> Sheet {
     }
     diff.notes.iter().for_each(|note| sheet.paragraph(note));
     sheet
+}
+
+fn site_row(site: &SiteChange) -> Row {
+    let sign = if site.new_bytes > site.old_bytes {
+        "+"
+    } else {
+        "-"
+    };
+    let moved = Estimate {
+        bytes: site.old_bytes.abs_diff(site.new_bytes),
+        error_bytes: site.error_bytes,
+    };
+    let change = format!(
+        "{sign}{} {}",
+        format_bytes(moved.bytes),
+        sites::margin(moved).unwrap_or_default()
+    );
+    Row {
+        name: label::fitted(&site.site.split(label::SEPARATOR).collect::<Vec<_>>(), 52),
+        cells: vec![
+            site.space.clone(),
+            format_bytes(site.old_bytes),
+            format_bytes(site.new_bytes),
+            change.trim_end().into(),
+        ],
+        is_alarming: false,
+    }
 }
 
 fn row(change: &Change) -> Row {

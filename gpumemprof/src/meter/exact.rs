@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use once_cell::race::OnceBox;
 
 use super::blocks::Entered;
-use super::ledger::{Amount, Holder, Ledger, Origin, OriginKey, Place, Row};
+use super::ledger::{Holder, Ledger, Origin, OriginKey, Place, Row};
 use super::level::{Change, State};
-use super::stacks::CallStack;
 use super::{Meter, Reading, series};
 use crate::base::{Lock, LockGuard, STRIPES, stripe, stripe_so_far};
+use crate::record::{Amount, Trace};
 
 /// The most that one ledger leaves in the level.
 const MOST_CREDIT: i64 = 32 * 1024;
@@ -92,6 +92,8 @@ pub(crate) struct Step<'a> {
     pub drift: i64,
     pub by: i64,
     pub ended: Option<Entered>,
+    /// How many pieces are left of the ended block, if it is only a part of a mapping.
+    pub pieces_left: u8,
     pub started: Option<(u64, Origin<'a>)>,
     pub reserved: Option<Reading>,
 }
@@ -99,9 +101,11 @@ pub(crate) struct Step<'a> {
 /// What the blocks of one origin amount to in one ledger.
 pub(crate) struct Held {
     pub holder: Option<Arc<Holder>>,
-    pub stack: Option<&'static CallStack>,
+    pub trace: Option<Trace>,
     pub now: Amount,
     pub at_peak: Amount,
+    /// Weighted bytes and blocks.
+    pub allocated: (u64, u64),
 }
 
 impl Meter {
@@ -189,8 +193,10 @@ impl Meter {
             let mut ledger = stripe.ledger.lock();
             if let Some(to) = self.settle(stripe, &mut ledger, change) {
                 stripe.is_creditor.store(is_for_credit, Relaxed);
-                step.ended
-                    .inspect(|block| ledger.close(block.bytes, block.row));
+                if let Some(Entered { bytes, row, .. }) = step.ended {
+                    let blocks = i64::from(step.pieces_left) - 1;
+                    ledger.change(row, bytes.cast_signed().wrapping_neg(), blocks);
+                }
                 let row = step
                     .started
                     .and_then(|(_, origin)| ledger.find_or_add(origin));
@@ -209,6 +215,29 @@ impl Meter {
             ledger: at as u8,
             row,
         }
+    }
+
+    /// Enters a small block that has been sampled. The level has it already, or will by the drift.
+    pub fn open_sample(&self, bytes: u64, origin: Origin<'_>) -> Entered {
+        let (own, mut ledger) = (stripe(), self.ledger_as_of_now(stripe()));
+        let row = ledger.find_or_add(origin);
+        ledger.change(row, bytes.cast_signed(), 1);
+        Entered {
+            bytes,
+            ledger: own as u8,
+            row,
+        }
+    }
+
+    pub fn close_sample(&self, block: Entered) {
+        self.ledger_as_of_now(block.ledger.into())
+            .close(block.bytes, block.row);
+    }
+
+    fn ledger_as_of_now(&self, at: usize) -> LockGuard<'_, Ledger> {
+        let mut ledger = self.stripe(at).ledger.lock();
+        ledger.epoch = self.level.peak().sequence;
+        ledger
     }
 
     /// Makes a change, and with it takes the ledger's credit out of the level.
@@ -279,18 +308,19 @@ impl Meter {
         });
     }
 
-    /// The level at the peak, and who held what then and now.
-    pub fn held(&self) -> (i64, Vec<Held>) {
+    /// The level at the peak and now, and who held what at each.
+    pub fn held(&self) -> ([i64; 2], Vec<Held>) {
         let (_adding, ledgers) = self.stripes.freeze();
         let peak = self.level.peak();
         let rows = ledgers.iter().flat_map(|ledger| ledger.rows(peak.sequence));
         let holdings = rows.map(|row| Held {
             holder: row.holder.clone(),
-            stack: row.stack,
+            trace: row.trace,
             now: row.now,
             at_peak: row.at(peak.sequence),
+            allocated: row.allocated,
         });
-        (peak.level, holdings.collect())
+        ([peak.level, self.level()], holdings.collect())
     }
 
     /// Visits the rows that hold something, one ledger at a time. Allocates nothing.

@@ -1,5 +1,6 @@
 //! Who holds the live blocks that some threads have allocated, now and at the meter's peak.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32};
@@ -9,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::blocks::RowId;
 use super::live::{self, LiveSection, NameRef};
-use super::stacks::CallStack;
+use crate::record::{Amount, Tier, Trace};
 
 /// Whatever blocks are allocated for. To a meter it is a number, which stays in use for as long as
 /// anyone has this.
@@ -65,59 +66,86 @@ pub(super) struct Place {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Origin<'a> {
     pub holder: Option<&'a Arc<Holder>>,
-    pub stack: Option<&'static CallStack>,
+    pub trace: Option<Trace>,
 }
 
-/// An origin as numbers: the holder's, and the address of the stack. Either is 0 for none.
+/// An origin as numbers, of which either is 0 for none.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct OriginKey(u64, usize);
+pub(crate) struct OriginKey(u64, u32);
 
 impl OriginKey {
     #[inline]
-    pub fn new(holder: u64, stack: Option<&'static CallStack>) -> Self {
-        Self(
-            holder,
-            stack.map_or(0, |stack| std::ptr::from_ref(stack).addr()),
-        )
+    pub fn new(holder: u64, trace: Option<Trace>) -> Self {
+        Self(holder, trace.map_or(0, Trace::word))
     }
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Amount {
-    pub bytes: u64,
-    pub blocks: u64,
 }
 
 /// The blocks of one origin.
 #[derive(Default)]
 pub(crate) struct Row {
     pub holder: Option<Arc<Holder>>,
-    pub stack: Option<&'static CallStack>,
+    pub trace: Option<Trace>,
     pub now: Amount,
     /// What it held at the peak whose sequence number is `epoch`. At any later peak it held what
     /// it does now, so a new peak need not visit the rows.
     then: Amount,
     epoch: u64,
+    /// The weighted bytes and blocks of all that it has ever held.
+    pub allocated: (u64, u64),
     shares: Vec<Arc<AtomicI64>>,
-    /// Its place in the live section, which passes to the next row with this index.
-    live_slot: Option<u32>,
+    /// Its places among the live section's holders and sites, which pass to the next row with this index.
+    live_slots: [Option<u32>; 2],
     is_shown: bool,
 }
 
 impl Row {
+    /// Whether its blocks are a part of their holder's exact figure, as small samples are not.
+    #[inline]
+    pub fn is_exact(&self) -> bool {
+        self.trace.is_none_or(|trace| trace.tier() != Tier::Small)
+    }
+
     #[inline(never)]
     fn show_in(&mut self, section: LiveSection, meter: usize) {
+        let (is_exact, [holder_slot, site_slot]) = (self.is_exact(), &mut self.live_slots);
         if !std::mem::replace(&mut self.is_shown, true) {
             let name = self
                 .holder
                 .as_ref()
                 .map(|holder| holder.live_name.load(Relaxed));
             let name = name.map_or(NameRef::ROOT, NameRef);
-            self.live_slot = section.start_holder(self.live_slot, meter, name);
+            *site_slot = section.start_site(*site_slot, meter, name, self.trace);
+            if is_exact {
+                *holder_slot = section.start_holder(*holder_slot, meter, name);
+            }
         }
-        if let Some(slot) = self.live_slot {
+        if let Some(slot) = holder_slot.filter(|_| is_exact) {
             section.set_holder(slot, self.now.bytes, self.now.blocks);
         }
+        if let Some(slot) = *site_slot {
+            section.set_site(slot, self.now, self.epoch, self.then);
+        }
+    }
+
+    #[inline(never)]
+    fn weigh(&mut self, trace: Trace, bytes: i64, blocks: i64) {
+        let (block, now) = (trace.amount_of(bytes.unsigned_abs()), &mut self.now);
+        let change = block
+            .weighted_bytes
+            .cast_signed()
+            .wrapping_mul(bytes.signum());
+        let count = block.weighted_blocks.cast_signed().wrapping_mul(blocks);
+        now.weighted_bytes = now.weighted_bytes.wrapping_add_signed(change);
+        now.weighted_blocks = now.weighted_blocks.wrapping_add_signed(count);
+        if bytes > 0 {
+            let (all_bytes, all_blocks) = &mut self.allocated;
+            *all_bytes = all_bytes.saturating_add(block.weighted_bytes);
+            *all_blocks = all_blocks.saturating_add(block.weighted_blocks);
+        }
+    }
+
+    fn matters(&self, epoch: u64) -> bool {
+        self.now.blocks + self.at(epoch).blocks > 0
     }
 
     #[inline]
@@ -150,6 +178,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     const FIRST_SWEEP: usize = 64;
+    /// So many stacks that hold nothing are kept for what they have allocated.
+    const MOST_IDLE_ROWS: usize = 256;
 
     pub fn new(place: Place) -> Self {
         Self {
@@ -176,7 +206,7 @@ impl Ledger {
     }
 
     pub fn find_or_add(&mut self, origin: Origin<'_>) -> Option<RowId> {
-        let key = OriginKey::new(origin.holder.map_or(0, |holder| holder.id), origin.stack);
+        let key = OriginKey::new(origin.holder.map_or(0, |holder| holder.id), origin.trace);
         self.find(key)
             .or_else(|| RowId::new(self.add_row(key, origin)? + 1))
     }
@@ -194,17 +224,24 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn change(&mut self, row: Option<RowId>, bytes: i64, blocks: i64) {
+    pub fn change(&mut self, row: Option<RowId>, bytes: i64, blocks: i64) {
         let Some(row) = row.and_then(|row| self.rows.get_mut(row.get() as usize - 1)) else {
             return;
         };
         if row.epoch != self.epoch {
             (row.then, row.epoch) = (row.now, self.epoch);
         }
-        row.now = Amount {
-            bytes: row.now.bytes.wrapping_add_signed(bytes),
-            blocks: row.now.blocks.wrapping_add_signed(blocks),
-        };
+        row.now.bytes = row.now.bytes.wrapping_add_signed(bytes);
+        row.now.blocks = row.now.blocks.wrapping_add_signed(blocks);
+        if let Some(trace) = row.trace {
+            row.weigh(trace, bytes, blocks);
+        }
+        if let Some(section) = live::get() {
+            row.show_in(section, self.place.meter);
+        }
+        if !row.is_exact() {
+            return;
+        }
         self.held_bytes = self.held_bytes.wrapping_add(bytes);
         if row.holder.is_none() {
             self.unscoped_bytes = self.unscoped_bytes.wrapping_add(bytes);
@@ -216,22 +253,24 @@ impl Ledger {
             [only] => add(only),
             shares => shares.iter().for_each(add),
         }
-        if let Some(section) = live::get() {
-            row.show_in(section, self.place.meter);
-        }
     }
 
     /// Shows the rows that are older than the live section.
     pub fn show_in(&mut self, section: LiveSection) {
-        let holding = self.rows.iter_mut().filter(|row| row.now.blocks > 0);
-        holding.for_each(|row| row.show_in(section, self.place.meter));
+        for row in &mut self.rows {
+            // A forked child's section is a new one.
+            row.is_shown = false;
+            if row.now.blocks + row.then.blocks > 0 {
+                row.show_in(section, self.place.meter);
+            }
+        }
     }
 
     /// `None` if memory has run out, which must not be the profiler's doing to end the program.
     #[cold]
     fn add_row(&mut self, key: OriginKey, origin: Origin<'_>) -> Option<u32> {
         if self.by_origin.len() >= self.sweep_at {
-            self.sweep(self.epoch);
+            self.sweep(self.epoch, Self::MOST_IDLE_ROWS);
         }
         self.by_origin.try_reserve(1).ok()?;
         self.rows.try_reserve(1).ok()?;
@@ -240,8 +279,9 @@ impl Ledger {
             self.rows.len() as u32 - 1
         });
         let row = &mut self.rows[at as usize];
-        (row.holder, row.stack) = (origin.holder.cloned(), origin.stack);
-        let holdings = origin.holder.iter().flat_map(|holder| &holder.holdings);
+        (row.holder, row.trace) = (origin.holder.cloned(), origin.trace);
+        let holder = origin.holder.filter(|_| row.is_exact());
+        let holdings = holder.iter().flat_map(|holder| &holder.holdings);
         row.shares = holdings
             .map(|holding| holding.share_of(self.place))
             .collect();
@@ -249,18 +289,23 @@ impl Ledger {
         Some(at)
     }
 
-    /// Forgets those who hold nothing and held nothing at the peak of this epoch.
-    fn sweep(&mut self, epoch: u64) {
-        if self.spare.try_reserve(self.by_origin.len()).is_err() {
+    /// Forgets those who hold nothing and held nothing at the peak of this epoch, except for up to
+    /// `most_idle` that have allocated the most.
+    fn sweep(&mut self, epoch: u64, most_idle: usize) {
+        let (mut idle, count) = (Vec::new(), self.by_origin.len());
+        if self.spare.try_reserve(count).is_err() || idle.try_reserve(self.rows.len()).is_err() {
             return;
         }
+        let rows = self.rows.iter().filter(|row| !row.matters(epoch));
+        idle.extend(rows.map(|row| Reverse(row.allocated.0)));
+        let too_little = (idle.len() > most_idle).then(|| idle.select_nth_unstable(most_idle).1.0);
         self.latest = None;
         self.by_origin.retain(|_, &mut at| {
             let row = &mut self.rows[at as usize];
-            let matters = row.now.blocks + row.at(epoch).blocks > 0;
+            let matters = row.matters(epoch) || row.allocated.0 > too_little.unwrap_or(0);
             if !matters {
                 *row = Row {
-                    live_slot: row.live_slot,
+                    live_slots: row.live_slots,
                     ..Row::default()
                 };
                 self.spare.push(at);
@@ -272,11 +317,11 @@ impl Ledger {
 
     /// Gives back the room of the rows after the last that is in use or in the live section.
     pub fn trim(&mut self, epoch: u64) {
-        self.sweep(epoch);
+        self.sweep(epoch, 0);
         self.spare.sort_unstable();
         while let Some(&at) = self.spare.last()
             && at as usize + 1 == self.rows.len()
-            && self.rows[at as usize].live_slot.is_none()
+            && self.rows[at as usize].live_slots == [None; 2]
         {
             self.spare.pop();
             self.rows.pop();
@@ -288,9 +333,9 @@ impl Ledger {
         self.by_origin.shrink_to_fit();
     }
 
-    /// The rows that hold something now, or did at the peak of this epoch.
+    /// The rows that hold something now, did at the peak of this epoch, or are kept for what they allocated.
     pub fn rows(&self, epoch: u64) -> impl Iterator<Item = &Row> {
-        let matters = move |row: &&Row| row.now.blocks + row.at(epoch).blocks > 0;
+        let matters = move |row: &&Row| row.matters(epoch) || row.allocated.0 > 0;
         self.rows.iter().filter(matters)
     }
 }
@@ -310,7 +355,7 @@ mod tests {
     fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> Option<RowId> {
         let row = ledger.find_or_add(Origin {
             holder: Some(holder),
-            stack: None,
+            trace: None,
         });
         ledger.open(bytes, row);
         row

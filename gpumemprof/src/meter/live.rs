@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use crate::base::fork;
-use crate::record::Precision;
 use crate::record::live_layout::{
-    HOLDERS, METERS, NAMES, OVERFLOW_WORD, PRECISIONS, THREADS, Table, WORDS,
+    HOLDERS, METERS, MODULES, NAMES, NODES, OVERFLOW_WORD, PEAKS, PRECISIONS, SITES,
+    SITES_OVERFLOW_WORD, THREADS, Table, WORDS,
 };
+use crate::record::stack::{Module, Node, StackId};
+use crate::record::{Amount, Precision, Trace};
 
 static SECTION: AtomicPtr<[AtomicU64; WORDS]> = AtomicPtr::new(std::ptr::null_mut());
 static NAME_WORDS_USED: AtomicUsize = AtomicUsize::new(1);
 static HOLDERS_USED: AtomicUsize = AtomicUsize::new(0);
+static SITES_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// A name's place in the table of names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,11 @@ fn put_text(words: &[AtomicU64], text: &str) {
         bytes[..chunk.len()].copy_from_slice(chunk);
         put(word, u64::from_le_bytes(bytes));
     }
+}
+
+fn next_slot(used: &AtomicUsize, table: &Table) -> Option<usize> {
+    let one_more = |used| (used < table.length).then_some(used + 1);
+    used.fetch_update(Relaxed, Relaxed, one_more).ok()
 }
 
 impl LiveSection {
@@ -141,13 +149,7 @@ impl LiveSection {
 
     /// Gives a slot to a new holder: the one of the holder that it replaces, or else a new one.
     pub fn start_holder(self, old_slot: Option<u32>, meter: usize, scope: NameRef) -> Option<u32> {
-        let new_slot = || {
-            HOLDERS_USED
-                .fetch_update(Relaxed, Relaxed, |used| {
-                    (used < HOLDERS.length).then_some(used + 1)
-                })
-                .ok()
-        };
+        let new_slot = || next_slot(&HOLDERS_USED, &HOLDERS);
         let Some(slot) = old_slot.map(|slot| slot as usize).or_else(new_slot) else {
             self.note_overflow();
             return None;
@@ -163,5 +165,54 @@ impl LiveSection {
         let record = self.record(&HOLDERS, slot as usize);
         put(&record[2], bytes);
         put(&record[3], blocks);
+    }
+
+    /// As `start_holder`, in the table of sites.
+    pub fn start_site(
+        self,
+        old_slot: Option<u32>,
+        meter: usize,
+        scope: NameRef,
+        trace: Option<Trace>,
+    ) -> Option<u32> {
+        let new_slot = || next_slot(&SITES_USED, &SITES);
+        let Some(slot) = old_slot.map(|slot| slot as usize).or_else(new_slot) else {
+            put(&self.0[SITES_OVERFLOW_WORD], 1);
+            return None;
+        };
+        let record = self.record(&SITES, slot);
+        put(&record[0], (meter as u64) << 32 | u64::from(scope.0));
+        put(&record[1], trace.map_or(0, Trace::word).into());
+        Some(slot as u32)
+    }
+
+    /// `then` is what it held at the peak whose sequence number is `epoch`.
+    #[inline]
+    pub fn set_site(self, slot: u32, now: Amount, epoch: u64, then: Amount) {
+        let record = self.record(&SITES, slot as usize);
+        let put_all = |words: &[AtomicU64], amount: Amount| {
+            (words.iter().zip(amount.to_words())).for_each(|(word, value)| put(word, value));
+        };
+        put_all(&record[7..], then);
+        put(&record[6], epoch);
+        put_all(&record[2..], now);
+    }
+
+    #[inline]
+    pub fn set_peak_sequence(self, meter: usize, sequence: u64) {
+        put(&self.record(&PEAKS, meter)[0], sequence);
+    }
+
+    pub fn set_module(self, number: usize, module: &Module) {
+        let record = self.record(&MODULES, number);
+        put(&record[1], module.fingerprint.into());
+        put(
+            &record[0],
+            self.add_name(NameRef::ROOT, &module.path).0.into(),
+        );
+    }
+
+    pub fn set_node(self, id: StackId, node: Node) {
+        put(&self.record(&NODES, id as usize)[0], node.0);
     }
 }

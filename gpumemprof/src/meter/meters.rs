@@ -62,7 +62,10 @@ pub(crate) fn trim() {
 pub(crate) fn heap_is_counted() -> bool {
     static INSTALLED: Once<bool> = Once::new();
     *INSTALLED.get_or_init(|| {
-        HEAP.set_active(crate::base::local::heap_is_counted());
+        // A preloaded library's global allocator is only its own.
+        HEAP.set_active(
+            crate::base::local::heap_is_counted() && !crate::base::role::is_preloaded(),
+        );
         HEAP.is_active()
     })
 }

@@ -12,6 +12,7 @@ pub(crate) mod meters;
 mod polled;
 pub(crate) mod probes;
 pub(crate) mod sampler;
+pub(crate) mod sampling;
 pub(crate) mod series;
 pub(crate) mod stacks;
 #[cfg(test)]
@@ -21,8 +22,8 @@ pub(crate) mod trends;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-pub(crate) use exact::Step;
-pub(crate) use ledger::{Amount, Holder, Holding, Origin, OriginKey};
+pub(crate) use exact::{Held, Step};
+pub(crate) use ledger::{Holder, Holding, Origin, OriginKey};
 pub(crate) use level::Highs;
 pub(crate) use polled::Reading;
 
@@ -306,6 +307,7 @@ impl Meter {
         while shown.replace(self.level.sequence()) != shown {
             let (level, peak) = (self.level.latest().1, self.peak().level);
             section.set_level(self.index, || space.to_string(), precision, level, peak);
+            section.set_peak_sequence(self.index, self.level.peak().sequence);
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         }
     }

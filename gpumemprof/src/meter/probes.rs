@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::meters::{self, Fresh};
-use super::{Meter, sampler, stacks, trends};
+use super::{Meter, sampler, trends};
 use crate::base::{Lock, Registered, clock, fork};
 use crate::record::{Class, Space, SpaceSummary};
 
@@ -107,6 +107,16 @@ pub(crate) struct Edge {
     pub fresh: Fresh,
 }
 
+impl Edge {
+    /// With nothing read.
+    pub fn now() -> Self {
+        Self {
+            ticks: clock::now(),
+            fresh: Fresh::default(),
+        }
+    }
+}
+
 /// Reads what must be read at a scope's edge. Call it as internal work, and with no lock held.
 #[inline]
 pub(crate) fn at_edge() -> Edge {
@@ -148,10 +158,17 @@ fn poll_at_edge(ticks: u64) -> Edge {
 
 /// Starts measuring whatever can be measured now.
 pub(crate) fn start() {
-    stacks::configure();
-    PROBES.iter().for_each(Probe::discover);
-    sampler::start(in_background);
+    discover();
+    start_background();
     refresh_edge_duty();
+}
+
+pub(crate) fn discover() {
+    PROBES.iter().for_each(Probe::discover);
+}
+
+pub(crate) fn start_background() {
+    sampler::start(in_background);
 }
 
 /// Decides again whether edges must read anything. Two threads may race to store different
@@ -218,6 +235,12 @@ pub(crate) fn describe(is_final: bool) -> Vec<Description> {
         named.for_each(|other| other.summary.capacity_bytes = Some(*bytes));
     }
     spaces
+}
+
+/// As far as they can tell themselves.
+pub(crate) fn describe_exact_meters() -> Vec<Description> {
+    let exact = meters::all().filter(|meter| meter.is_active() && meter.is_exact());
+    exact.map(Description::of).collect()
 }
 
 /// Call it as internal work.

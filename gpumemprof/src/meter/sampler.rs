@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::base::{Once, apart, fork, internal, reserve, system};
 
 pub(crate) const INTERVAL: Duration = Duration::from_millis(10);
-const VARIABLE: &str = "GPUMEMPROF_SAMPLER";
+const VARIABLE: &std::ffi::CStr = c"GPUMEMPROF_SAMPLER";
 
 static HAS_TRIED: AtomicBool = AtomicBool::new(false);
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
@@ -35,7 +35,9 @@ pub(super) fn start(work: fn()) {
     }
     fork::guard();
     if *IS_WANTED.get_or_init(|| {
-        !std::env::var(VARIABLE).is_ok_and(|value| value.trim().eq_ignore_ascii_case("off"))
+        !system::with_variable(VARIABLE, |value| {
+            value.trim_ascii().eq_ignore_ascii_case(b"off")
+        })
     }) {
         WORK.get_or_init(|| work);
         apart::start();

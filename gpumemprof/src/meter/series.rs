@@ -10,9 +10,15 @@ use rustc_hash::FxHashMap;
 use super::level::State;
 use super::{Holder, Meter, Step, live, meters};
 use crate::base::{Lock, Padded, clock};
+use crate::record::stack::StackId;
 
 const MOST_BUCKETS: usize = 512;
 const MOST_HOLDERS: usize = 10;
+const MOST_SITES: usize = 24;
+/// Up to this many rows are read whenever a point wants them. More may take one part in
+/// `TIME_SHARE` of the time, except for a new peak.
+const FEW_ROWS: usize = 128;
+const TIME_SHARE: u64 = 100;
 /// Holders are read again once the level has risen by one part in this many.
 const RISE_PER_READING: i64 = 50;
 
@@ -44,8 +50,16 @@ pub(crate) fn latest_peak() -> u64 {
 pub(crate) struct Point {
     pub ticks: u64,
     pub level: i64,
+    pub owners: Arc<Owners>,
+}
+
+/// Who held the most at one level. Later points may share it, and scale it to theirs.
+#[derive(Default)]
+pub(crate) struct Owners {
+    pub level: i64,
     /// The largest holdings, each by one of its holders.
     pub held: Vec<(Option<Arc<Holder>>, u64)>,
+    pub sites: Vec<((Option<Arc<Holder>>, StackId), u64)>,
 }
 
 /// A stretch of time: its highest point and its last.
@@ -61,6 +75,9 @@ pub(super) struct Log {
     buckets: Vec<Bucket>,
     /// A bucket is 2 to this power ticks wide.
     width: u32,
+    /// The latest reading of the owners, and the ticks until which it stands.
+    owners: Option<(Arc<Owners>, u64)>,
+    highest_read: i64,
 }
 
 /// The log, and enough of its last bucket that a change which adds nothing needs no lock.
@@ -103,10 +120,11 @@ impl Meter {
     }
 
     fn note_last_point(&self, log: &mut Log) {
-        if let Some(bucket) = log.buckets.last_mut() {
+        if let Some(at) = log.buckets.len().checked_sub(1) {
             let ticks = self.series.changed_at.load(Relaxed);
             let end = self.series.bucket_end.load(Relaxed);
-            bucket.last = self.point(ticks.min(end - 1).max(bucket.high.ticks), self.level());
+            let ticks = ticks.min(end - 1).max(log.buckets[at].high.ticks);
+            log.buckets[at].last = self.point(log, ticks, self.level());
         }
     }
 
@@ -135,12 +153,14 @@ impl Meter {
             Some(bucket) if high > bucket.high.level => {
                 (bucket.high.ticks, bucket.high.level) = (ticks.max(bucket.high.ticks), high);
                 if high - bucket.read_at > bucket.read_at / RISE_PER_READING {
-                    (bucket.high, bucket.read_at) = (self.point(bucket.high.ticks, high), high);
+                    bucket.read_at = high;
+                    let (ticks, at) = (bucket.high.ticks, log.buckets.len() - 1);
+                    log.buckets[at].high = self.point(&mut log, ticks, high);
                 }
             }
             Some(_) => {}
             None => {
-                let point = self.point(ticks, high);
+                let point = self.point(&mut log, ticks, high);
                 log.buckets.push(Bucket {
                     number,
                     last: point.clone(),
@@ -158,29 +178,54 @@ impl Meter {
         }
     }
 
-    /// A point with the holders as they stand.
-    fn point(&self, ticks: u64, level: i64) -> Point {
-        let mut by_holdings = FxHashMap::default();
+    /// A point with the owners as they stand, or as they lately stood.
+    fn point(&self, log: &mut Log, ticks: u64, level: i64) -> Point {
+        let (started, highest) = (clock::now(), log.highest_read);
+        let is_new_peak = level - highest > highest / RISE_PER_READING;
+        let recent = (log.owners.take()).filter(|(_, until)| started < *until && !is_new_peak);
+        let (owners, _) = log.owners.insert(recent.unwrap_or_else(|| {
+            let (owners, rows) = self.owners(level);
+            let cost = clock::now().saturating_sub(started) * u64::from(rows > FEW_ROWS);
+            log.highest_read = highest.max(level);
+            (Arc::new(owners), started + cost * TIME_SHARE)
+        }));
+        let owners = owners.clone();
+        Point {
+            ticks,
+            level,
+            owners,
+        }
+    }
+
+    /// And the number of rows that it took.
+    fn owners(&self, level: i64) -> (Owners, usize) {
+        let (mut by_holdings, mut by_site) = (FxHashMap::default(), FxHashMap::default());
+        let mut rows = 0;
         self.each_row(|row| {
+            rows += 1;
             let holdings = row.holder.iter().flat_map(|holder| &holder.holdings);
             let key = holdings.fold(0usize, |key, holding| {
                 key.rotate_left(17) ^ Arc::as_ptr(holding).addr()
             });
-            by_holdings
-                .entry(key)
-                .or_insert_with(|| (row.holder.clone(), 0))
-                .1 += row.now.bytes;
+            if row.is_exact() {
+                let holder = by_holdings.entry(key);
+                holder.or_insert_with(|| (row.holder.clone(), 0)).1 += row.now.bytes;
+            }
+            if let Some(stack) = row.trace.map(|trace| trace.stack()) {
+                let site = by_site.entry((key, stack));
+                site.or_insert_with(|| ((row.holder.clone(), stack), 0)).1 +=
+                    row.now.weighted_bytes;
+            }
         });
-        let mut held: Vec<_> = by_holdings.into_values().collect();
-        held.sort_unstable_by_key(|(_, bytes)| Reverse(*bytes));
-        held.truncate(MOST_HOLDERS);
-        held.shrink_to_fit();
-        Point { ticks, level, held }
+        let held = largest(by_holdings.into_values(), MOST_HOLDERS);
+        let sites = largest(by_site.into_values(), MOST_SITES);
+        (Owners { level, held, sites }, rows)
     }
 
     /// Every point, in order.
     pub fn logged_points(&self) -> Vec<Point> {
         let mut log = self.series.log.lock();
+        log.owners = None;
         self.note_last_point(&mut log);
         let buckets = log.buckets.iter().rev();
         let mut points: Vec<Point> = buckets
@@ -204,10 +249,22 @@ impl Meter {
     }
 }
 
+fn largest<T>(sizes: impl Iterator<Item = (T, u64)>, most: usize) -> Vec<(T, u64)> {
+    let mut sizes: Vec<_> = sizes.collect();
+    if sizes.len() > most {
+        sizes.select_nth_unstable_by_key(most, |(_, bytes)| Reverse(*bytes));
+        sizes.truncate(most);
+    }
+    sizes.shrink_to_fit();
+    sizes
+}
+
 impl Log {
     const EMPTY: Self = Self {
         buckets: Vec::new(),
         width: 12,
+        owners: None,
+        highest_read: 0,
     };
 
     fn thin(&mut self) {

@@ -41,7 +41,7 @@ fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) ->
             bytes,
             Origin {
                 holder,
-                stack: None,
+                trace: None,
             },
         )),
     );
@@ -80,7 +80,7 @@ fn holder(id: u64) -> Arc<Holder> {
 
 /// The level at the peak, and the bytes of holders 1 to `N` then.
 fn at_peak<const N: usize>(meter: &Meter) -> (i64, [u64; N]) {
-    let ((peak, holdings), mut bytes) = (meter.held(), [0; N]);
+    let (([peak, _], holdings), mut bytes) = (meter.held(), [0; N]);
     for holding in holdings {
         bytes[holding.holder.unwrap().id as usize - 1] += holding.at_peak.bytes;
     }

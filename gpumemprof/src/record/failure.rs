@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, TagValue};
+use super::{Holder, Sites, Stack, TagValue};
 
 /// A request that failed for want of memory, as things stood then.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,12 @@ pub struct Failure {
     pub open_scopes: Vec<OpenScope>,
     /// The largest holders, a family's members together.
     pub holders: Vec<Holder>,
+    /// That of the request.
+    #[serde(default)]
+    pub(crate) stack: Stack,
+    /// The sites that held the most, as `alive_bytes`.
+    #[serde(default)]
+    pub(crate) sites: Sites,
 }
 
 /// A call that was open at a [`Failure`].

@@ -16,7 +16,7 @@ pub struct Holder {
     /// Their number, which the remainder does not have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocks: Option<u64>,
-    /// Where in the code they come from, largest first, if backtraces are on.
+    /// Where in the code they come from, largest first, if `GPUMEMPROF_BACKTRACES` is set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backtraces: Vec<Backtrace>,
 }

@@ -52,9 +52,16 @@ fn check_limits(profile: &Profile) -> Result<(), String> {
     }
     let holders = profile.at_peak.iter().chain(&profile.alive);
     let timeline = profile.timeline.iter().flat_map(|timeline| &timeline.paths);
+    let failed = profile.failures.iter().flat_map(|failure| &failure.sites.0);
+    let sites = profile.sites.0.iter().chain(failed);
+    let spaces: HashSet<&str> = sites.clone().map(|site| &*site.space).collect();
+    if spaces.len() > MAX_SPACES {
+        return Err("the summary is damaged: its sites are in too many spaces".into());
+    }
     let lengths = holders
         .filter_map(|holder| holder.path.as_ref())
         .chain(timeline)
+        .chain(sites.clone().map(|site| &site.path))
         .map(Vec::len);
     if let Some(length) = lengths.max().filter(|&length| length > MAX_PATH_LENGTH) {
         return Err(format!(

@@ -34,6 +34,8 @@ pub(crate) enum Class {
     Custom,
     /// What a general allocator hands out on the host.
     Host,
+    /// What is mapped directly. Much of it may never be touched.
+    Mapped,
     /// The resident set, which holds the host's other spaces.
     Resident,
 }
@@ -46,6 +48,7 @@ impl Class {
             "pinned" => Self::Pinned,
             "torch" => Self::Cache,
             "heap" | "native" => Self::Host,
+            "mmap" => Self::Mapped,
             "rss" => Self::Resident,
             _ => Self::Custom,
         }
@@ -59,6 +62,8 @@ impl Space {
     pub const HEAP: Self = Self(Kind::Host("heap"));
     /// What C's `malloc` hands out, with the Rust heap left out.
     pub const NATIVE: Self = Self(Kind::Host("native"));
+    /// The anonymous mappings that the program or a library makes itself, apart from `malloc`'s.
+    pub const MMAP: Self = Self(Kind::Host("mmap"));
     /// The process's resident set, as `top` shows it.
     pub const RSS: Self = Self(Kind::Host("rss"));
     /// Page-locked host memory from the CUDA driver.
@@ -87,6 +92,7 @@ impl Space {
         })
     }
 
+    /// `mmap` is not among them: programs had spaces of their own by that name first.
     pub(crate) fn built_in(name: &str) -> Option<Self> {
         match name.strip_prefix("cuda:") {
             Some(ordinal) => ordinal.parse().ok().map(Self::cuda),

@@ -10,7 +10,7 @@ use super::{Class, Precision, Space};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SpaceSummary {
-    /// `heap`, `native`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
+    /// `heap`, `native`, `mmap`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
     /// entry that says why no GPU was measured.
     pub name: String,
     #[serde(default)]
@@ -175,6 +175,9 @@ pub(crate) enum Focus {
     Host,
 }
 
+/// An interpreter maps a few megabytes as it starts.
+const MAIN_MAPPED_BYTES: u64 = 8 << 20;
+
 /// The main space and its peak.
 pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64)> {
     let highest = |wanted: &dyn Fn(&SpaceSummary) -> bool| {
@@ -188,8 +191,16 @@ pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(Strin
     let gpu =
         || highest(&SpaceSummary::is_gpu).or_else(|| highest(&|space| space.device_name.is_some()));
     let host = || {
-        highest(&|space| space.class == Class::Host)
-            .or_else(|| highest(&|space| space.class == Class::Resident))
+        let [heap, mapped, resident] = [Class::Host, Class::Mapped, Class::Resident]
+            .map(|class| highest(&|space| space.class == class));
+        let bytes = |space: &Option<(String, u64)>| space.as_ref().map_or(0, |(_, peak)| *peak);
+        // Runtimes map far more than they touch.
+        let is_touched = bytes(&resident).saturating_sub(bytes(&heap)) >= bytes(&mapped) / 2;
+        let is_largest = bytes(&mapped) > bytes(&heap).max(MAIN_MAPPED_BYTES);
+        mapped
+            .filter(|_| is_largest && is_touched)
+            .or(heap)
+            .or(resident)
     };
     match focus {
         Focus::Gpu => gpu(),

@@ -24,6 +24,8 @@ pub(crate) struct Profile {
     #[serde(default)]
     pub alive: Vec<Holder>,
     #[serde(default)]
+    pub sites: super::Sites,
+    #[serde(default)]
     pub threads: Vec<ThreadSummary>,
     #[serde(default)]
     pub failures: Vec<Failure>,
@@ -39,11 +41,29 @@ pub(crate) struct Profile {
     pub process: Option<super::Process>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline: Option<super::timeline::Timeline>,
+    /// What names its numbered stacks, in a capture that was finished without naming them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack_table: Option<super::stack::StackTable>,
 }
 
 impl Profile {
     pub fn space(&self, space: Space) -> Option<&SpaceSummary> {
         self.spaces.iter().find(|known| known.is(space))
+    }
+
+    /// Every stack, the most important first.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut super::Stack> {
+        let failed = self.failures.iter_mut().flat_map(|failure| {
+            let held = failure.sites.0.iter_mut().map(|site| &mut site.stack);
+            std::iter::once(&mut failure.stack).chain(held)
+        });
+        let bands = self
+            .timeline
+            .iter_mut()
+            .flat_map(|timeline| &mut timeline.sites);
+        failed
+            .chain(self.sites.0.iter_mut().map(|site| &mut site.stack))
+            .chain(bands.map(|band| &mut band.stack))
     }
 
     pub fn set_main_space(&mut self, main: Option<(String, u64)>) {
@@ -78,8 +98,8 @@ impl Summary {
 
     /// The highest level of the main space, in units of 2^20 bytes.
     ///
-    /// The main space is the busiest GPU where one was used, else the larger of heap and native,
-    /// else RSS.
+    /// The main space is the busiest GPU where one was used, else the largest of heap, native and
+    /// (if most of it was touched) mmap, else RSS.
     #[must_use]
     pub fn peak_memory_mb(&self) -> Option<f64> {
         self.0.peak_memory_mb

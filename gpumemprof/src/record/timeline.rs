@@ -11,6 +11,15 @@ pub(crate) struct Timeline {
     pub paths: Vec<Vec<String>>,
     pub threads: Vec<ThreadSlices>,
     pub levels: Vec<Levels>,
+    /// The sites that points refer to by index.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<Band>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Band {
+    pub path: usize,
+    pub stack: super::Stack,
 }
 
 /// One thread's calls, in the order of their starts. They nest properly.
@@ -49,6 +58,9 @@ pub(crate) struct LevelPoint {
     /// the rest is smaller holders and small blocks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<(usize, u64)>,
+    /// The largest sites, likewise. They are estimates, and include small blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<(usize, u64)>,
 }
 
 impl Timeline {
@@ -57,7 +69,11 @@ impl Timeline {
         let is_path = |index: usize| index < self.paths.len();
         let mut slices = self.threads.iter().flat_map(|thread| &thread.slices);
         let points = self.levels.iter().flat_map(|levels| &levels.points);
-        let mut held = points.flat_map(|point| &point.held);
-        slices.all(|slice| is_path(slice.path)) && held.all(|&(path, _)| is_path(path))
+        let mut held = points.clone().flat_map(|point| &point.held);
+        let mut sites = points.flat_map(|point| &point.sites);
+        slices.all(|slice| is_path(slice.path))
+            && held.all(|&(path, _)| is_path(path))
+            && sites.all(|&(site, _)| site < self.sites.len())
+            && self.sites.iter().all(|band| is_path(band.path))
     }
 }

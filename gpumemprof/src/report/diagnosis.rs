@@ -6,20 +6,14 @@ use std::fmt;
 
 use super::page::{Page, Style, printable};
 use super::table::Line;
-use super::{family_path, predictions, table, widen};
+use super::{family_path, predictions, sites, table, widen};
 use crate::Space;
 use crate::base::units::{MB, format_bytes, format_change, format_count};
-use crate::record::{Backtrace, Holder, OpenScope, Profile, SpaceSummary};
+use crate::record::{Failure, Holder, Moment, OpenScope, Profile, SpaceSummary};
 
 const MOST_HOLDERS: usize = 8;
 const MOST_THREADS: usize = 8;
-/// In the frames of the standard library and of dependencies.
-const FOREIGN: [&str; 4] = [
-    " at /rustc/",
-    "/rustlib/src/",
-    "/registry/src/",
-    "/git/checkouts/",
-];
+const MOST_SITE_ROWS: usize = 12;
 
 pub(super) fn failures(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
     let orders: &[&str] = match profile.failures.len() {
@@ -34,18 +28,49 @@ pub(super) fn failures(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
         );
         page.gap()?;
         page.paragraph(Style::Warning, "! ", &text)?;
-        let place = match &failure.open_scopes[..] {
-            [] => "outside any scope".into(),
-            scopes => format!("in {}", OpenScope::chain(scopes)),
-        };
-        page.paragraph(Style::Plain, "  ", &place)?;
+        failure_details(page, failure)?;
+    }
+    Ok(())
+}
+
+fn failure_details(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
+    let place = match &failure.open_scopes[..] {
+        [] => "outside any scope".into(),
+        scopes => format!("in {}", OpenScope::chain(scopes)),
+    };
+    page.paragraph(Style::Plain, "  ", &place)?;
+    if failure.holders.iter().any(names_a_scope) || failure.sites.0.is_empty() {
         let line = |holder: &Holder| Line {
             indent: "  held by ".into(),
             ..Line::new(Style::Plain, name(holder), vec![format_bytes(holder.bytes)])
         };
         table::write(page, &failure.holders.iter().map(line).collect::<Vec<_>>())?;
     }
-    Ok(())
+    failure_sites(page, failure)
+}
+
+/// Where the request came from, and the sites that held the most.
+pub(crate) fn failure_sites(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
+    if !failure.stack.frames().is_empty() {
+        let steps = sites::label::Labels::default().steps(&[], &failure.stack);
+        page.line(
+            Style::Plain,
+            &format!("  asked for by {}", sites::label::fitted(&steps, 84)),
+        )?;
+        if let Some(place) = sites::label::place(&failure.stack) {
+            page.paragraph(Style::Faint, "  at ", &place)?;
+        }
+    }
+    let leaves = sites::leaves(&failure.sites.0, Moment::Now);
+    if leaves.is_empty() {
+        return Ok(());
+    }
+    page.line(Style::Plain, "  what was in use had been allocated by")?;
+    sites::write(page, &leaves, failure.live_bytes, 6)
+}
+
+fn names_a_scope(holder: &Holder) -> bool {
+    matches!(holder.path.as_deref(), Some([_, ..]))
 }
 
 fn name(holder: &Holder) -> String {
@@ -74,16 +99,6 @@ fn by_family(holders: &[Holder], space: &str) -> Vec<Holder> {
     holders
 }
 
-/// The innermost frame that is not in the standard library or a dependency, or else the innermost.
-fn own_frame(backtrace: &Backtrace) -> Option<&String> {
-    let is_own = |frame: &&String| {
-        let frame = frame.replace('\\', "/");
-        frame.contains(" at ") && !FOREIGN.iter().any(|place| frame.contains(place))
-    };
-    let frames = &backtrace.frames;
-    frames.iter().find(is_own).or(frames.first())
-}
-
 fn holder_table(page: &mut Page<'_>, holders: &[Holder]) -> fmt::Result {
     let total: f64 = holders.iter().map(|holder| holder.bytes as f64).sum();
     let line = |style, name: String, bytes: u64| {
@@ -98,15 +113,8 @@ fn holder_table(page: &mut Page<'_>, holders: &[Holder]) -> fmt::Result {
         all @ ..=MOST_HOLDERS => all,
         _ => MOST_HOLDERS - 1,
     });
-    let mut lines = Vec::new();
-    for holder in shown {
-        lines.push(line(Style::Plain, name(holder), holder.bytes));
-        if let Some(frame) = holder.backtraces.iter().find_map(own_frame) {
-            let (_, place) = frame.rsplit_once(" at ").unwrap_or(("", frame));
-            let text = format!("   mostly at {}", printable(place));
-            lines.push(Line::new(Style::Faint, text, Vec::new()));
-        }
-    }
+    let own_line = |holder: &Holder| line(Style::Plain, name(holder), holder.bytes);
+    let mut lines: Vec<_> = shown.iter().map(own_line).collect();
     if !rest.is_empty() {
         let more = format!("… {} more", rest.len());
         lines.push(line(Style::Faint, more, Holder::total(rest)));
@@ -122,16 +130,47 @@ pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
         all if all == open.len() => format!(", during {}", open.join(" and ")),
         _ => format!(", during {} and more", open.join(" and ")),
     };
-    let names_a_scope = |holder: &Holder| matches!(holder.path.as_deref(), Some([_, ..]));
-    for (title, holders, during) in [
-        ("At the peak of", &profile.at_peak, &*during),
-        ("Still alive in", &profile.alive, ""),
+    let sites = profile.sites.of(&space.name);
+    for (title, holders, moment, during) in [
+        ("At the peak of", &profile.at_peak, Moment::Peak, &*during),
+        ("Still alive in", &profile.alive, Moment::Now, ""),
     ] {
-        let holders = by_family(holders, &space.name);
-        if holders.iter().any(names_a_scope) {
-            let total = format_bytes(Holder::total(&holders));
-            page.heading(&format!("{title} {}: {total}{during}", space.name))?;
-            holder_table(page, &holders)?;
+        let (holders, leaves) = (
+            by_family(holders, &space.name),
+            sites::leaves(&sites, moment),
+        );
+        let in_sites = leaves
+            .iter()
+            .fold(0u64, |sum, leaf| sum.saturating_add(leaf.held.bytes));
+        let total = if leaves.is_empty() {
+            Holder::total(&holders)
+        } else {
+            in_sites
+        };
+        // Any program has a little left, in its runtime's buffers.
+        let least_left = (space.peak_bytes.unwrap_or(0) / 20).clamp(64 << 10, 16 * MB);
+        let is_notable = in_sites
+            >= if moment == Moment::Peak {
+                1
+            } else {
+                least_left
+            };
+        if is_notable || holders.iter().any(names_a_scope) {
+            page.heading(&format!(
+                "{title} {}: {}{during}",
+                space.name,
+                format_bytes(total)
+            ))?;
+            if leaves.is_empty() {
+                holder_table(page, &holders)?;
+            } else {
+                let most_rows = if moment == Moment::Peak {
+                    MOST_SITE_ROWS
+                } else {
+                    MOST_HOLDERS
+                };
+                sites::write(page, &leaves, total, most_rows)?;
+            }
         }
     }
     Ok(())

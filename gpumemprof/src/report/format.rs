@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{capture, export};
 use crate::base::disk::{decode_text, read_bounded, replace_file};
-use crate::{Error, Result, Summary};
+use crate::{Error, Precision, Result, Space, Summary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -13,18 +13,20 @@ pub(crate) enum Format {
     Text,
     ChromeTrace,
     Pprof,
+    HeapProfile,
     Folded,
     Csv,
     MemoryViz,
 }
 
 /// An ending that continues another comes before it.
-const BY_ENDING: [(&str, Format); 8] = [
+const BY_ENDING: [(&str, Format); 9] = [
     (".trace.json", Format::ChromeTrace),
     (".json", Format::Json),
     (".html", Format::Html),
     (".txt", Format::Text),
     (".pprof", Format::Pprof),
+    (".pb.gz", Format::HeapProfile),
     (".folded", Format::Folded),
     (".csv", Format::Csv),
     (".pickle", Format::MemoryViz),
@@ -58,7 +60,12 @@ impl Format {
     /// Whether a program that is to write this format should record a timeline.
     pub fn shows_timeline(self) -> bool {
         match self {
-            Self::Json | Self::Text | Self::Pprof | Self::Folded | Self::Csv => false,
+            Self::Json
+            | Self::Text
+            | Self::Pprof
+            | Self::HeapProfile
+            | Self::Folded
+            | Self::Csv => false,
             Self::Html | Self::ChromeTrace | Self::MemoryViz => true,
         }
     }
@@ -67,7 +74,9 @@ impl Format {
     pub fn refusal(self, summary: &Summary) -> Option<&'static str> {
         match self {
             Self::ChromeTrace | Self::MemoryViz => export::lacks_timeline(summary.profile()),
-            Self::Pprof | Self::Folded => export::lacks_exact_space(summary.profile()),
+            Self::Pprof | Self::HeapProfile | Self::Folded => {
+                export::lacks_exact_space(summary.profile())
+            }
             _ => None,
         }
     }
@@ -79,6 +88,10 @@ impl Format {
             Self::Text => summary.to_string().into(),
             Self::ChromeTrace => export::chrome_trace::render(summary.profile()),
             Self::Pprof => export::pprof::render(summary.profile()),
+            Self::HeapProfile => (export::stacks::exact_spaces(summary.profile()).first())
+                .map_or_else(Vec::new, |space| {
+                    export::pprof::heap_profile(summary.profile(), space)
+                }),
             Self::Folded => export::stacks::folded(summary.profile()),
             Self::Csv => export::csv::render(summary.profile()),
             Self::MemoryViz => export::memory_viz::render(summary.profile()),
@@ -125,6 +138,32 @@ impl Summary {
     /// a failure to write.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_as(path.as_ref(), Format::for_output(path.as_ref())?)
+    }
+
+    /// One space as a gzipped pprof profile with the sample types of Go's heap profiles:
+    /// `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`.
+    ///
+    /// A server that answers a route with it can be read by `go tool pprof` and by continuous profilers.
+    ///
+    /// # Errors
+    /// [`Error::Unwritable`], if the space was not measured exactly.
+    pub fn to_pprof(&self, space: Space) -> Result<Vec<u8>> {
+        let exact = self
+            .space(space)
+            .filter(|it| it.precision == Precision::Exact)
+            .ok_or_else(|| {
+                Error::Unwritable(format!(
+                    "{space} was not measured exactly, so its bytes have no known owners"
+                ))
+            })?;
+        let own = crate::base::internal();
+        let bytes = export::pprof::heap_profile(self.profile(), exact);
+        // Only the result is the program's memory.
+        drop(own);
+        let result = bytes.clone();
+        let _own = crate::base::internal();
+        drop(bytes);
+        Ok(result)
     }
 
     pub(crate) fn save_as(&self, path: &Path, format: Format) -> Result<()> {

@@ -3,7 +3,7 @@
 pub(crate) mod capture;
 #[cfg(feature = "cli")]
 pub(crate) mod compare;
-mod diagnosis;
+pub(crate) mod diagnosis;
 pub(crate) mod export;
 mod footprint;
 pub(crate) mod format;
@@ -13,6 +13,7 @@ mod inverse;
 pub(crate) mod page;
 mod predictions;
 mod scope_table;
+pub(crate) mod sites;
 pub(crate) mod table;
 mod text;
 

@@ -221,14 +221,25 @@ fn trees(
     }: &Report<'_>,
 ) -> fmt::Result {
     if profile.scopes.is_empty() {
-        main_space(profile).map_or(Ok(()), |space| diagnosis::threads(page, profile, space))?;
+        let main = main_space(profile);
+        let others = profile.spaces.iter().filter(|space| {
+            main.is_none_or(|main| main.name != space.name) && is_worth_detail(space, main)
+        });
+        for space in main.into_iter().chain(others) {
+            diagnosis::holders(page, profile, space)?;
+        }
+        main.map_or(Ok(()), |space| diagnosis::threads(page, profile, space))?;
+        if !profile.sites.0.is_empty() {
+            return Ok(());
+        }
         page.gap()?;
         return page.line(
             Style::Plain,
             "No scope was recorded. Name parts with #[profile_function] or profile_context!.",
         );
     }
-    for (at, space) in spaces_with_trees(profile).into_iter().enumerate() {
+    let with_trees = spaces_with_trees(profile);
+    for (at, &space) in with_trees.iter().enumerate() {
         let size = |label: &str, bytes: Option<u64>| {
             bytes.map(|bytes| format!("{label} {}", format_bytes(bytes)))
         };
@@ -263,7 +274,21 @@ fn trees(
             diagnosis::threads(page, profile, space)?;
         }
     }
+    for space in profile
+        .spaces
+        .iter()
+        .filter(|space| !with_trees.contains(space))
+    {
+        if is_worth_detail(space, main_space(profile)) {
+            diagnosis::holders(page, profile, space)?;
+        }
+    }
     Ok(())
+}
+
+fn is_worth_detail(space: &SpaceSummary, main: Option<&SpaceSummary>) -> bool {
+    let tenth = main.and_then(|main| main.peak_bytes).unwrap_or(0) / 10;
+    space.peak_bytes >= Some(tenth.clamp(MB, 16 * MB))
 }
 
 fn footprints(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {

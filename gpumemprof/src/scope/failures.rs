@@ -12,9 +12,12 @@ use super::threads;
 use crate::base::fixed_text::FixedText;
 use crate::base::{Lock, LockGuard, fork};
 use crate::meter::{Holder, Meter};
+use crate::record::stack::StackId;
+use crate::record::{Amount, Trace};
 
 const MOST_LABELS: usize = 16;
 const MOST_HOLDERS: usize = 5;
+const MOST_SITES: usize = 32;
 
 static FAILURES: Lock<Failures> = Lock::new(Failures {
     first: None,
@@ -49,6 +52,16 @@ pub(crate) struct Failure {
     pub details: [Option<(u32, Detail)>; MOST_LABELS],
     /// Largest first, a family's members together. No node means outside any scope.
     pub holders: [Option<LargeHolder>; MOST_HOLDERS],
+    /// That of the request.
+    pub stack: Option<StackId>,
+    /// Those that held the most, in no order.
+    pub sites: [Option<LargeSite>; MOST_SITES],
+}
+
+pub(crate) struct LargeSite {
+    pub holder: Option<Arc<Holder>>,
+    pub trace: Trace,
+    pub amount: Amount,
 }
 
 pub(crate) struct LargeHolder {
@@ -58,7 +71,7 @@ pub(crate) struct LargeHolder {
     pub is_family: bool,
 }
 
-pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
+pub(crate) fn record(meter: &'static Meter, requested_bytes: u64, trace: Option<Trace>) {
     let mut failure = Failure {
         meter,
         requested_bytes,
@@ -66,6 +79,8 @@ pub(crate) fn record(meter: &'static Meter, requested_bytes: u64) {
         scope: None,
         details: [None; _],
         holders: largest_holders(meter),
+        stack: trace.map(Trace::stack),
+        sites: largest_sites(meter),
     };
     if threads::has_open_scopes() {
         threads::with_stack(|stack| note_open_scopes(stack, &mut failure));
@@ -152,7 +167,7 @@ fn largest_holders(meter: &Meter) -> [Option<LargeHolder>; MOST_HOLDERS] {
         let ((holder, bytes), mut own) = (listed?, 0);
         let id = |holder: &Option<Arc<Holder>>| holder.as_ref().map(|holder| holder.id);
         meter.each_row(|row| {
-            own += if id(&row.holder) == id(&holder) {
+            own += if row.is_exact() && id(&row.holder) == id(&holder) {
                 row.now.bytes
             } else {
                 0
@@ -164,6 +179,24 @@ fn largest_holders(meter: &Meter) -> [Option<LargeHolder>; MOST_HOLDERS] {
             bytes,
         })
     })
+}
+
+fn largest_sites(meter: &Meter) -> [Option<LargeSite>; MOST_SITES] {
+    let mut largest = [const { None }; _];
+    let size = |site: &Option<LargeSite>| site.as_ref().map_or(0, |it| it.amount.weighted_bytes);
+    meter.each_row(|row| {
+        if let Some(trace) = row.trace
+            && let Some(least) = largest.iter_mut().min_by_key(|site| size(site))
+            && size(least) < row.now.weighted_bytes
+        {
+            *least = Some(LargeSite {
+                holder: row.holder.clone(),
+                trace,
+                amount: row.now,
+            });
+        }
+    });
+    largest
 }
 
 pub(crate) fn lock() -> LockGuard<'static, Failures> {

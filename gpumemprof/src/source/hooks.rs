@@ -18,6 +18,9 @@ macro_rules! __hooked_names {
     (malloc => $($then:tt)::+ $(, $($first:tt)*)?) => {
         $($then)::+!($($($first)*)? realloc reallocarray memalign posix_memalign aligned_alloc valloc pvalloc);
     };
+    (mmap => $($then:tt)::+ $(, $($first:tt)*)?) => {
+        $($then)::+!($($($first)*)? mmap mmap64 munmap mremap mprotect);
+    };
 }
 
 /// Defines each name as a jump to the function of that name in a module of `__private`. The
@@ -83,7 +86,56 @@ macro_rules! __install_cuda {
     () => {};
 }
 
-/// Defines the C allocator's functions as their counting forms. C++'s `new` calls them.
+/// The note tells a preloaded profiler that the executable has one of its own.
+#[cfg(can_preload)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_loader {
+    () => {
+        const _: () = {
+            mod gpumemprof_loader {
+        $crate::__define_jumps!(dlclose => $crate::__private::dlclose, "");
+                ::core::arch::global_asm!(
+                    ".pushsection .note.gpumemprof, \"a\", @note",
+                    ".balign 4",
+                    ".long 11, 0, 1",
+                    ".asciz \"gpumemprof\"",
+                    ".balign 4",
+                    ".popsection",
+                );
+            }
+        };
+    };
+}
+
+#[cfg(not(can_preload))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_loader {
+    () => {};
+}
+
+/// `dlclose`, after which another library may be given the same addresses.
+///
+/// # Safety
+/// As for `dlclose`.
+#[cfg(can_preload)]
+pub unsafe extern "C" fn dlclose(handle: *mut libc::c_void) -> libc::c_int {
+    type Dlclose = unsafe extern "C" fn(*mut libc::c_void) -> libc::c_int;
+    // SAFETY: the name is terminated, the function has this signature, and the caller keeps its contract.
+    let status = unsafe {
+        let next = libc::dlsym(libc::RTLD_NEXT, c"dlclose".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<Dlclose>>(next)
+            .map_or(-1, |next| next(handle))
+    };
+    let own = crate::base::internal();
+    if super::Hook::of(&own).is_some() {
+        crate::meter::stacks::forget_addresses();
+    }
+    status
+}
+
+/// Defines the C allocator's functions, and those that map memory, as their counting forms. C++'s `new` calls them.
 #[cfg(can_interpose)]
 #[doc(hidden)]
 #[macro_export]
@@ -93,6 +145,7 @@ macro_rules! __install_malloc {
             mod gpumemprof_malloc {
                 use ::core::ffi::c_void;
                 $crate::__hooked_names!(malloc => $crate::__define_jumps, malloc:);
+                $crate::__hooked_names!(mmap => $crate::__define_jumps, mmap:);
                 $crate::__install_malloc!(@inline malloc(bytes: usize) -> *mut c_void);
                 $crate::__install_malloc!(@inline calloc(items: usize, each: usize) -> *mut c_void);
                 $crate::__install_malloc!(@inline free(block: *mut c_void) -> ());

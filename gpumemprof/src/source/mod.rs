@@ -3,7 +3,7 @@
 //! docs/architecture.md shows how to add one.
 
 #[macro_use]
-mod hooks;
+pub(crate) mod hooks;
 
 #[cfg_attr(
     not(all(feature = "cuda", target_os = "linux")),
@@ -16,6 +16,8 @@ mod example;
 pub(crate) mod gpu;
 pub(crate) mod heap;
 pub(crate) mod malloc;
+pub(crate) mod mmap;
+pub(crate) mod rise;
 pub(crate) mod rss;
 mod tallied;
 
@@ -28,6 +30,7 @@ use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
 use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks};
+use crate::record::Trace;
 use crate::scope;
 
 /// Proof that the thread has just come from the program into internal work, and so holds none of
@@ -122,18 +125,40 @@ impl Source {
         note: u64,
         reserved: impl FnOnce() -> Option<u64>,
     ) -> Option<Block> {
+        let entered = self.enter(hook, bytes, stacks::trace(), reserved);
+        Taken(self.block(self.addresses(), address, note, entered)).put_back(hook)
+    }
+
+    /// Counts a block that the source keeps track of itself.
+    #[inline]
+    pub fn enter(
+        self,
+        _: Hook<'_>,
+        bytes: u64,
+        trace: Option<Trace>,
+        reserved: impl FnOnce() -> Option<u64>,
+    ) -> Entered {
         let (holder, is_at_peak) = scope::charge_alloc(self.0, bytes);
-        let origin = Origin {
-            holder: holder.as_ref(),
-            stack: stacks::capture(),
-        };
-        let entered = self.step(Step {
+        let holder = holder.as_ref();
+        self.step(Step {
             by: bytes.cast_signed(),
-            started: Some((bytes, origin)),
+            started: Some((bytes, Origin { holder, trace })),
             reserved: is_at_peak.then(reserved).flatten().map(Reading::of),
             ..Step::default()
+        })
+    }
+
+    /// Counts such a block as freed, or a part of one of which so many pieces are left.
+    #[inline]
+    pub fn leave(self, _: Hook<'_>, block: Entered, pieces_left: u8) {
+        let flow = Flow::of_free(block.bytes);
+        scope::charge(self.0, &flow);
+        self.step(Step {
+            by: flow.net(),
+            ended: Some(block),
+            pieces_left,
+            ..Step::default()
         });
-        Taken(self.block(self.addresses(), address, note, entered)).put_back(hook)
     }
 
     #[inline(always)]
@@ -161,7 +186,7 @@ impl Source {
     pub fn failed(self, _: Hook<'_>, bytes: u64) {
         let _errno = crate::base::system::KeepErrno::new();
         self.failures.fetch_add(1, Relaxed);
-        scope::failures::record(self.0, bytes);
+        scope::failures::record(self.0, bytes, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
     }
 
@@ -186,15 +211,9 @@ impl Taken {
     }
 
     #[inline]
-    pub fn freed(self, _: Hook<'_>) -> Block {
+    pub fn freed(self, hook: Hook<'_>) -> Block {
         if let Some(meter) = meters::get(self.0.meter.into()) {
-            let flow = Flow::of_free(self.0.bytes);
-            scope::charge(meter, &flow);
-            meter.step(Step {
-                by: flow.net(),
-                ended: Some(self.0.entered()),
-                ..Step::default()
-            });
+            Source(meter).leave(hook, self.0.entered(), 0);
         }
         self.0
     }

@@ -1,15 +1,14 @@
 //! The way in for host allocators, which tally small blocks on their thread and record large ones.
 
-use super::{Hook, Source};
+use super::{Hook, Source, rise};
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
 use crate::base::system::KeepErrno;
-use crate::base::{Tally, TallyKind, fork, internal};
+use crate::base::{Tally, TallyKind, fork, internal, marks};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
-use crate::meter::{Origin, OriginKey, Step, stacks};
+use crate::meter::{Origin, OriginKey, Step, sampling};
+use crate::record::Trace;
 use crate::scope;
-
-type Stack = Option<&'static stacks::CallStack>;
 
 /// A host allocator. It is a type, so that its fast paths carry no argument for it.
 pub(super) trait Tallied {
@@ -37,21 +36,23 @@ fn moved<A: Tallied>(
     drift: i64,
     by: i64,
     ended: Option<Entered>,
-    started: Option<(u64, u64, Stack)>,
+    started: Option<(u64, u64, Option<Trace>)>,
 ) {
     let Some(source) = A::source() else { return };
     let _errno = KeepErrno::new();
     let entered = scope::tally_moved(started.is_some(), |holder| {
-        let started = started.map(|(_, bytes, stack)| (bytes, Origin { holder, stack }));
+        let started = started.map(|(_, bytes, trace)| (bytes, Origin { holder, trace }));
         source.step(Step {
             drift,
             by,
             ended,
             started,
-            reserved: None,
+            ..Step::default()
         })
     });
+    local::tally(A::KIND).inspect(|tally| sampling::refresh(tally));
     started.inspect(|&(address, ..)| keep::<A>(source, address, entered));
+    rise::note(drift.wrapping_add(by));
 }
 
 /// With no memory left to file it, a block joins the small ones.
@@ -84,6 +85,7 @@ fn acquire<A: Tallied>() -> (&'static Tally, bool) {
     A::source();
     let tally = local::acquire(A::KIND, publish_last::<A>);
     scope::tally_moved(false, |_| ());
+    sampling::start(tally.0);
     tally
 }
 
@@ -95,12 +97,12 @@ fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
     };
     let (_own, address, bytes) = (internal(), block.addr() as u64, bytes as u64);
     tally.count_alloc(bytes);
-    let (drift, stack) = (
+    let (drift, trace) = (
         tally.take_drift().wrapping_sub_unsigned(bytes),
-        stacks::capture(),
+        sampling::trace(tally, bytes),
     );
     if let Some(holder) = scope::lone_holder()
-        && let Some(entered) = source.alloc_on_credit(drift, bytes, OriginKey::new(holder, stack))
+        && let Some(entered) = source.alloc_on_credit(drift, bytes, OriginKey::new(holder, trace))
     {
         return keep::<A>(source, address, entered);
     }
@@ -108,7 +110,7 @@ fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
         drift,
         bytes.cast_signed(),
         None,
-        Some((address, bytes, stack)),
+        Some((address, bytes, trace)),
     );
 }
 
@@ -143,27 +145,60 @@ fn ready_for_large<A: Tallied>(bytes: usize) -> Option<(Source, &'static Tally)>
     Some((A::source()?, tally))
 }
 
-/// Takes a large block's record before the block goes, and another thread can get its address.
+/// Takes a block's record before the block goes, and another thread can get its address.
 fn claim<A: Tallied>(block: *mut u8, bytes: usize) -> Option<Entered> {
-    (bytes >= LARGE_BLOCK_BYTES).then(|| with_source::<A, _>(|_, _| take::<A>(block)))?
+    let may_be_recorded = bytes >= LARGE_BLOCK_BYTES || marks::may_have(block.addr());
+    let entered = may_be_recorded.then(|| with_source::<A, _>(|_, _| take::<A>(block)))??;
+    if is_sample(entered) {
+        sampling::unmark(block.addr());
+    }
+    Some(entered)
+}
+
+fn is_sample(block: Entered) -> bool {
+    block.bytes < LARGE_BLOCK_BYTES as u64
+}
+
+/// Records a small block that has been sampled.
+fn keep_sample<A: Tallied>(block: *mut u8, bytes: usize, trace: Option<Trace>) {
+    if let Some(source) = A::source().filter(|_| trace.is_some()) {
+        let open = |holder: Option<&_>| source.open_sample(bytes as u64, Origin { holder, trace });
+        let entered = scope::tally_moved(true, open);
+        sampling::mark(block.addr());
+        keep::<A>(source, block.addr() as u64, entered);
+    }
 }
 
 /// Counts a move of any kind, on any thread. A size of 0 stands for no block.
 #[inline(never)]
-fn count_move<A: Tallied>(old_bytes: usize, ended: Option<Entered>, new: *mut u8, bytes: usize) {
+fn count_move<A: Tallied>(
+    old_bytes: usize,
+    mut ended: Option<Entered>,
+    new: *mut u8,
+    bytes: usize,
+) {
     let by = (bytes as i64).wrapping_sub(old_bytes as i64);
     if local::is_internal() || fork::is_torn() {
         return local::count_own(by);
     }
     let (_own, _errno) = (internal(), KeepErrno::new());
     let (tally, keeps_it) = local::tally(A::KIND).map_or_else(acquire::<A>, |tally| (tally, true));
-    let is_due =
-        tally.count_free(old_bytes as u64) | (bytes != 0 && tally.count_alloc(bytes as u64));
-    if old_bytes.max(bytes) >= LARGE_BLOCK_BYTES {
-        let started = (bytes >= LARGE_BLOCK_BYTES)
-            .then(|| (new.addr() as u64, bytes as u64, stacks::capture()));
+    tally.count_free(old_bytes as u64);
+    let trace = (bytes != 0).then(|| {
+        tally.count_alloc(bytes as u64);
+        sampling::trace(tally, bytes as u64)
+    });
+    if let Some((source, sample)) = A::source().zip(ended.take_if(|block| is_sample(*block))) {
+        source.close_sample(sample);
+    }
+    let started =
+        (bytes >= LARGE_BLOCK_BYTES).then(|| (new.addr() as u64, bytes as u64, trace.flatten()));
+    if started.is_none() {
+        keep_sample::<A>(new, bytes, trace.flatten());
+    }
+    if old_bytes >= LARGE_BLOCK_BYTES || started.is_some() || ended.is_some() {
         moved::<A>(tally.take_drift().wrapping_sub(by), by, ended, started);
-    } else if is_due {
+    } else if tally.is_drift_due() {
         publish::<A>(tally);
     }
     if !keeps_it {
@@ -187,6 +222,9 @@ pub(super) fn count_realloc<A: Tallied>(
         }
         Err(bytes) => {
             with_source::<A, _>(|source, _| {
+                if is_sample(ended?) {
+                    sampling::mark(old.addr());
+                }
                 ended.map(|block| keep::<A>(source, old.addr() as u64, block))
             });
             failed::<A>(bytes);
@@ -216,9 +254,18 @@ pub(super) extern "C" fn count_new_slowly<A: Tallied>(block: *mut u8, bytes: usi
     std::hint::black_box(block)
 }
 
+/// For a small block that the tally has counted, and found something due.
 #[cold]
 #[inline(never)]
-pub(super) extern "C" fn publish_new<A: Tallied>(block: *mut u8, tally: &Tally) -> *mut u8 {
-    publish::<A>(tally);
+pub(super) extern "C" fn attend_to_new<A: Tallied>(
+    block: *mut u8,
+    bytes: usize,
+    tally: &Tally,
+) -> *mut u8 {
+    let (_own, _errno) = (internal(), KeepErrno::new());
+    keep_sample::<A>(block, bytes, sampling::trace(tally, bytes as u64));
+    if tally.is_drift_due() {
+        publish::<A>(tally);
+    }
     std::hint::black_box(block)
 }

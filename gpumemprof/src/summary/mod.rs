@@ -2,9 +2,11 @@
 
 pub(crate) mod analysis;
 mod evidence;
-mod holders;
+pub(crate) mod holders;
+pub(crate) mod names;
 pub(crate) mod process;
 mod rows;
+pub(crate) mod sites;
 mod spaces;
 mod threads;
 mod timeline;
@@ -14,21 +16,35 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::system::KeepErrno;
 use crate::base::{OFF, fork, internal, units};
+use crate::meter::probes::Edge;
 use crate::meter::{meters, probes, stacks};
 use crate::record::evidence::Evidence;
-use crate::record::{Class, Profile, RowPaths, SpaceSummary, Summary, main_space};
+use crate::record::{Class, Profile, RowPaths, SpaceSummary, Stack, Summary, main_space};
 use crate::scope::{Registry, Snapshot};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Now,
+    /// `main` has ended, and has freed what it held.
+    Exit,
+    /// No source may be asked anything.
+    WithinLibrary,
+}
+
 pub(crate) fn now(registry: &Arc<Registry>) -> Summary {
-    take(registry, false)
+    take(registry, Occasion::Now)
 }
 
-/// The summary at the program's end, when `main` has already freed what it held.
 pub(crate) fn at_exit() -> Summary {
-    take(Registry::global(), true)
+    take(Registry::global(), Occasion::Exit)
 }
 
-fn take(registry: &Arc<Registry>, is_final: bool) -> Summary {
+/// From the meters alone, for a caller that may be within a source's library, with its locks held.
+pub(crate) fn as_last_read() -> Summary {
+    take(Registry::global(), Occasion::WithinLibrary)
+}
+
+fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
     let (_own, _errno) = (internal(), KeepErrno::new());
     if OFF || fork::is_torn() {
         let (reason, remedy) = if OFF {
@@ -54,18 +70,30 @@ fn take(registry: &Arc<Registry>, is_final: bool) -> Summary {
             ..Profile::default()
         });
     }
-    let (mut profile, evidence) = gather(registry, is_final);
+    let (mut profile, evidence) = gather(registry, occasion);
     profile.findings = analysis::findings(&profile, &evidence);
     drop(evidence);
     profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
     Summary::adopt(profile)
 }
 
-/// `is_final` says that `main` has ended, and has freed what it held. Call it as internal work.
-fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
-    let edge = probes::everything();
+/// Call it as internal work.
+fn gather(registry: &Arc<Registry>, occasion: Occasion) -> (Profile, Evidence) {
+    let (is_final, may_ask) = (
+        occasion == Occasion::Exit,
+        occasion != Occasion::WithinLibrary,
+    );
+    let edge = if may_ask {
+        probes::everything()
+    } else {
+        Edge::now()
+    };
     let snapshot = Snapshot::take(registry, &edge);
-    let sources = probes::describe(is_final);
+    let sources = if may_ask {
+        probes::describe(is_final)
+    } else {
+        probes::describe_exact_meters()
+    };
     let scopes = rows::scopes(&snapshot.rows, &sources);
     let mut profile = Profile {
         spaces: sources
@@ -92,7 +120,8 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
         .slices
         .as_ref()
         .map(|slices| timeline::gather(slices, &snapshot.rows, &paths, &sources, registry));
-    (profile.at_peak, profile.alive) = holders::at_peak_and_alive(&profile, &sources, registry);
+    let held = holders::gather(&profile, &sources, registry);
+    (profile.at_peak, profile.alive, profile.sites.0) = (held.at_peak, held.alive, held.sites);
     let footprints = registry.with_footprints(|known| known.clone());
     profile.limits.extend(footprints.limit());
     profile.footprints = footprints.trees;
@@ -102,6 +131,7 @@ fn gather(registry: &Arc<Registry>, is_final: bool) -> (Profile, Evidence) {
     profile.graphs = tracking.graphs;
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
+    Stack::name_later(profile.stacks_mut(), names::of_own);
     let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
     (profile, evidence)
 }

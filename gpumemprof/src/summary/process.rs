@@ -66,7 +66,11 @@ pub(super) fn limits(is_global: bool) -> impl Iterator<Item = String> {
     crate::base::reserve::was_needed()
         .then(|| short.into())
         .into_iter()
-        .chain(is_global.then(children).flatten())
+        .chain(
+            (is_global && !crate::base::role::is_preloaded())
+                .then(children)
+                .flatten(),
+        )
 }
 
 fn children() -> Option<String> {
@@ -83,7 +87,7 @@ fn children() -> Option<String> {
         (forks, None) => format!("The program forked {forks} times"),
     };
     Some(format!(
-        "{what}. Children's memory is not in these figures; `gpumemprof run` samples them too."
+        "{what}. Children's memory is not in these figures; `gpumemprof run` follows the programs that it starts."
     ))
 }
 

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use crate::base::{clock, family};
 use crate::meter::Holder;
 use crate::meter::probes::Description;
-use crate::record::RowPaths;
-use crate::record::timeline::{LevelPoint, Levels, Slice, ThreadSlices, Timeline};
+use crate::record::timeline::{Band, LevelPoint, Levels, Slice, ThreadSlices, Timeline};
+use crate::record::{RowPaths, Stack};
 use crate::scope::{Registry, Row, Slices, node_of};
 
 #[derive(Default)]
@@ -79,20 +79,38 @@ pub(super) fn gather(
                 paths.index(family_paths.get(&pattern).cloned().unwrap_or(pattern))
             })
     };
+    let mut bands = FxHashMap::default();
     let logs = sources
         .iter()
         .filter_map(|source| Some((&source.summary.name, source.meters.first()?.logged_points())));
     let levels = logs.map(|(space, points)| {
         let points = points.iter().map(|point| {
-            let mut held: BTreeMap<usize, u64> = BTreeMap::new();
-            for (holder, bytes) in &point.held {
-                *held.entry(path_of(holder.as_deref())).or_default() += bytes;
+            let (mut held, mut sites) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+            // The owners may have been read at a higher level.
+            let share = (point.level as f64 / point.owners.level.max(1) as f64).min(1.0);
+            let scaled = |bytes: u64| {
+                if share < 1.0 {
+                    (bytes as f64 * share) as u64
+                } else {
+                    bytes
+                }
+            };
+            for (holder, bytes) in &point.owners.held {
+                *held.entry(path_of(holder.as_deref())).or_default() += scaled(*bytes);
+            }
+            for ((holder, stack), bytes) in &point.owners.sites {
+                let next = bands.len();
+                let band = *bands
+                    .entry((path_of(holder.as_deref()), *stack))
+                    .or_insert(next);
+                *sites.entry(band).or_default() += scaled(*bytes);
             }
             let bytes = point.level.max(0).unsigned_abs().max(held.values().sum());
             LevelPoint {
                 ns: to_ns(point.ticks),
                 bytes,
                 held: held.into_iter().collect(),
+                sites: sites.into_iter().collect(),
             }
         });
         Levels {
@@ -104,6 +122,12 @@ pub(super) fn gather(
 
     let mut paths: Vec<_> = paths.0.into_iter().collect();
     paths.sort_by_key(|(_, index)| *index);
+    let mut bands: Vec<_> = bands.into_iter().collect();
+    bands.sort_by_key(|(_, index)| *index);
+    let band = |((path, stack), _)| Band {
+        path,
+        stack: Stack::numbered(stack),
+    };
     let end_ns = to_ns(clock::now());
     Timeline {
         end_ns,
@@ -111,5 +135,6 @@ pub(super) fn gather(
         paths: paths.into_iter().map(|(path, _)| path).collect(),
         threads,
         levels,
+        sites: bands.into_iter().map(band).collect(),
     }
 }

@@ -3,17 +3,24 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::Summary;
 use crate::base::disk;
-use crate::meter::{live, meters};
-use crate::record::Profile;
+use crate::meter::{live, meters, stacks};
+use crate::record::{Profile, Stack, live_layout};
 use crate::report::capture::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum};
 
-const LIVE_BYTES: u64 = 8 * crate::record::live_layout::WORDS as u64;
+const LIVE_BYTES: u64 = 8 * live_layout::WORDS as u64;
 const MAX_SUMMARY_BYTES: usize = 48 << 20;
 
+/// When the tree is next rewritten, after a rewrite that began at `started`. That is kept to a
+/// fiftieth of the background thread's time.
+pub(super) fn next_due(started: Instant) -> Instant {
+    started + Duration::from_millis(100).max(started.elapsed() * 50)
+}
+
+#[derive(Default)]
 pub(crate) struct Capture {
     pub path: PathBuf,
     /// The device and the inode. No descriptor is kept, since the program may close or reuse any.
@@ -60,6 +67,53 @@ fn publish(draft: &Path, mut path: PathBuf) -> io::Result<PathBuf> {
     fs::rename(draft, &path).map(|()| path)
 }
 
+fn write_header(file: &File, has_stacks: bool) -> io::Result<()> {
+    write_at(file, 0, [MAGIC, VERSION.to_le_bytes()].as_flattened())?;
+    write_at(
+        file,
+        8 * live_layout::HAS_STACKS_WORD as u64,
+        &u64::from(has_stacks).to_le_bytes(),
+    )
+}
+
+/// Naming takes too long to do at every rewrite, and the live section has what a reader needs for it.
+fn numbered(summary: &Summary) -> Summary {
+    let mut profile = summary.profile().clone();
+    for stack in profile.stacks_mut() {
+        *stack = stack.id().map(Stack::numbered).unwrap_or_default();
+    }
+    Summary::adopt(profile)
+}
+
+/// Replaces a file by a finished capture with an empty live section, which takes no room on most
+/// disks. Without `with_names`, naming this process's stacks is left to the reader.
+pub(crate) fn write_finished(path: &Path, summary: &Summary, with_names: bool) -> io::Result<()> {
+    let _own = crate::base::internal();
+    let json = if with_names {
+        within_bounds(summary)?
+    } else {
+        let mut profile = summary.profile().clone();
+        profile.stack_table = Some(stacks::copy_of(
+            profile.stacks_mut().filter_map(|stack| stack.id()),
+        ));
+        within_bounds(&numbered(&Summary::adopt(profile)))?
+    };
+    let (draft, mut capture) = (disk::draft_of(path), Capture::default());
+    let write = |file: File| {
+        write_header(&file, false)?;
+        capture.append(
+            &file,
+            8 * live_layout::WORDS_WITHOUT_STACKS as u64,
+            &json,
+            true,
+        )?;
+        fs::rename(&draft, path)
+    };
+    File::create_new(&draft)
+        .and_then(write)
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
 impl Capture {
     /// Makes the file, with `summary` in it from the moment that it has its name.
     pub fn create(path: &Path, summary: &Summary) -> io::Result<Self> {
@@ -84,10 +138,17 @@ impl Capture {
                 newest: Descriptor::default(),
             };
             // Really written, so that a full disk is an error here and not a SIGBUS later.
-            let mut blank = vec![0; LIVE_BYTES as usize];
-            blank[..16].copy_from_slice([MAGIC, VERSION.to_le_bytes()].as_flattened());
-            write_at(&file, 0, &blank)?;
-            capture.append(&file, &within_bounds(summary)?, false)?;
+            static ZEROS: [u8; 64 << 10] = [0; _];
+            for offset in (0..LIVE_BYTES).step_by(ZEROS.len()) {
+                write_at(&file, offset, &ZEROS)?;
+            }
+            write_header(&file, true)?;
+            capture.append(
+                &file,
+                LIVE_BYTES,
+                &within_bounds(&numbered(summary))?,
+                false,
+            )?;
             capture.path = publish(&draft, capture.path)?;
             Self::map_live_section(&file).map(|()| capture)
         };
@@ -102,6 +163,7 @@ impl Capture {
         // process reaches it only through atomics, and the file is never cut short.
         live::install(unsafe { &*Box::leak(Box::new(mapping)).as_ptr().cast() });
         if let Some(section) = live::get() {
+            stacks::show_in(section);
             crate::scope::name_holders(section);
             meters::all().for_each(|meter| meter.show_in(section));
         }
@@ -110,23 +172,29 @@ impl Capture {
 
     /// Writes a newer summary. If that fails, the one before is still whole.
     pub fn update(&mut self, summary: &Summary, is_final: bool) -> io::Result<()> {
-        let json = within_bounds(summary)?;
+        // A finished capture must not need the program's files, which the next build replaces.
+        let json = if is_final {
+            within_bounds(summary)
+        } else {
+            within_bounds(&numbered(summary))
+        }?;
         crate::base::apart::run(|| {
             let file = File::options().write(true).open(&self.path)?;
             if identity(&file)? != self.identity {
                 return Err(io::Error::other("another file has taken its name"));
             }
-            self.append(&file, &json, is_final)
+            self.append(&file, LIVE_BYTES, &json, is_final)
         })
     }
 
-    fn append(&mut self, file: &File, json: &[u8], is_final: bool) -> io::Result<()> {
+    /// Summaries lie from `start` on.
+    fn append(&mut self, file: &File, start: u64, json: &[u8], is_final: bool) -> io::Result<()> {
         let length = json.len() as u64;
-        let fits_before = self.newest.sequence == 0 || LIVE_BYTES + length <= self.newest.offset;
+        let fits_before = self.newest.sequence == 0 || start + length <= self.newest.offset;
         let next = Descriptor {
             sequence: self.newest.sequence + 1,
             offset: if fits_before {
-                LIVE_BYTES
+                start
             } else {
                 self.newest.offset + self.newest.length
             },
@@ -152,6 +220,17 @@ impl Capture {
 /// The summary as JSON, without its deepest scopes if it is too large with them.
 fn within_bounds(summary: &Summary) -> io::Result<Vec<u8>> {
     let mut json = serde_json::to_vec(summary)?;
+    let mut most_sites = summary.profile().sites.0.len();
+    while json.len() > MAX_SUMMARY_BYTES / 2 && most_sites > 100 {
+        most_sites /= 2;
+        let mut profile = summary.profile().clone();
+        profile.sites.0.sort_by_key(crate::record::Site::rank);
+        profile.sites.0.truncate(most_sites);
+        profile.limits.push(format!(
+            "The capture had room for only the {most_sites} largest sites."
+        ));
+        json = serde_json::to_vec(&Summary::adopt(profile))?;
+    }
     let mut depth = summary
         .scopes()
         .iter()
@@ -162,11 +241,12 @@ fn within_bounds(summary: &Summary) -> io::Result<Vec<u8>> {
         depth /= 2;
         let mut profile = Profile {
             timeline: None,
+            sites: crate::record::Sites::default(),
             ..summary.profile().clone()
         };
         profile.scopes.retain(|scope| scope.path.len() <= depth);
         profile.limits.push(format!(
-            "The capture had no room for the timeline, or for scopes deeper than {depth}."
+            "The capture had no room for the timeline and the sites, or for scopes deeper than {depth}."
         ));
         json = serde_json::to_vec(&Summary::adopt(profile))?;
     }

@@ -1,15 +1,20 @@
-//! Printing the latest failed allocation when the program dies, without allocating.
+//! Printing the latest failed allocation when the program dies.
 //!
-//! The text is made when the allocation fails, so that a signal handler has only to write it.
+//! The text is made when the allocation fails, without allocating, so that a signal handler has only to write it.
 
 use std::fmt::{self, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::outputs::to_stderr;
 use crate::base::fixed_text::FixedText;
-use crate::base::{Lock, family, units};
+use crate::base::{Lock, family, internal, reserve, units};
+use crate::record::{Profile, Stack};
+use crate::report::diagnosis;
+use crate::report::page::Page;
 use crate::scope::failures::{Detail, Failure};
 use crate::scope::{Inline, Node, Registry, failures};
+use crate::summary::{holders, names};
 
 /// Written under the lock of the failures, so `fork` finds it open.
 static TEXT: Lock<FixedText<4096>> = Lock::new(FixedText::new());
@@ -38,16 +43,38 @@ pub(super) fn cancel() {
     *TEXT.lock() = FixedText::new();
 }
 
-/// Writes the text, once. Safe in a signal handler.
+/// Writes the text, once, and then the sites. It may be called from a signal handler.
 pub(crate) fn say() {
-    if let Some(mut text) = TEXT.try_lock().filter(|_| failures::any()) {
-        // SAFETY: the pointer and the length are those of a live string.
-        #[cfg(any(unix, windows))]
-        unsafe {
-            libc::write(2, text.as_str().as_ptr().cast(), text.as_str().len() as _)
-        };
-        *text = FixedText::new();
+    let text = TEXT
+        .try_lock()
+        .filter(|text| failures::any() && !text.as_str().is_empty());
+    if let Some(text) = text.map(|mut text| std::mem::replace(&mut *text, FixedText::new())) {
+        to_stderr(text.as_str());
+        say_sites();
     }
+}
+
+/// Naming takes memory and files, so it is left until the rest has been said.
+fn say_sites() {
+    let own = internal();
+    // A thread that was interrupted in the profiler may hold its locks.
+    if own.is_nested() {
+        return;
+    }
+    let before = reserve::prefer(true);
+    let _ = std::panic::catch_unwind(|| {
+        let (failures, mut text) = (holders::failures(Registry::global()), String::new());
+        let mut profile = Profile {
+            failures,
+            ..Profile::default()
+        };
+        Stack::name_later(profile.stacks_mut(), names::of_own);
+        diagnosis::failure_sites(&mut Page::new(&mut text, false), profile.failures.last()?)
+            .ok()?;
+        to_stderr(&text);
+        Some(())
+    });
+    reserve::prefer(before);
 }
 
 /// Only after a failure, so a healthy program's signals and exit are left alone.

@@ -1,8 +1,10 @@
 //! What `#[gpumemprof::main]` sets going: the report at the end, and what is written before then.
 
-mod capture;
+pub(crate) mod capture;
 pub(crate) mod last_words;
 pub(crate) mod outputs;
+#[cfg(all(feature = "cli", can_preload))]
+pub(crate) mod preloaded;
 pub(crate) mod settings;
 #[cfg(unix)]
 mod signals;
@@ -23,6 +25,8 @@ use crate::meter::{probes, sampler};
 static PENDING: Mutex<Option<Outputs>> = Mutex::new(None);
 /// The process whose outputs they are.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+/// Whether the session began before `main`, which is yet to take it over.
+static IS_UNCLAIMED: AtomicBool = AtomicBool::new(false);
 static IS_WRITTEN: AtomicBool = AtomicBool::new(false);
 
 /// A forked child leaves its parent's outputs alone, and their lock, which may be held for ever.
@@ -46,9 +50,32 @@ pub struct ExitReport {
 #[inline]
 pub fn report_at_exit() -> ExitReport {
     ExitReport {
-        is_first: !crate::base::OFF && arrange(),
+        is_first: !crate::base::OFF && (IS_UNCLAIMED.swap(false, Relaxed) || arrange()),
     }
 }
+
+/// Under `gpumemprof run` there is a session whether or not `main` has the attribute.
+#[cfg(can_preload)]
+extern "C" fn start_under_run() {
+    use crate::base::role::{self, Role};
+    use crate::base::system::{executable_headers, object_of};
+
+    let base_of = |address| object_of(address).map(|object| object.dli_fbase);
+    let is_in_executable =
+        || base_of(arrange as *const _) == base_of(executable_headers().as_ptr().cast());
+    if role::get() != Role::Linked {
+        #[cfg(feature = "cli")]
+        preloaded::start();
+    } else if role::is_under_run() && role::executable_has_profiler() && is_in_executable() {
+        IS_UNCLAIMED.store(arrange(), Relaxed);
+    }
+}
+
+// SAFETY: the section holds pointers to such functions. It comes after those of `at_load!`.
+#[cfg(can_preload)]
+#[used]
+#[unsafe(link_section = ".init_array.00101")]
+static START_UNDER_RUN: extern "C" fn() = start_under_run;
 
 impl Drop for ExitReport {
     #[inline]

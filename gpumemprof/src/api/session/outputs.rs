@@ -2,17 +2,12 @@
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::capture::Capture;
+use super::capture::{self, Capture};
 use super::settings::Settings;
 use crate::Summary;
 use crate::report::page::printable;
-
-/// The capture's tree is rewritten this often, or less often if that would take more than one part
-/// in `TIME_SHARE` of the background thread's time.
-const CAPTURE_INTERVAL: Duration = Duration::from_millis(100);
-const TIME_SHARE: u32 = 50;
 
 pub(super) struct Outputs {
     settings: Settings,
@@ -70,7 +65,7 @@ impl Outputs {
     /// The summary was begun at `started`.
     pub fn write_what_is_due(&mut self, summary: &Summary, started: Instant) {
         self.write_capture(summary, false);
-        self.capture_due = started + CAPTURE_INTERVAL.max(started.elapsed() * TIME_SHARE);
+        self.capture_due = capture::next_due(started);
         if self.are_files_due() {
             self.write_files(summary);
             self.files_due = self

@@ -1,7 +1,9 @@
 //! `gpumemprof run`.
 
+mod captures;
 mod ending;
 mod gpus;
+mod preload;
 mod sampler;
 #[cfg_attr(not(unix), path = "no_signals.rs")]
 mod signals;
@@ -19,11 +21,7 @@ use sampler::Sampler;
 use signals::Relay;
 
 use super::args::Run;
-use super::{Outcome, PASSED, TROUBLE, console, merge, report};
-use crate::Summary;
-use crate::api::session::outputs::wants_colour;
-use crate::report::compare::is_unfinished;
-use crate::report::compare::merge::Merger;
+use super::{Outcome, PASSED, TROUBLE, console, merge};
 use crate::report::format::{Format, unwritable};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -41,10 +39,16 @@ pub(super) fn run(arguments: &Run) -> Outcome {
     let program = arguments.command[0].to_string_lossy();
     let (mut relay, ending) = (Relay::new()?, Ending::watch());
     let mut sampler = Sampler::new();
-    let spawned = Command::new(&arguments.command[0])
+    let mut command = Command::new(&arguments.command[0]);
+    command
         .args(&arguments.command[1..])
-        .env("GPUMEMPROF", folder.variable()?)
-        .spawn();
+        .env("GPUMEMPROF", folder.variable()?);
+    let obstacle = if arguments.no_preload {
+        Some(("--no-preload was given".into(), preload::ANNOTATE))
+    } else {
+        preload::arrange(&mut command, &folder.path, folder.temporary.path()).err()
+    };
+    let spawned = command.spawn();
     let mut child = match spawned {
         Ok(child) => child,
         Err(error) => {
@@ -56,8 +60,8 @@ pub(super) fn run(arguments: &Run) -> Outcome {
         }
     };
     let status = supervise(&mut child, &mut relay, &mut sampler, arguments.interval)?;
-    let sampled = sampler.summary(&program, child.id());
-    let reported = report(arguments, &folder.new_captures(), sampled);
+    let sampled = sampler.summary(&program, child.id(), obstacle);
+    let reported = captures::report(arguments, &folder.new_captures(), sampled);
     let (code, explanation) = ending.explain(status);
     explanation.inspect(|explanation| console::say(&format!("{program} {explanation}")));
     Ok(match code {
@@ -106,98 +110,27 @@ fn supervise(
     Ok(status)
 }
 
-/// Returns whether everything could be read and written.
-fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
-    let mut is_whole = true;
-    let mut attempt = |result: Result<(), String>| {
-        if let Err(error) = result {
-            console::say(&error);
-            is_whole = false;
-        }
-    };
-    let save = |summary: &Summary, path: &Path| {
-        let saved = summary.save(filled_in(path, summary));
-        saved.map_err(|error| error.to_string())
-    };
-    let (each, once): (Vec<_>, Vec<_>) = arguments.output.iter().partition(|path| {
-        let path = path.to_string_lossy();
-        path.contains("{pid}") || path.contains("{rank}")
-    });
-    let (mut merger, mut count, mut foremost) = (Merger::default(), 0, None::<Summary>);
-    let mut add = |capture: &PathBuf| {
-        let summary = Summary::load(capture).map_err(|error| error.to_string())?;
-        count += 1;
-        let process = summary.process();
-        let name = process.map(|process| format!("{} {}", process.program, process.pid));
-        let merged = merger.add(&name.unwrap_or_default(), summary.profile());
-        let saved = each.iter().try_for_each(|path| save(&summary, path));
-        if Some(urgency(&summary)) > foremost.as_ref().map(urgency) {
-            foremost = Some(summary);
-        }
-        merged.and(saved)
-    };
-    captures.iter().for_each(|capture| attempt(add(capture)));
-    let summary = foremost.unwrap_or_else(|| {
-        each.iter().for_each(|path| attempt(save(&sampled, path)));
-        sampled
-    });
-    once.iter().for_each(|path| attempt(save(&summary, path)));
-    let colour = wants_colour(&io::stderr());
-    if count > 1 {
-        if !arguments.quiet {
-            let job = merge::sheet(&merger.finish()).text(colour);
-            console::print_aside(&format!("\n{job}\n"));
-        }
-        let pid = summary.process().map_or(0, |process| process.pid);
-        console::say(&format!(
-            "{count} processes were captured, and the full report is of process {pid}; `-o run-{{pid}}.json` writes one for each"
-        ));
-    }
-    if !arguments.quiet {
-        console::print_aside(&format!("\n{}", report::text(&summary, colour)));
-    }
-    is_whole
-}
-
-/// Of several processes, one that came to grief matters most, and then the largest.
-fn urgency(summary: &Summary) -> (bool, bool, Option<f64>) {
-    let has_failed = !summary.failures().is_empty();
-    let is_unfinished = is_unfinished(summary.profile());
-    (has_failed, is_unfinished, summary.peak_memory_mb())
-}
-
-fn filled_in(path: &Path, summary: &Summary) -> PathBuf {
-    match path.to_str().zip(summary.process()) {
-        Some((path, process)) => path
-            .replace("{pid}", &process.pid.to_string())
-            .replace("{rank}", &process.rank.unwrap_or(0).to_string())
-            .into(),
-        None => path.into(),
-    }
-}
-
 /// Where the captures go: one for each process, since the command may be a wrapper or a launcher.
 struct Folder {
     path: PathBuf,
     earlier: BTreeMap<PathBuf, Option<SystemTime>>,
-    _temporary: Option<tempfile::TempDir>,
+    temporary: tempfile::TempDir,
 }
 
 impl Folder {
     fn new(keep: Option<&Path>) -> Result<Self, String> {
-        let made = match keep {
-            Some(path) => {
-                fs::create_dir_all(path).and_then(|()| Ok((std::path::absolute(path)?, None)))
-            }
-            None => tempfile::TempDir::with_prefix("gpumemprof-")
-                .map(|folder| (folder.path().into(), Some(folder))),
+        let make = || {
+            let temporary = tempfile::TempDir::with_prefix("gpumemprof-")?;
+            let path = keep.unwrap_or(temporary.path());
+            fs::create_dir_all(path)?;
+            io::Result::Ok((std::path::absolute(path)?, temporary))
         };
         let (path, temporary) =
-            made.map_err(|error| format!("cannot make a folder for the captures: {error}"))?;
+            make().map_err(|error| format!("cannot make a folder for the captures: {error}"))?;
         Ok(Self {
             earlier: captures_in(&path),
             path,
-            _temporary: temporary,
+            temporary,
         })
     }
 

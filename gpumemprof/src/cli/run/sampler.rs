@@ -1,18 +1,19 @@
-//! Measuring a program from outside, for when it has no annotations.
+//! Measuring a program from outside, for when nothing inside it writes a capture.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::gpus::{self, Listing};
+use super::preload::{self, ANNOTATE, Obstacle};
 use super::tree::Tree;
 use crate::Summary;
 use crate::record::timeline::{LevelPoint, Levels, Timeline};
 use crate::record::{Class, Precision, Process, Profile, SpaceSummary};
 
 const MOST_POINTS: usize = 2048;
-const ANNOTATE: &str =
-    "for exact figures and scopes, put #[gpumemprof::main] on the program's main";
+const MAPPED_METHOD: &str =
+    "the private writable mappings of the program's processes, touched or not, malloc's included";
 const GPU_METHOD: &str =
     "what nvidia-smi shows for the program's processes on the GPU of that index";
 const RSS_METHOD: &str =
@@ -29,7 +30,7 @@ impl Series {
             self.0.push(LevelPoint {
                 ns,
                 bytes,
-                held: Vec::new(),
+                ..LevelPoint::default()
             });
         }
         if self.0.len() > MOST_POINTS {
@@ -56,6 +57,9 @@ pub(super) struct Sampler {
     pub tree: Tree,
     start: Instant,
     resident: Series,
+    mapped: Series,
+    /// The executable of the process with the largest resident set.
+    largest: (u64, Option<PathBuf>),
     gpus: BTreeMap<u32, (SpaceSummary, Series)>,
     why_no_gpu: Option<String>,
     has_built: bool,
@@ -68,6 +72,8 @@ impl Sampler {
             tree: Tree::default(),
             start: Instant::now(),
             resident: Series::default(),
+            mapped: Series::default(),
+            largest: (0, None),
             gpus: BTreeMap::new(),
             why_no_gpu: None,
             has_built: false,
@@ -86,6 +92,18 @@ impl Sampler {
         // A process that is starting or ending reads as 0.
         if let resident @ 1.. = members.iter().map(|member| member.resident_bytes).sum() {
             self.resident.add(self.elapsed_ns(), resident);
+        }
+        if let mapped @ 1.. = members
+            .iter()
+            .filter_map(|member| mapped_bytes(member.pid))
+            .sum()
+        {
+            self.mapped.add(self.elapsed_ns(), mapped);
+        }
+        for member in &members {
+            if member.resident_bytes > self.largest.0 {
+                self.largest = (member.resident_bytes, member.executable.clone());
+            }
         }
         let pids: Vec<_> = members.iter().map(|member| member.pid).collect();
         match gpus::list() {
@@ -125,7 +143,7 @@ impl Sampler {
             .filter(|&record| !self.has_built && Some(record) > own.max(self.earlier_record))
     }
 
-    pub fn summary(self, program: &str, pid: u32) -> Summary {
+    pub fn summary(self, program: &str, pid: u32, obstacle: Option<Obstacle>) -> Summary {
         let end_ns = self.elapsed_ns();
         let resident_peak = self.resident.peak().max(self.kernel_peak());
         let (mut profile, mut spaces, mut levels) = (Profile::default(), Vec::new(), Vec::new());
@@ -142,8 +160,24 @@ impl Sampler {
         let peak_of = |space: &SpaceSummary| Some((space.name.clone(), space.peak_bytes?));
         let busiest = spaces.iter().filter_map(peak_of).max_by_key(|peak| peak.1);
         profile.set_main_space(busiest.or(resident_peak.map(|bytes| ("rss".into(), bytes))));
-        let why = "the program wrote no capture";
-        spaces.push(unavailable("heap", Class::Host, why, ANNOTATE));
+        let programs = [Some(Path::new(program)), self.largest.1.as_deref()];
+        let obstacle = obstacle.or_else(|| {
+            programs
+                .into_iter()
+                .flatten()
+                .find_map(preload::obstacle_in)
+        });
+        let (cause, remedy) = obstacle.unwrap_or((
+            "it was ended early, or its environment was cleared".into(),
+            ANNOTATE,
+        ));
+        let why = format!("the program wrote no capture: {cause}");
+        spaces.push(unavailable("heap", Class::Host, &why, remedy));
+        spaces.extend(self.mapped.peak().map(|peak| SpaceSummary {
+            peak_bytes: Some(peak),
+            ..sampled("mmap", Class::Mapped, MAPPED_METHOD)
+        }));
+        levels.extend(self.mapped.into_levels("mmap"));
         let why = "the program ended before it was sampled";
         spaces.push(match resident_peak {
             Some(_) => SpaceSummary {
@@ -169,6 +203,17 @@ impl Sampler {
         });
         Summary::copy_of(&profile)
     }
+}
+
+/// The kernel tells anyone this much, even of a setuid program.
+fn mapped_bytes(pid: u32) -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    return crate::base::disk::kibibytes(
+        &crate::base::disk::read_proc(format!("/proc/{pid}/status"))?,
+        "VmData:",
+    );
+    #[cfg(not(target_os = "linux"))]
+    (pid == 0).then_some(0)
 }
 
 fn sampled(name: &str, class: Class, method: &str) -> SpaceSummary {

@@ -6,9 +6,12 @@ use sysinfo::{
     Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind,
 };
 
+use crate::base::role::{compiles, is_cargo};
+
 pub(super) struct Member {
     pub pid: u32,
     pub resident_bytes: u64,
+    pub executable: Option<std::path::PathBuf>,
     /// Whether it is Cargo, or compiling for Cargo.
     pub is_build: bool,
 }
@@ -65,6 +68,7 @@ impl Tree {
             Member {
                 pid: process.pid().as_u32(),
                 resident_bytes: process.memory(),
+                executable: process.exe().map(Into::into),
                 is_build: is_build(&line),
             }
         };
@@ -82,11 +86,6 @@ fn program(process: &Process) -> &str {
 
 /// `line` names a process and then its ancestors.
 fn is_build(line: &[&str]) -> bool {
-    let is_cargo = |name: &str| ["cargo", "rustup"].contains(&name);
-    let compiles = |name: &str| {
-        ["rustc", "rustdoc", "clippy-driver", "sccache"].contains(&name)
-            || name.replace('_', "-").starts_with("build-script-")
-    };
     let compiles_for_cargo = |pair: &[&str]| compiles(pair[0]) && is_cargo(pair[1]);
     is_cargo(line[0]) || line.windows(2).any(compiles_for_cargo)
 }

@@ -15,15 +15,16 @@ use crate::Summary;
 use crate::base::family;
 use crate::base::units::{format_bytes, format_change, format_count, format_ns};
 use crate::cli::sheet::{self, UNMEASURED};
-use crate::record::{Branch, OpenScope, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::record::{Branch, Moment, OpenScope, Precision, Profile, ScopeSummary, SpaceSummary};
 use crate::report::compare::{measured_spaces, path_name};
 use crate::report::page::{printable, shortened};
+use crate::report::sites;
 
 /// A capture that has not been written for this long is not of a running program.
 const STALE_NS: u64 = 5_000_000_000;
 const MOST_NOTES: usize = 5;
 const PAGE: u16 = 10;
-const KEYS: &str = "q quit   tab space   s sort   p pause   ↑ ↓ scroll";
+const KEYS: &str = "q quit   tab space   v sites   s sort   p pause   ↑ ↓ scroll";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Order {
@@ -43,6 +44,8 @@ pub(in crate::cli) struct View {
     /// `None` follows the main space.
     space: Option<String>,
     order: Order,
+    /// Whether it shows the other of the two tables: sites come first where there are no scopes.
+    is_switched: bool,
     table: TableState,
 }
 
@@ -56,6 +59,7 @@ impl View {
             KeyCode::Tab | KeyCode::Right => self.space = self.neighbour(1),
             KeyCode::BackTab | KeyCode::Left => self.space = self.neighbour(-1),
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,
+            KeyCode::Char('v') => self.is_switched ^= true,
             KeyCode::Char('s') => {
                 self.order = match self.order {
                     Order::Tree => Order::Held,
@@ -139,8 +143,13 @@ impl View {
             Order::Peak => "by peak",
             Order::Net => "by net",
         };
-        let table = scopes(profile, space, self.order)
-            .block(rule(format!("scopes in {}, {order} ", space.name)));
+        let table = if profile.scopes.is_empty() != self.is_switched {
+            held_by_site(profile, space, rest)
+                .block(rule(format!("sites in {}, by held ", space.name)))
+        } else {
+            scopes(profile, space, self.order)
+                .block(rule(format!("scopes in {}, {order} ", space.name)))
+        };
         frame.render_stateful_widget(table, rest, &mut self.table);
     }
 }
@@ -240,6 +249,40 @@ fn held_by_path<'a>(
         }
     }
     held
+}
+
+fn held_by_site(profile: &Profile, space: &SpaceSummary, area: Rect) -> Table<'static> {
+    const FIGURE_COLUMNS: u16 = 11;
+    let leaves = sites::leaves(&profile.sites.of(&space.name), Moment::Now);
+    let rows = sites::tree::rows(
+        &leaves,
+        usize::from(area.height).saturating_sub(2).max(4),
+        1,
+    );
+    let columns = usize::from(area.width.saturating_sub(2 * (FIGURE_COLUMNS + 1)));
+    let cells = |name: &str, held: String, error: String| {
+        Row::new([
+            line(name),
+            Line::from(held).right_aligned(),
+            Line::from(error).right_aligned(),
+        ])
+    };
+    let rows = rows
+        .iter()
+        .zip(sites::branches(&rows))
+        .map(|(row, indent)| {
+            let name = indent + &row.label(columns.saturating_sub(3 * row.depth));
+            cells(
+                &name,
+                format_bytes(row.held.bytes),
+                sites::margin(row.held).unwrap_or_default(),
+            )
+        });
+    let widths =
+        std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(FIGURE_COLUMNS); 2]);
+    Table::new(rows, widths)
+        .header(cells("site", "held".into(), "error".into()).dim())
+        .row_highlight_style(ratatui::style::Style::new().reversed())
 }
 
 fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'static> {

@@ -7,12 +7,21 @@ use crate::record::{
     Branch, Class, Focus, Holder, OpenScope, Precision, Profile, RowPaths, ScopeSummary,
     SpaceSummary, main_space,
 };
+use crate::summary::sites::{self, Observed};
 
 pub(super) struct Level {
     pub space: String,
     pub precision: Precision,
     pub bytes: u64,
     pub peak: u64,
+    pub rows: Rows,
+}
+
+/// The rows of one meter's ledgers.
+#[derive(Default)]
+pub(super) struct Rows {
+    pub paths: Vec<Vec<String>>,
+    pub observed: Vec<Observed>,
 }
 
 /// What the live section says.
@@ -22,6 +31,7 @@ pub(super) struct Latest {
     /// Each thread's innermost row, and its open calls.
     pub threads: Vec<(Vec<String>, Vec<OpenScope>)>,
     pub has_overflowed: bool,
+    pub lacks_sites: bool,
 }
 
 pub(super) fn apply(profile: &mut Profile, latest: Latest, written_at_unix_ns: u64) {
@@ -30,6 +40,12 @@ pub(super) fn apply(profile: &mut Profile, latest: Latest, written_at_unix_ns: u
         let holders = (level.precision == Precision::Exact && !latest.has_overflowed)
             .then(|| holders_of(profile, level, &latest.holders));
         update_space(profile, level, holders);
+        update_sites(profile, level);
+    }
+    if latest.lacks_sites {
+        profile
+            .limits
+            .push("The capture's table of sites was full: the later ones are missing.".into());
     }
     profile.set_main_space(main_space(&profile.spaces, Focus::Any));
     if latest.has_overflowed {
@@ -89,6 +105,30 @@ fn holders_of(profile: &Profile, level: &Level, all: &[Holder]) -> Vec<Holder> {
             .then(|| holder(None, remainder, None)),
     );
     holders
+}
+
+/// What sites have allocated in all is as old as the tree.
+fn update_sites(profile: &mut Profile, level: &Level) {
+    let Rows { paths, observed } = &level.rows;
+    let is_exact =
+        |space: &SpaceSummary| space.name == level.space && space.precision == Precision::Exact;
+    if observed.iter().all(|row| row.trace.is_none()) || !profile.spaces.iter().any(is_exact) {
+        return;
+    }
+    let rows = RowPaths::new(&profile.scopes);
+    let paths: Vec<_> = paths.iter().map(|path| rows.of(path.clone())).collect();
+    for site in profile
+        .sites
+        .0
+        .iter_mut()
+        .filter(|site| site.space == level.space)
+    {
+        (site.at_peak_bytes, site.at_peak_error_bytes) = (0, 0);
+        (site.alive_bytes, site.alive_error_bytes, site.alive_blocks) = (0, 0, 0);
+    }
+    profile.sites.0.retain(|site| site.rank().0 != (0, 0));
+    let latest = sites::estimate(&level.space, &paths, observed, [level.peak, level.bytes]);
+    profile.sites.0.extend(latest);
 }
 
 fn update_space(profile: &mut Profile, level: &Level, holders: Option<Vec<Holder>>) {

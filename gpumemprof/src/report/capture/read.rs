@@ -2,15 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::overlay::{Latest, Level};
+use super::overlay::{Latest, Level, Rows};
 use super::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum, overlay};
 use crate::Summary;
-use crate::record::live_layout::{HOLDERS, METERS, NAMES, THREADS, Table};
-use crate::record::{Holder, OpenScope, Precision, Profile, TagValue, live_layout};
+use crate::record::live_layout::{
+    HOLDERS, METERS, MODULES, NAMES, NODES, PEAKS, SITES, THREADS, Table,
+};
+use crate::record::stack::{INNER_LOST, Module, Node, StackId, StackTable};
+use crate::record::{
+    Amount, Holder, OpenScope, Precision, Profile, Stack, TagValue, Trace, live_layout,
+};
+use crate::summary::names;
+use crate::summary::sites::Observed;
 
 /// Deeper, or longer, than any that a profiler writes.
 const MAX_DEPTH: usize = 128;
-const MAX_NAME_BYTES: usize = 1024;
+const MAX_NAME_BYTES: usize = 4096;
 
 pub(crate) fn is_capture(bytes: &[u8]) -> bool {
     !bytes.is_empty() && bytes.iter().zip(&MAGIC).all(|(byte, magic)| byte == magic)
@@ -25,7 +32,9 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, String> {
                 "the capture has format version {newer}, newer than this gpumemprof, which reads up to {VERSION}"
             ));
         }
-        _ if file.0.len() < live_layout::WORDS => return Err("the capture is cut off".into()),
+        _ if file.0.len() < live_layout::WORDS_WITHOUT_STACKS => {
+            return Err("the capture is cut off".into());
+        }
         _ => {}
     }
     let mut descriptors = DESCRIPTORS
@@ -59,9 +68,21 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, String> {
             "The capture's latest tree is cut off or damaged; this is the one before.".into(),
         );
     }
+    let saved = profile.stack_table.take();
     if !descriptor.is_final {
         overlay::apply(&mut profile, file.latest(), descriptor.unix_ns);
     }
+    let stacks: Vec<StackId> = profile
+        .stacks_mut()
+        .filter_map(|stack| stack.id())
+        .collect();
+    // It is freed with the stacks, as the profiler's own memory.
+    let own = crate::base::internal();
+    let table = saved.clone().unwrap_or_else(|| file.stack_table(&stacks));
+    drop(own);
+    Stack::name_later(profile.stacks_mut(), move |stacks| {
+        names::of(&table, stacks)
+    });
     Ok(profile)
 }
 
@@ -104,8 +125,75 @@ impl Words<'_> {
         Some(path)
     }
 
+    fn has_stacks(&self) -> bool {
+        self.word(live_layout::HAS_STACKS_WORD) != 0 && self.0.len() >= live_layout::WORDS
+    }
+
+    /// As much of it as these stacks need.
+    fn stack_table(&self, stacks: &[StackId]) -> StackTable {
+        let mut table = StackTable::default();
+        for &stack in stacks.iter().filter(|_| self.has_stacks()) {
+            let mut id = stack & !INNER_LOST;
+            while (1..NODES.length).contains(&(id as usize)) && !table.nodes.contains_key(&id) {
+                let node = Node(self.word(NODES.record(id as usize).start));
+                table.nodes.insert(id, node);
+                id = node.caller();
+            }
+        }
+        let module = |(_, [name, fingerprint]): (usize, [u64; 2])| Module {
+            path: self
+                .path(name)
+                .and_then(|mut path| path.pop())
+                .filter(|path| !path.is_empty())
+                .unwrap_or("?".into()),
+            fingerprint: fingerprint as u32,
+        };
+        let count = table
+            .nodes
+            .values()
+            .map(|node| node.location().module() + 1)
+            .max();
+        table
+            .modules
+            .extend(self.records(&MODULES).take(count.unwrap_or(0)).map(module));
+        table
+    }
+
+    /// The ledgers' rows, by meter.
+    fn rows(&self) -> BTreeMap<usize, Rows> {
+        let (mut all, mut paths) = (BTreeMap::<usize, Rows>::new(), BTreeMap::new());
+        for (_, words) in
+            self.records::<11>(&SITES)
+                .take(if self.has_stacks() { SITES.length } else { 0 })
+        {
+            let (meter, scope) = ((words[0] >> 32) as usize, words[0] & 0xffff_ffff);
+            let amount =
+                |at: usize| Amount::from_words(std::array::from_fn(|word| words[at + word]));
+            let is_at_peak =
+                meter < PEAKS.length && words[6] == self.word(PEAKS.record(meter).start);
+            let (now, at_peak) = (amount(2), amount(if is_at_peak { 7 } else { 2 }));
+            if meter < PEAKS.length && now.blocks | at_peak.blocks != 0 {
+                let rows = all.entry(meter).or_default();
+                let path = *paths.entry((meter, scope)).or_insert_with(|| {
+                    rows.paths.push(self.path(scope).unwrap_or_default());
+                    rows.paths.len() - 1
+                });
+                let trace = Trace::from_word(words[1] as u32);
+                rows.observed.push(Observed {
+                    path,
+                    trace,
+                    at_peak,
+                    now,
+                    allocated: (0, 0),
+                });
+            }
+        }
+        all
+    }
+
     fn latest(&self) -> Latest {
-        let level = |(_, [name, precision, bytes, peak]): (usize, [u64; 4])| {
+        let mut rows = self.rows();
+        let level = |(meter, (_, [name, precision, bytes, peak])): (usize, (usize, [u64; 4]))| {
             let precision = *live_layout::PRECISIONS
                 .get(usize::try_from(precision).ok()?)
                 .filter(|precision| **precision != Precision::Unavailable)?;
@@ -114,9 +202,10 @@ impl Words<'_> {
                 precision,
                 bytes,
                 peak,
+                rows: rows.remove(&meter).unwrap_or_default(),
             })
         };
-        let levels: Vec<Option<Level>> = self.records(&METERS).map(level).collect();
+        let levels: Vec<Option<Level>> = self.records(&METERS).enumerate().map(level).collect();
         let holder = |(_, [meter, scope, bytes, blocks]): (usize, [u64; 4])| {
             let space = levels
                 .get(usize::try_from(meter).ok()?)?
@@ -147,6 +236,7 @@ impl Words<'_> {
             threads: self.records(&THREADS).filter_map(thread).collect(),
             levels: levels.into_iter().flatten().collect(),
             has_overflowed: self.word(live_layout::OVERFLOW_WORD) != 0,
+            lacks_sites: self.word(live_layout::SITES_OVERFLOW_WORD) != 0,
         }
     }
 }

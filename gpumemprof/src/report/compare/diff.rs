@@ -11,6 +11,7 @@ use super::pairs::{Pair, pair};
 use super::{FLOOR_BYTES, is_unfinished, measured_spaces, path_name, why_unmeasured};
 use crate::base::units::{format_bytes, parse_bytes};
 use crate::record::{Class, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::report::sites;
 
 const SIDES: [&str; 2] = ["old", "new"];
 
@@ -110,10 +111,23 @@ pub(crate) struct Change {
     pub status: Status,
 }
 
+#[derive(Debug, Serialize)]
+pub(crate) struct SiteChange {
+    pub space: String,
+    pub site: String,
+    pub old_bytes: u64,
+    pub new_bytes: u64,
+    pub error_bytes: u64,
+}
+
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Diff {
     /// Each space's process peak, and every figure of a scope that moved; the worst first.
     pub changes: Vec<Change>,
+    /// The sites whose part of a peak moved by more than its error. They explain, and are not judged,
+    /// since inlining renames them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<SiteChange>,
     /// How many figures were compared.
     pub compared: usize,
     /// What could not be compared, and why.
@@ -148,7 +162,10 @@ impl Diff {
         }
         for name in diff.choose_spaces(runs, options) {
             match comparable(runs, name) {
-                Ok(spaces) => diff.add_space(spaces, &pairs, options),
+                Ok(spaces) => {
+                    diff.add_space(spaces, &pairs, options);
+                    diff.add_sites(runs, name, options);
+                }
                 Err(why) => diff.refuse(why),
             }
         }
@@ -160,7 +177,31 @@ impl Diff {
             let moved = old.abs_diff(new);
             (!change.path.is_empty(), change.status, Reverse(moved))
         });
+        diff.sites
+            .sort_by_key(|site| Reverse(site.old_bytes.abs_diff(site.new_bytes)));
         diff
+    }
+
+    fn add_sites(&mut self, runs: [&Profile; 2], space: &str, options: &Options) {
+        let [old, new] = runs.map(|run| sites::at_peak_by_label(&run.sites.of(space)));
+        if options.process_only || old.is_empty() || new.is_empty() {
+            return;
+        }
+        for site in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let [old, new] = [&old, &new].map(|sites| sites.get(site).copied().unwrap_or_default());
+            let error_bytes = old.plus(new).error_bytes;
+            if options.is_notable(old.bytes, new.bytes)
+                && old.bytes.abs_diff(new.bytes) > error_bytes
+            {
+                self.sites.push(SiteChange {
+                    space: space.into(),
+                    site: site.clone(),
+                    old_bytes: old.bytes,
+                    new_bytes: new.bytes,
+                    error_bytes,
+                });
+            }
+        }
     }
 
     fn refuse(&mut self, why: impl Into<String>) {
@@ -191,6 +232,13 @@ impl Diff {
                 all.insert(&*space.name);
                 let is_noisy = space.precision == Precision::Sampled
                     && matches!(space.class, Class::Host | Class::Resident);
+                // It appears with the first mapping, and older baselines never have it.
+                let is_in = |run: &&Profile| measured_spaces(run).any(|it| it.name == space.name);
+                if space.class == Class::Mapped
+                    && !(space.precision == Precision::Exact && runs.iter().all(is_in))
+                {
+                    continue;
+                }
                 if !is_noisy || run.peak_space.as_ref() == Some(&space.name) {
                     chosen.insert(&*space.name);
                 }
@@ -199,7 +247,9 @@ impl Diff {
         let left_out: Vec<&str> = all.difference(&chosen).copied().collect();
         if !left_out.is_empty() {
             let names = left_out.join(", ");
-            self.note(format!("Sampled, and compared only with --space: {names}."));
+            self.note(format!(
+                "Sampled, or in one run alone, and compared only with --space: {names}."
+            ));
         }
         chosen
     }

@@ -116,8 +116,11 @@ fn devices(profile: &Profile, timeline: &Timeline) -> Vec<Device> {
 }
 
 pub fn render(profile: &Profile) -> Vec<u8> {
-    let timeline = profile.timeline.as_ref();
-    let devices = timeline.map_or_else(Vec::new, |timeline| devices(profile, timeline));
+    let timeline = profile
+        .timeline
+        .as_ref()
+        .map(crate::report::sites::with_bands);
+    let devices = timeline.map_or_else(Vec::new, |timeline| devices(profile, &timeline));
     let frames: Vec<_> = devices.iter().map(frames_by_owner).collect();
     let (mut segments, mut traces, mut legend) = (Vec::new(), Vec::new(), Vec::new());
     for (device, frames) in devices.iter().zip(&frames) {

@@ -1,11 +1,12 @@
 //! pprof's `profile.proto`. Each space has sample types of its own, so spaces are never added.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::io::Write;
 
 use rustc_hash::FxHashMap;
 
 use super::stacks::{self, Stack};
-use crate::record::{Precision, Profile};
+use crate::record::{Frame, Moment, Precision, Profile, SpaceSummary};
 use crate::report::page::printable;
 
 // The fields of `Profile` in the schema.
@@ -15,6 +16,8 @@ const MAPPING: u64 = 3;
 const LOCATION: u64 = 4;
 const FUNCTION: u64 = 5;
 const STRING_TABLE: u64 = 6;
+const PERIOD_TYPE: u64 = 11;
+const PERIOD: u64 = 12;
 const COMMENT: u64 = 13;
 const DEFAULT_SAMPLE_TYPE: u64 = 14;
 
@@ -29,7 +32,9 @@ const HAS_FUNCTIONS: u64 = 7;
 const MAPPING_ID: u64 = 2;
 const LINE: u64 = 4;
 const FUNCTION_ID: u64 = 1;
+const LINE_NUMBER: u64 = 2;
 const NAME: u64 = 2;
+const SOURCE_FILE: u64 = 4;
 
 const ONLY_MAPPING: u64 = 1;
 
@@ -57,16 +62,56 @@ impl Strings {
     }
 }
 
+/// Every exact space.
 pub fn render(profile: &Profile) -> Vec<u8> {
+    encode(profile, &columns(profile), 0)
+}
+
+/// One space as Go's heap profiles are, which is what continuous profilers collect.
+pub fn heap_profile(profile: &Profile, space: &SpaceSummary) -> Vec<u8> {
+    let sites = profile.sites.of(&space.name);
+    let column = |name: &str, unit, stacks| Column {
+        name: name.into(),
+        unit,
+        stacks,
+    };
+    let columns = [
+        column(
+            "alloc_objects",
+            "count",
+            stacks::allocated(profile, space, &sites, &stacks::BLOCKS),
+        ),
+        column(
+            "alloc_space",
+            "bytes",
+            stacks::allocated(profile, space, &sites, &stacks::BYTES),
+        ),
+        column(
+            "inuse_objects",
+            "count",
+            stacks::of_sites(&sites, |site| site.alive_blocks),
+        ),
+        column(
+            "inuse_space",
+            "bytes",
+            stacks::held(profile, &space.name, &sites, Moment::Now),
+        ),
+    ];
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    // Neither can fail, since a `Vec` takes any write.
+    let _ = gzip.write_all(&encode(profile, &columns, columns.len() - 1));
+    gzip.finish().unwrap_or_default()
+}
+
+fn encode(profile: &Profile, columns: &[Column], default: usize) -> Vec<u8> {
     let (mut out, mut strings) = (Message::default(), Strings::default());
     // The schema wants the empty string first.
     strings.index("");
-    let columns = columns(profile);
-    let mut samples: BTreeMap<&[String], Vec<u64>> = BTreeMap::new();
+    let mut samples: BTreeMap<&[Frame], Vec<u64>> = BTreeMap::new();
     for (at, column) in columns.iter().enumerate() {
         let (name, unit) = (strings.index(&column.name), strings.index(column.unit));
         out.message(SAMPLE_TYPE, Message::of([(TYPE, name), (UNIT, unit)]));
-        if at == 0 {
+        if at == default {
             out.number(DEFAULT_SAMPLE_TYPE, name);
         }
         for (frames, amount) in &column.stacks {
@@ -76,23 +121,43 @@ pub fn render(profile: &Profile) -> Vec<u8> {
         }
     }
 
-    // A name's index in the string table serves as the id of its function and of its location.
-    let mut ids = BTreeSet::new();
+    let mut ids: BTreeMap<&Frame, u64> = BTreeMap::new();
     for (frames, values) in samples {
-        let innermost_first = frames.iter().rev();
-        let locations: Vec<_> = innermost_first.map(|name| strings.index(name)).collect();
-        ids.extend(&locations);
-        let locations = locations.into_iter().map(|id| (LOCATION_ID, id));
+        let locations = frames.iter().rev().map(|frame| {
+            let next = ids.len() as u64 + 1;
+            (LOCATION_ID, *ids.entry(frame).or_insert(next))
+        });
         let values = values.into_iter().map(|value| (VALUE, value));
         out.message(SAMPLE, Message::of(locations.chain(values)));
     }
-    for id in ids {
+    let mut functions = BTreeMap::new();
+    for (frame, id) in ids {
+        let key = (
+            strings.index(&frame.function),
+            strings.index(frame.file.as_deref().unwrap_or("")),
+        );
+        let line = [
+            (FUNCTION_ID, *functions.entry(key).or_insert(id)),
+            (LINE_NUMBER, frame.line.unwrap_or(0).into()),
+        ];
         let mut location = Message::of([(ID, id), (MAPPING_ID, ONLY_MAPPING)]);
-        location.message(LINE, Message::of([(FUNCTION_ID, id)]));
+        location.message(LINE, Message::of(line));
         out.message(LOCATION, location);
-        // Without a system name, which pprof would demangle as C++, cutting whatever is in brackets.
-        out.message(FUNCTION, Message::of([(ID, id), (NAME, id)]));
     }
+    for ((name, file), id) in functions {
+        // Without a system name, which pprof would demangle as C++, cutting whatever is in brackets.
+        out.message(
+            FUNCTION,
+            Message::of([(ID, id), (NAME, name), (SOURCE_FILE, file)]),
+        );
+    }
+    // The values are scaled already, so the period is one byte.
+    let period = [
+        (TYPE, strings.index("space")),
+        (UNIT, strings.index("bytes")),
+    ];
+    out.message(PERIOD_TYPE, Message::of(period));
+    out.number(PERIOD, 1);
 
     let program = profile.process.as_ref().map(|process| &*process.program);
     let file = strings.index(&printable(program.unwrap_or("")));
@@ -109,16 +174,31 @@ pub fn render(profile: &Profile) -> Vec<u8> {
 fn columns(profile: &Profile) -> Vec<Column> {
     let mut columns = Vec::new();
     for space in stacks::exact_spaces(profile) {
-        let space = &space.name;
+        let (name, sites) = (&space.name, profile.sites.of(&space.name));
         let mut add = |figure, unit, stacks| {
-            let name = format!("{}_{figure}", printable(space));
+            let name = format!("{}_{figure}", printable(name));
             columns.push(Column { name, unit, stacks });
         };
-        let own = |total| stacks::own(profile, space, total);
-        add("at_peak", "bytes", stacks::held(&profile.at_peak, space));
-        add("alive", "bytes", stacks::held(&profile.alive, space));
-        add("allocated", "bytes", own(|memory| memory.allocated_bytes));
-        add("allocations", "count", own(|memory| memory.allocations));
+        add(
+            "at_peak",
+            "bytes",
+            stacks::held(profile, name, &sites, Moment::Peak),
+        );
+        add(
+            "alive",
+            "bytes",
+            stacks::held(profile, name, &sites, Moment::Now),
+        );
+        add(
+            "allocated",
+            "bytes",
+            stacks::allocated(profile, space, &sites, &stacks::BYTES),
+        );
+        add(
+            "allocations",
+            "count",
+            stacks::allocated(profile, space, &sites, &stacks::BLOCKS),
+        );
     }
     columns
 }

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::record::{Holder, Memory, Precision, Profile, SpaceSummary};
+use crate::record::{Frame, Memory, Moment, Precision, Profile, Site, SpaceSummary};
 use crate::report::page::printable;
+use crate::report::sites::label::NO_STACK;
 
 const OUTSIDE: &str = "(outside any scope)";
 const SMALL_BLOCKS: &str = "(small blocks)";
 
-/// Printable names from the outermost, and the amount that is the innermost one's own.
-pub type Stack = (Vec<String>, u64);
+/// Printable frames from the outermost, scopes first, and the amount that is the innermost one's own.
+pub type Stack = (Vec<Frame>, u64);
 
 /// The spaces whose bytes have owners: the main one first, and then the highest.
 pub fn exact_spaces(profile: &Profile) -> Vec<&SpaceSummary> {
@@ -35,19 +36,116 @@ pub fn frames(path: &[String]) -> Vec<String> {
     }
 }
 
-pub fn held(holders: &[Holder], space: &str) -> Vec<Stack> {
+fn scope_frames(path: &[String]) -> Vec<Frame> {
+    frames(path).iter().map(|name| Frame::of(name)).collect()
+}
+
+fn site_frames(site: &Site) -> Vec<Frame> {
+    let printed = |frame: &Frame| Frame {
+        function: printable(&frame.function).into(),
+        file: frame.file.as_deref().map(|file| printable(file).into()),
+        line: frame.line,
+    };
+    let mut frames = if site.path.is_empty() {
+        Vec::new()
+    } else {
+        scope_frames(&site.path)
+    };
+    frames.extend(site.stack.frames().iter().rev().map(printed));
+    if frames.is_empty() {
+        frames.push(Frame::of(NO_STACK));
+    }
+    frames
+}
+
+/// One figure of each site.
+pub fn of_sites(sites: &[Site], figure: impl Fn(&Site) -> u64) -> Vec<Stack> {
+    let counted = sites.iter().filter(|site| figure(site) > 0);
+    counted
+        .map(|site| (site_frames(site), figure(site)))
+        .collect()
+}
+
+/// By site, or where there are none by holder.
+pub fn held(profile: &Profile, space: &str, sites: &[Site], moment: Moment) -> Vec<Stack> {
+    if !sites.is_empty() {
+        return of_sites(sites, |site| site.held(moment).bytes);
+    }
+    let holders = if moment == Moment::Peak {
+        &profile.at_peak
+    } else {
+        &profile.alive
+    };
     holders
         .iter()
         .filter(|holder| holder.space == space && holder.bytes > 0)
         .map(|holder| match &holder.path {
-            Some(path) => (frames(path), holder.bytes),
-            None => (vec![SMALL_BLOCKS.into()], holder.bytes),
+            Some(path) => (scope_frames(path), holder.bytes),
+            None => (vec![Frame::of(SMALL_BLOCKS)], holder.bytes),
         })
         .collect()
 }
 
+/// A figure of all that was ever allocated, as each kind of record has it.
+pub struct Total(
+    fn(&SpaceSummary) -> Option<u64>,
+    fn(&Memory) -> Option<u64>,
+    fn(&Site) -> u64,
+);
+
+pub const BYTES: Total = Total(
+    |it| it.allocated_bytes,
+    |it| it.allocated_bytes,
+    |it| it.allocated_bytes,
+);
+pub const BLOCKS: Total = Total(
+    |it| it.allocations,
+    |it| it.allocations,
+    |it| it.allocations,
+);
+
+/// Each scope's exact total without its children's, split among its sites as far as they account for it.
+pub fn allocated(
+    profile: &Profile,
+    space: &SpaceSummary,
+    sites: &[Site],
+    total: &Total,
+) -> Vec<Stack> {
+    let Total(of_space, of_scope, of_site) = total;
+    let mut scopes = own(profile, &space.name, *of_scope);
+    let outside = scopes
+        .iter()
+        .fold(of_space(space).unwrap_or(0), |rest, (_, own)| {
+            rest.saturating_sub(*own)
+        });
+    scopes.extend((!sites.is_empty()).then_some((&[][..], outside)));
+    let mut by_path: FxHashMap<&[String], Vec<&Site>> = FxHashMap::default();
+    for site in sites.iter().filter(|site| of_site(site) > 0) {
+        by_path.entry(&site.path).or_default().push(site);
+    }
+    let mut stacks = Vec::new();
+    for (path, own) in scopes {
+        let sites = by_path.remove(path).unwrap_or_default();
+        let estimated: u128 = sites.iter().map(|site| u128::from(of_site(site))).sum();
+        let mut rest = own;
+        for site in sites {
+            let share =
+                (u128::from(of_site(site)) * u128::from(own) / estimated.max(own.into())) as u64;
+            rest -= share;
+            stacks.push((site_frames(site), share));
+        }
+        stacks.push((scope_frames(path), rest));
+    }
+    stacks.retain(|(_, amount)| *amount > 0);
+    stacks
+}
+
 /// Each row's `total` without its children's.
-pub fn own(profile: &Profile, space: &str, total: fn(&Memory) -> Option<u64>) -> Vec<Stack> {
+fn own<'a>(
+    profile: &'a Profile,
+    space: &str,
+    total: fn(&Memory) -> Option<u64>,
+) -> Vec<(&'a [String], u64)> {
     let rows = profile.scopes.iter();
     let totals: Vec<(&[String], u64)> = rows
         .filter_map(|row| Some((&row.path[..], total(&row.memory_so_far(space)?)?)))
@@ -61,8 +159,7 @@ pub fn own(profile: &Profile, space: &str, total: fn(&Memory) -> Option<u64>) ->
                 .and_modify(|rest| *rest = rest.saturating_sub(*total));
         }
     }
-    let stacks = totals.iter().map(|(path, _)| (frames(path), own[path]));
-    stacks.filter(|(_, amount)| *amount > 0).collect()
+    totals.iter().map(|&(path, _)| (path, own[path])).collect()
 }
 
 /// Folded stacks of who held the peak. Flame graphs add up all lines, so a file has one space.
@@ -70,8 +167,12 @@ pub fn folded(profile: &Profile) -> Vec<u8> {
     let mut text = String::new();
     if let Some(space) = exact_spaces(profile).first() {
         let root = folded_frame(&format!("peak of {}", printable(&space.name)));
-        for (names, bytes) in held(&profile.at_peak, &space.name) {
-            let frames: Vec<_> = names.iter().map(|name| folded_frame(name)).collect();
+        let sites = profile.sites.of(&space.name);
+        for (frames, bytes) in held(profile, &space.name, &sites, Moment::Peak) {
+            let frames: Vec<_> = frames
+                .iter()
+                .map(|frame| folded_frame(&frame.function))
+                .collect();
             text += &format!("{root};{} {bytes}\n", frames.join(";"));
         }
     }

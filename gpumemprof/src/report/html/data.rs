@@ -7,10 +7,15 @@ use serde::Serialize;
 use crate::record::footprint::FootprintTree;
 use crate::record::timeline::Timeline;
 use crate::record::{
-    Branch, Failure, Finding, Holder, Memory, Process, Profile, SpaceSummary, ThreadSummary,
+    Backtrace, Branch, Failure, Finding, Holder, Memory, Moment, OpenScope, Process, Profile,
+    SpaceSummary, ThreadSummary,
 };
 use crate::report::inverse::{self, Named};
 use crate::report::predictions::{self, Prediction};
+use crate::report::sites::{self, label::Labels};
+
+/// So many of a space's largest sites list all their frames.
+const MOST_BACKTRACES: usize = 100;
 
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
@@ -18,16 +23,35 @@ pub(super) struct Report<'a> {
     peak_space: Option<&'a str>,
     profiler_bytes: Option<u64>,
     process: Option<&'a Process>,
-    failures: &'a [Failure],
+    failures: Vec<Failed<'a>>,
     findings: &'a [Finding],
     limits: &'a [String],
     spaces: Vec<Space<'a>>,
     scopes: Vec<Scope>,
-    at_peak: &'a [Holder],
-    alive: &'a [Holder],
+    at_peak: Vec<Owner>,
+    alive: Vec<Owner>,
     threads: &'a [ThreadSummary],
     footprints: &'a [FootprintTree],
-    timeline: Option<&'a Timeline>,
+    timeline: Option<Timeline>,
+}
+
+/// A holder, or a site under the path of its scope and its steps.
+#[derive(Serialize)]
+struct Owner {
+    #[serde(flatten)]
+    holder: Holder,
+    error_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Failed<'a> {
+    space: &'a str,
+    requested_bytes: u64,
+    live_bytes: u64,
+    open_scopes: &'a [OpenScope],
+    /// The steps to the request.
+    site: Vec<String>,
+    holders: Vec<Holder>,
 }
 
 #[derive(Serialize)]
@@ -63,16 +87,80 @@ impl<'a> Report<'a> {
             peak_space: profile.peak_space.as_deref(),
             profiler_bytes: profile.profiler_bytes,
             process: profile.process.as_ref(),
-            failures: &profile.failures,
+            failures: profile.failures.iter().map(Failed::of).collect(),
             findings: &profile.findings,
             limits: &profile.limits,
             spaces: spaces.collect(),
             scopes: Scope::all(&roots, &profile.spaces),
-            at_peak: &profile.at_peak,
-            alive: &profile.alive,
+            at_peak: Owner::all(profile, &profile.at_peak, Moment::Peak),
+            alive: Owner::all(profile, &profile.alive, Moment::Now),
             threads: &profile.threads,
             footprints: &profile.footprints,
-            timeline: profile.timeline.as_ref(),
+            timeline: profile.timeline.as_ref().map(sites::with_bands),
+        }
+    }
+}
+
+impl Owner {
+    fn all(profile: &Profile, holders: &[Holder], moment: Moment) -> Vec<Self> {
+        let (mut owners, mut labels) = (Vec::new(), Labels::default());
+        for space in &profile.spaces {
+            let mut sites = profile.sites.of(&space.name);
+            sites.retain(|site| site.held(moment).bytes > 0);
+            let holders = holders
+                .iter()
+                .filter(|it| it.space == space.name && sites.is_empty());
+            owners.extend(holders.cloned().map(|holder| Self {
+                holder,
+                error_bytes: 0,
+            }));
+            for (rank, site) in sites.iter().enumerate() {
+                let (held, frames) = (site.held(moment), site.stack.frames());
+                let backtrace = (rank < MOST_BACKTRACES && !frames.is_empty()).then(|| Backtrace {
+                    bytes: held.bytes,
+                    frames: frames.iter().map(ToString::to_string).collect(),
+                });
+                let holder = Holder {
+                    space: site.space.clone(),
+                    path: Some([site.path.clone(), labels.steps(&site.path, &site.stack)].concat()),
+                    bytes: held.bytes,
+                    blocks: None,
+                    backtraces: backtrace.into_iter().collect(),
+                };
+                owners.push(Self {
+                    holder,
+                    error_bytes: held.error_bytes,
+                });
+            }
+        }
+        owners
+    }
+}
+
+impl<'a> Failed<'a> {
+    fn of(failure: &'a Failure) -> Self {
+        let leaves = sites::leaves(&failure.sites.0, Moment::Now);
+        let rows = sites::tree::rows(&leaves, 8, 2);
+        let site = |row: &sites::tree::Row<'_>| Holder {
+            path: Some(row.steps().to_vec()),
+            bytes: row.held.bytes,
+            ..Holder::default()
+        };
+        let closed: Vec<_> = rows.iter().filter(|row| !row.is_open).map(site).collect();
+        let has_stack = !failure.stack.frames().is_empty();
+        Self {
+            space: &failure.space,
+            requested_bytes: failure.requested_bytes,
+            live_bytes: failure.live_bytes,
+            open_scopes: &failure.open_scopes,
+            site: has_stack
+                .then(|| Labels::default().steps(&[], &failure.stack))
+                .unwrap_or_default(),
+            holders: if closed.is_empty() {
+                failure.holders.clone()
+            } else {
+                closed
+            },
         }
     }
 }

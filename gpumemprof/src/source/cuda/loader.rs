@@ -118,7 +118,14 @@ fork::keep!(Sources, COUNTING);
 /// As for `dlsym`.
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+    // SAFETY: the caller keeps the same contract.
+    next_dlsym().map_or(null_mut(), |next| unsafe { next(handle, name) })
+}
+
+pub(super) type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+pub(super) fn next_dlsym() -> Option<Dlsym> {
     static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
     let mut next = NEXT.load(Ordering::Relaxed);
@@ -129,9 +136,7 @@ pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mu
             let mut found = versions
                 .iter()
                 .map(|version| libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()));
-            let Some(glibc) = found.find(|address| !address.is_null()) else {
-                return null_mut();
-            };
+            let glibc = found.find(|address| !address.is_null())?;
             // A preloaded library may have a `dlsym` of its own, which keeps its turn.
             next = std::mem::transmute::<*mut c_void, Dlsym>(glibc)(
                 libc::RTLD_NEXT,
@@ -140,7 +145,7 @@ pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mu
             next = if next.is_null() { glibc } else { next };
             NEXT.store(next, Ordering::Relaxed);
         }
-        std::mem::transmute::<*mut c_void, Dlsym>(next)(handle, name)
+        Some(std::mem::transmute::<*mut c_void, Dlsym>(next))
     }
 }
 

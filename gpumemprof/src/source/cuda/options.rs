@@ -20,7 +20,10 @@ pub(crate) fn options() -> &'static Options {
     OPTIONS.get_or_init(|| {
         let _own = crate::base::internal();
         let value = std::env::var_os("GPUMEMPROF_CUDA").unwrap_or_default();
-        let mut options = Options::default();
+        let mut options = Options {
+            off: crate::base::role::get() == crate::base::role::Role::Bystander,
+            ..Options::default()
+        };
         for word in value.to_string_lossy().to_ascii_lowercase().split(',').map(str::trim) {
             match word {
                 "" => {}

@@ -86,3 +86,61 @@ pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut
         address
     }
 }
+
+/// The preloaded library's `dlsym`, which every module calls. It jumps to the one that is to answer,
+/// since the real one goes by its return address.
+///
+/// # Safety
+/// As for `dlsym`.
+#[cfg(can_preload)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn exported_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    std::arch::naked_asm!(
+        "mov rdx, [rsp]", "push rdi", "push rsi", "push rdx",
+        "call {choose}",
+        "pop rdx", "pop rsi", "pop rdi",
+        "jmp rax",
+        choose = sym choose_dlsym,
+    )
+}
+
+#[cfg(can_preload)]
+unsafe extern "C" fn choose_dlsym(
+    handle: *mut c_void,
+    name: *const c_char,
+    caller: *const c_void,
+) -> loader::Dlsym {
+    use crate::base::role::{self, Role};
+
+    /// What `RTLD_NEXT` would give the executable if this library were not there.
+    unsafe extern "C" fn beyond_this_library(_: *mut c_void, name: *const c_char) -> *mut c_void {
+        // SAFETY: the caller keeps the same contract. No tail call, so that the search starts here.
+        std::hint::black_box(unsafe { real_dlsym(libc::RTLD_NEXT, name) })
+    }
+    /// A program may look for one of the driver's functions to learn whether there is a driver.
+    unsafe extern "C" fn if_there_is_a_driver(
+        handle: *mut c_void,
+        name: *const c_char,
+    ) -> *mut c_void {
+        // SAFETY: the caller keeps the same contract.
+        unsafe {
+            if handle.is_null()
+                && beyond_this_library(handle, name).is_null()
+                && !loader::is_loaded()
+            {
+                return null_mut();
+            }
+            dlsym(handle, name)
+        }
+    }
+
+    loader::note_hooks();
+    let executable = || object_of(crate::base::system::executable_headers().as_ptr().cast());
+    // SAFETY: the caller keeps the contract of `dlsym`, so the name is terminated.
+    let is_hooked = || hooks::find(unsafe { CStr::from_ptr(name) }.to_bytes()).is_some();
+    match (role::get(), handle == libc::RTLD_NEXT) {
+        (Role::Bystander, true) if object_of(caller) == executable() => beyond_this_library,
+        (_, false) if is_hooked() => if_there_is_a_driver,
+        _ => loader::next_dlsym().unwrap_or(beyond_this_library),
+    }
+}

@@ -3,9 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
 
-use crate::base::{fork, internal, local, reserve};
+use crate::base::{Tally, fork, internal, local, marks, reserve};
 use crate::source::tallied::{
-    Tallied, count_free, count_new_slowly, count_realloc, failed, publish, publish_new,
+    Tallied, attend_to_new, count_free, count_new_slowly, count_realloc, failed, publish,
 };
 
 /// Counts what passes to an inner allocator. A small block touches only its own thread's tally.
@@ -29,7 +29,7 @@ fn count_new<T: Tallied>(block: *mut u8, bytes: usize) -> *mut u8 {
         return count_new_slowly::<T>(block, bytes);
     }
     match local::quick_heap_again(bytes) {
-        Some(tally) if tally.count_alloc(bytes as u64) => publish_new::<T>(block, tally),
+        Some(tally) if tally.count_alloc(bytes as u64) => attend_to_new::<T>(block, bytes, tally),
         Some(_) => block,
         None => count_new_slowly::<T>(block, bytes),
     }
@@ -81,13 +81,26 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
             // SAFETY: the caller keeps the contract of `dealloc`.
             return unsafe { this.dealloc_own(block, layout) };
         }
-        // If the fast path was taken, it has counted the block and found the drift due.
-        match local::quick_heap(bytes) {
-            Some(tally) => publish::<T>(tally),
-            None => count_free::<T>(block, bytes),
-        }
+        count_free::<T>(block, bytes);
         // SAFETY: the caller keeps the contract of `dealloc`.
         unsafe { this.inner.dealloc(block, layout) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn publish_and_dealloc(
+        block: *mut u8,
+        bytes: usize,
+        align: usize,
+        this: &Self,
+        tally: &Tally,
+    ) {
+        publish::<T>(tally);
+        // SAFETY: the caller took the layout apart, and keeps the contract of `dealloc`.
+        unsafe {
+            this.inner
+                .dealloc(block, Layout::from_size_align_unchecked(bytes, align))
+        }
     }
 
     #[cold]
@@ -154,19 +167,21 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller keeps the same contract.
         unsafe {
-            match local::quick_heap(layout.size()).filter(|_| !reserve::owns(block)) {
-                Some(tally) if !tally.count_free(layout.size() as u64) => {
-                    self.inner.dealloc(block, layout)
+            let (bytes, align) = (layout.size(), layout.align());
+            match local::quick_heap(bytes).filter(|_| !marks::may_have(block.addr())) {
+                Some(tally) if tally.count_free(bytes as u64) => {
+                    Self::publish_and_dealloc(block, bytes, align, self, tally)
                 }
-                _ => Self::dealloc_slowly(block, layout.size(), layout.align(), self),
+                Some(_) => self.inner.dealloc(block, layout),
+                None => Self::dealloc_slowly(block, bytes, align, self),
             }
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, new_bytes: usize) -> *mut u8 {
-        let Some(tally) =
-            local::quick_heap(layout.size().max(new_bytes)).filter(|_| !reserve::owns(old))
+        let Some(tally) = local::quick_heap(layout.size().max(new_bytes))
+            .filter(|_| !marks::may_have(old.addr()))
         else {
             // SAFETY: the caller keeps the same contract.
             return unsafe { self.realloc_slowly(old, layout, new_bytes) };
@@ -176,7 +191,7 @@ unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
         if new.is_null() {
             failed::<T>(new_bytes);
         } else if tally.count_free(layout.size() as u64) | tally.count_alloc(new_bytes as u64) {
-            publish::<T>(tally);
+            return attend_to_new::<T>(new, new_bytes, tally);
         }
         new
     }

@@ -30,11 +30,21 @@ impl Probe for Heap {
         if heap_is_counted() {
             return vec![Description::of(&HEAP)];
         }
-        let remedy = "for exact figures, put #[gpumemprof::main] on main, or gpumemprof::install!(); beside it";
+        let (reason, remedy) = if crate::base::role::is_preloaded() {
+            (
+                "a Rust program's heap is a part of native here",
+                "#[gpumemprof::main] tells them apart",
+            )
+        } else {
+            (
+                "the counting allocator is not installed",
+                "for exact figures, put #[gpumemprof::main] on main, or gpumemprof::install!(); beside it",
+            )
+        };
         vec![Description::unavailable(
             "heap",
             HEAP.spec.class,
-            "the counting allocator is not installed",
+            reason,
             remedy,
         )]
     }

@@ -12,8 +12,8 @@ use std::ptr::null_mut;
 
 use super::Native;
 use super::next::{self, Next, bootstrap, glibc};
-use crate::base::{Tally, local};
-use crate::source::tallied::{count_free, count_new_slowly, count_realloc, publish, publish_new};
+use crate::base::{Tally, local, marks};
+use crate::source::tallied::{attend_to_new, count_free, count_new_slowly, count_realloc, publish};
 
 /// Counts a block that has just been given out for a request of `asked` bytes.
 #[inline(always)]
@@ -43,7 +43,7 @@ fn counted_quickly(block: *mut c_void, asked: usize) -> *mut c_void {
         && let Some(bytes) = unsafe { glibc::small_size(block) }
     {
         return if tally.count_alloc(bytes as u64) {
-            publish_new::<Native>(block.cast(), tally).cast()
+            attend_to_new::<Native>(block.cast(), bytes, tally).cast()
         } else {
             block
         };
@@ -122,6 +122,7 @@ pub unsafe extern "C" fn free(block: *mut c_void) {
         if let Some(tally) = local::quick_native()
             && !block.is_null()
             && let Some(bytes) = glibc::small_size(block)
+            && !marks::may_have(block.addr())
         {
             if tally.count_free(bytes as u64) {
                 return publish_and_free(block, tally);

@@ -34,6 +34,12 @@ impl Tallied for Native {
     }
 }
 
+/// Whether the program's calls of `malloc` come to the hooks, and go on to glibc.
+#[cfg(can_preload)]
+pub(crate) fn is_glibc() -> bool {
+    next::get().is_some_and(|next| next.has_glibc_headers && next.obstacle.is_none())
+}
+
 impl Probe for Native {
     fn describe(&self, _: bool) -> Vec<Description> {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -53,7 +59,11 @@ impl Probe for Native {
             Some((_, Some(next::Obstacle::Sanitizer))) => {
                 ("a sanitizer serves malloc", "run without it")
             }
-            Some((_, Some(next::Obstacle::Library))) => (
+            Some((_, Some(_))) if crate::base::role::is_preloaded() => (
+                "the program has a malloc of its own, which comes before a preloaded one",
+                "see mmap for what that takes from the system",
+            ),
+            Some((_, Some(_))) => (
                 "malloc is hooked only inside one shared library",
                 "use install!(native) in the executable",
             ),

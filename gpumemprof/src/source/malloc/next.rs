@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
+use crate::base::role::{self, Role};
+
 type Allocate = unsafe extern "C" fn(usize) -> *mut c_void;
 type AllocateTwo = unsafe extern "C" fn(usize, usize) -> *mut c_void;
 
@@ -32,6 +34,8 @@ pub(crate) enum Obstacle {
     Library,
     /// It calls `malloc` while it starts, and aborts if it is asked those blocks' sizes.
     Sanitizer,
+    /// The hooks are in a preloaded library that is not wanted.
+    Bystander,
 }
 
 static NEXT: OnceLock<Next> = OnceLock::new();
@@ -121,6 +125,9 @@ impl Next {
             }
             // SAFETY: it only clears a miss, which the program's `dlerror` would take for its own.
             unsafe { libc::dlerror() };
+        }
+        if role::get() == Role::Bystander {
+            next.obstacle = Some(Obstacle::Bystander);
         }
         let is_glibc =
             cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;

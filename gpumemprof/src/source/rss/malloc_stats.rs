@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use super::linked::{self, Mallctl};
 use super::mallinfo::{self, Hints};
-use crate::base::{Once, reserve};
+use crate::base::{Once, reserve, role};
 
 /// One allocator's own figures.
 #[derive(Clone, Copy, Debug)]
@@ -123,10 +123,9 @@ pub fn in_use(hints: Hints) -> [Allocator; 2] {
     static IN_USE: Once<[Allocator; 2]> = Once::new();
     *IN_USE.get_or_init(|| {
         let was_preferred = reserve::prefer(false);
-        let in_use = [
-            Allocator::behind(&System, hints),
-            Allocator::behind(&Global, hints),
-        ];
+        let malloc = Allocator::behind(&System, hints);
+        let global = (!role::is_preloaded()).then(|| Allocator::behind(&Global, hints));
+        let in_use = [malloc, global.unwrap_or(malloc)];
         reserve::prefer(was_preferred);
         in_use
     })

@@ -44,7 +44,7 @@ impl Probe for Rss {
 
     /// Without the allocator, RSS is all there is, and worth a system call at each edge.
     fn needs_edges(&self) -> bool {
-        !heap_is_counted()
+        !heap_is_counted() && !crate::base::role::is_preloaded()
     }
 
     fn read(&self, occasion: Occasion, fresh: &mut Fresh) {

@@ -120,6 +120,14 @@ impl HostSample {
         ]
         .map(|(key, label, bytes)| Term::part(key, label, bytes.map(u64::cast_signed)))
         .into();
+        if crate::base::role::is_preloaded() {
+            // There is no heap apart from `malloc`'s, and the profiler has its own.
+            let own = Ok(crate::base::own_bytes().cast_signed());
+            terms.splice(
+                ..2,
+                [Term::part("profiler", "the profiler's own heap", own)],
+            );
+        }
         let rss = self.resident.bytes.cast_signed();
         let rest = rss - terms.iter().filter_map(|term| term.bytes).sum::<i64>();
         let label = if rest < 0 {

@@ -53,11 +53,12 @@ fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
 fn untracked_on_host(profile: &Profile) -> Option<Finding> {
     let space = profile.space(Space::RSS)?;
     let rss = highest(space)?;
-    let heap = highest(profile.space(Space::HEAP)?)?;
+    let peak = |space| highest(profile.space(space)?);
+    let heap = peak(Space::HEAP).or(peak(Space::NATIVE).map(|_| 0))?;
     let others = profile.spaces.iter().filter(|space| {
         let within = space.within.as_deref();
         space.class == Class::Host && !space.is(Space::HEAP)
-            || space.class == Class::Pinned
+            || matches!(space.class, Class::Pinned | Class::Mapped)
             || matches!(within, Some("rss" | SpaceSummary::HOST_MEMORY))
     });
     let tracked = others.filter_map(highest).fold(heap, u64::saturating_add);
@@ -74,7 +75,7 @@ fn untracked_on_host(profile: &Profile) -> Option<Finding> {
     );
     let native = profile.space(Space::NATIVE);
     let remedy = if native.is_some_and(SpaceSummary::is_measured) {
-        "It is mapped files, or memory that a library maps for itself. The rss table shows roughly where it came."
+        "It is mapped files, stacks, or freed memory that the allocator keeps. The rss table shows roughly where it came."
     } else {
         "It is memory of C libraries or mapped files. Turn on `#[gpumemprof::main(native)]` or `install!(native)` to count what C allocates."
     };

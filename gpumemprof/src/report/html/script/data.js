@@ -4,10 +4,10 @@
  * @typedef {number | null | undefined} Figure A number, unless it was not measured.
  * @typedef {"exact" | "watermark" | "sampled" | "unavailable"} Precision
  * @typedef {{name: string, tags?: Record<string, string | number>}} OpenScope
- * @typedef {{space: string, path: string[] | null, bytes: number, blocks?: number,
+ * @typedef {{space: string, path: string[] | null, bytes: number, blocks?: number, error_bytes?: number,
  *   backtraces?: {bytes: number, frames: string[]}[]}} Holder
  * @typedef {{space: string, requested_bytes: number, live_bytes: number, open_scopes: OpenScope[],
- *   holders: Holder[]}} Failure
+ *   site: string[], holders: Holder[]}} Failure
  * @typedef {{kind: string, space: string, message: string, remedy: string}} Finding
  * @typedef {{program: string, pid: number, rank: Figure, elapsed_ns: number,
  *   unfinished_at_unix_ns?: number, open_scopes?: OpenScope[][]}} Process

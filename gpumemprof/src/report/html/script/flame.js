@@ -7,23 +7,25 @@ import { colourAt } from "./owners.js";
 
 const FRAME_HEIGHT = 24;
 const NARROWEST_SHARE = 0.002;
+const MOST_BACKTRACES = 5;
 
-/** @typedef {{name: string, bytes: number, parent?: Frame, holder?: Holder, children: Map<string, Frame>}} Frame */
+/** @typedef {{name: string, bytes: number, variance: number, parent?: Frame, holders: Holder[], children: Map<string, Frame>}} Frame */
 
 /** @param {string} name @param {Holder[]} holders */
 function framesOf(name, holders) {
   /** @type {Frame} */
-  const root = { name, bytes: 0, children: new Map() };
+  const root = { name, bytes: 0, variance: 0, holders: [], children: new Map() };
   for (const holder of holders) {
     let frame = root;
     root.bytes += holder.bytes;
     for (const step of holder.path?.length ? holder.path : [pathName(holder.path)]) {
-      const child = frame.children.get(step) ?? { name: step, bytes: 0, parent: frame, children: new Map() };
+      const child = frame.children.get(step) ?? { name: step, bytes: 0, variance: 0, parent: frame, holders: [], children: new Map() };
       frame.children.set(step, child);
       child.bytes += holder.bytes;
+      child.variance += (holder.error_bytes ?? 0) ** 2;
       frame = child;
     }
-    frame.holder = holder;
+    frame.holders.push(holder);
   }
   return root;
 }
@@ -34,10 +36,12 @@ const lineage = (frame) => (frame.parent ? [...lineage(frame.parent), frame] : [
 /** @param {Frame} frame */
 function describeFrame(frame) {
   const [root, ...path] = lineage(frame);
-  const { holder } = frame;
+  const holder = frame.holders.at(0);
+  const error = Math.round(Math.sqrt(frame.variance));
+  const margin = error >= frame.bytes / 200 ? ` ± ${size(error)}` : "";
   const own = holder?.blocks == null ? "" : `; itself ${size(holder.bytes)} in ${count(holder.blocks)} block${holder.blocks === 1 ? "" : "s"}`;
   const name = path.length ? pathName(path.map((step) => step.name)) : root.name;
-  return `${name}: ${size(frame.bytes)}, ${percent(frame.bytes, root.bytes)}${own}`;
+  return `${name}: ${size(frame.bytes)}${margin}, ${percent(frame.bytes, root.bytes)}${own}`;
 }
 
 /** @param {Frame} root @param {Owners} owners */
@@ -47,7 +51,7 @@ function flameGraph(root, owners) {
 
   /** @param {Frame} frame */
   function explain(frame) {
-    const traces = (frame.holder?.backtraces ?? []).map(({ bytes, frames }) =>
+    const traces = frame.holders.flatMap((holder) => holder.backtraces ?? []).slice(0, MOST_BACKTRACES).map(({ bytes, frames }) =>
       element("details", { class: "note" }, element("summary", {}, `Backtrace of ${size(bytes)}`), ...frames.map((line) => element("div", {}, line))),
     );
     fill(detail, [note(describeFrame(frame)), ...traces]);
@@ -61,11 +65,12 @@ function flameGraph(root, owners) {
     /** @param {Frame} frame @param {number} row @param {number} left @param {number} width */
     const place = (frame, row, left, width) => {
       // A scope whose children hold nearly all of it is only the way to them.
-      const holder = frame.holder && frame.holder.bytes >= frame.bytes / 10 ? frame.holder : undefined;
-      const colour = holder ? `background: ${colourAt(owners.indexOf(holder.path))}` : "";
+      const path = lineage(frame).slice(1).map((step) => step.name);
+      const holds = frame.holders.reduce((own, holder) => own + holder.bytes, 0) >= frame.bytes / 10;
+      const colour = holds ? `background: ${colourAt(owners.around(path))}` : "";
       const style = `top: ${row * FRAME_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%; ${colour}`;
       const about = describeFrame(frame);
-      const attributes = { style, class: holder ? undefined : "passage", title: about, "aria-label": about, tabindex: frame === chosen ? 0 : -1 };
+      const attributes = { style, class: holds ? undefined : "passage", title: about, "aria-label": about, tabindex: frame === chosen ? 0 : -1 };
       const box = element("button", attributes, width > 0.025 && `${frame.name} · ${size(frame.bytes)}`);
       box.onclick = () => draw(frame)?.focus();
       box.onfocus = () => explain(frame);

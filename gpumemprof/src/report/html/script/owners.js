@@ -47,8 +47,12 @@ export function largestOwners(report, space) {
     const lasts = (points.at(at + 1)?.ns ?? point.ns) - point.ns;
     weigh((point.held ?? []).map(([path, bytes]) => [byIndex[path], bytes]), lasts);
   });
+  // A site belongs to the band that its path starts with.
+  const bands = new Set([...owners].filter(([, owner]) => owner.most > 0).map(([key]) => key));
+  /** @param {string[]} path */
+  const bandOf = (path) => path.map((_, at) => path.slice(0, at + 1)).findLast((start) => bands.has(ownerKey(start))) ?? path;
   for (const holders of [report.at_peak, report.alive]) {
-    weigh(holders.flatMap((one) => (one.space === space.name && one.path ? [[ownerOf(one.path), one.bytes]] : [])), 0);
+    weigh(holders.flatMap((one) => (one.space === space.name && one.path ? [[ownerOf(bandOf(one.path)), one.bytes]] : [])), 0);
   }
   // Those that hold most for longest lie lowest, so that the rest stand on level ground.
   const largest = [...owners.values()]
@@ -61,5 +65,7 @@ export function largestOwners(report, space) {
     paths: largest.map((owner) => owner.path),
     /** Its place in `paths`, or -1. @param {string[] | null} path */
     indexOf: (path) => (path ? keys.indexOf(ownerKey(path)) : -1),
+    /** The same for the band that a site belongs to. @param {string[]} path */
+    around: (path) => keys.indexOf(ownerKey(bandOf(path))),
   };
 }

@@ -51,7 +51,7 @@ export function timelineCard(report, space, allOwners) {
       : "No timeline was recorded. Run with GPUMEMPROF=run.html, or build the profiler with timeline(true).";
     return card("timeline", "Memory over time", [], element("p", { class: "faint" }, why));
   }
-  const owners = points.some((point) => point.held) ? allOwners : { paths: [], indexOf: () => -1 };
+  const owners = points.some((point) => point.held) ? allOwners : { paths: [], indexOf: () => -1, around: () => -1 };
   const ownerOfPath = timeline.paths.map(owners.indexOf);
   const levels = points.map(({ ns, bytes, held = [] }) => {
     const byOwner = owners.paths.map(() => 0);
