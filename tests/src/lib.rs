@@ -13,5 +13,7 @@ pub use sim::Sim;
 
 pub mod model;
 mod shorthand;
+pub mod sites;
 
 pub use shorthand::{KB, MB, block, figures, poll_once, rss_terms, yield_once};
+pub use sites::Sites;

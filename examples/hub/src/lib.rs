@@ -6,7 +6,6 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
-use gpumemprof::profile_function;
 use hf_hub::Cache;
 use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
@@ -56,7 +55,6 @@ impl Hub {
         }
     }
 
-    #[profile_function]
     fn download(&self, model: &str, files: &[&str]) -> Result<PathBuf> {
         let agent = agent();
         let url = |name: &str| format!("{}/{model}/resolve/main/{name}", self.endpoint);

@@ -20,6 +20,7 @@ pub(crate) struct Site {
     pub path: Vec<String>,
     pub at_peak_bytes: u64,
     pub alive_bytes: u64,
+    /// Whether what it held rests on a sample; or what it allocated, if it held nothing.
     pub estimated: bool,
     /// The truth is this near at least 95 times in 100.
     pub at_peak_error_bytes: u64,
@@ -80,10 +81,14 @@ impl Site {
     }
 
     pub fn add(&mut self, other: &Self) {
+        self.estimated = match [&*self, other].map(|site| site.rank().0.0 > 0) {
+            [true, false] => self.estimated,
+            [false, true] => other.estimated,
+            _ => self.estimated | other.estimated,
+        };
         for moment in [Moment::Peak, Moment::Now] {
             self.hold(moment, other.held(moment));
         }
-        self.estimated |= other.estimated;
         self.alive_blocks = self.alive_blocks.saturating_add(other.alive_blocks);
         self.allocated_bytes = self.allocated_bytes.saturating_add(other.allocated_bytes);
         self.allocations = self.allocations.saturating_add(other.allocations);

@@ -56,7 +56,8 @@ pub(crate) fn estimate(
         site.allocations = site
             .allocations
             .saturating_add(whole_blocks(row.allocated.1 as f64));
-        site.estimated |= row.trace.is_some_and(Trace::is_sampled);
+        let is_idle = site.at_peak_bytes.max(site.alive_bytes) == 0;
+        site.estimated |= is_idle && row.trace.is_some_and(Trace::is_sampled);
     }
     let mut sites: Vec<_> = sites.0.into_iter().collect();
     sites.retain(|(_, site)| site.rank().0 != (0, 0));

@@ -8,6 +8,8 @@ mod diff;
 mod machine;
 mod merge;
 mod output;
+#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+mod preload;
 #[cfg(target_os = "linux")]
 mod program;
 mod report;

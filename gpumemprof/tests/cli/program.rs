@@ -62,7 +62,7 @@ fn meet() {
 }
 
 fn plain() {
-    let _held = megabytes(200);
+    let _held = profile_context!("hold", { megabytes(200) });
     if env::var_os("MEET").is_some() {
         meet();
     }

@@ -133,7 +133,7 @@ fn a_killed_program_is_reported() {
     assert_eq!(summary.process().unwrap().open_scopes[0][0].name, "serve");
 
     folder
-        .run(&["run", "--keep", "captures", "true"])
+        .run(&["run", "--no-preload", "--keep", "captures", "true"])
         .expect(0, &["the program wrote no capture"]);
 }
 
@@ -167,6 +167,7 @@ fn a_program_without_annotations_is_sampled_with_its_children() {
     folder
         .run(&[
             "run",
+            "--no-preload",
             "--interval",
             "3600",
             "-o",
@@ -182,7 +183,7 @@ fn a_program_without_annotations_is_sampled_with_its_children() {
     let script = format!("trap 'rm *.ready' USR1; {program} & {program} & wait; wait");
     let child = start(
         folder
-            .command(&["run", "-o", "run.json", "sh", "-c", &script])
+            .command(&["run", "--no-preload", "-o", "run.json", "sh", "-c", &script])
             .env("MEET", "1"),
     );
     waiting(&folder, 2);

@@ -21,6 +21,8 @@ mod profilers;
 mod property;
 mod report;
 mod runtime;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod sites;
 mod tags;
 mod threads;
 mod timeline;

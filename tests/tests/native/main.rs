@@ -2,6 +2,8 @@
 //! glibc's own `malloc_usable_size` and `mallinfo2`.
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
+mod mappings;
+
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::hint::black_box;
 use std::path::{Path, PathBuf};

@@ -267,7 +267,7 @@ mod tests {
             let shared = device(1, &[(9, Some(5000)), (1, Some(own)), (2, Some(30))]);
             sampler.add_gpus(vec![strangers, shared, device(2, &[(1, None)])], &[1, 2]);
         }
-        let summary = sampler.summary("train", 1);
+        let summary = sampler.summary("train", 1, None);
         let gpus = summary
             .spaces()
             .iter()

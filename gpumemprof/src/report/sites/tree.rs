@@ -10,8 +10,6 @@ use crate::report::{family_path, widen};
 
 /// A row has at least one part in this many of the whole.
 const NOTABLE_PARTS: u64 = 200;
-/// And one that is opened, one in this many.
-const OPENED_PARTS: u64 = 25;
 
 /// A site, by its steps from the outermost. The first is its scope, if it has one.
 pub(crate) struct Leaf {
@@ -81,6 +79,11 @@ impl<'a> Row<'a> {
 
     fn is_scope(&self) -> bool {
         self.end_step == 1 && !self.leaves[0].path.is_empty()
+    }
+
+    /// The deeper it is, the larger a share that takes.
+    fn is_worth_opening(&self, total_bytes: u64) -> bool {
+        self.held.bytes >= total_bytes / [100, 25, 10, 4][self.depth.min(3)]
     }
 
     /// The notable ones, largest first. Each goes on for as long as nearly all of it goes one way.
@@ -176,7 +179,7 @@ pub(crate) fn rows(leaves: &[Leaf], most_rows: usize, least_children: usize) -> 
         let closed = rows
             .iter()
             .enumerate()
-            .filter(|(_, row)| !row.is_open && row.held.bytes >= root.held.bytes / OPENED_PARTS);
+            .filter(|(_, row)| !row.is_open && row.is_worth_opening(root.held.bytes));
         let openable = closed.map(|(at, row)| (at, row, row.children(least_bytes)));
         // Opening a row whose parts all end alike tells less.
         let worth = |(_, row, _): &(usize, &Row<'_>, _)| {

@@ -1,0 +1,450 @@
+//! `gpumemprof run` on programs that were not built for it: optimised, with no frame pointers and
+//! no debug information.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gpumemprof::{Precision, Space, Summary};
+use gpumemprof_tests::sites::functions;
+use gpumemprof_tests::{Sim, Sites};
+use serde_json::Value;
+
+use crate::program::{playing, quoted};
+use crate::support::{COMMAND, Folder, MB, Ran};
+
+/// Compiles in `programs`, unless the result is there already.
+fn built(name: &str, compiler: &str, arguments: &str) -> String {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/programs");
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let changed = |path: PathBuf| path.metadata().and_then(|it| it.modified()).ok();
+    let newest = sources
+        .read_dir()
+        .unwrap()
+        .map(|file| changed(file.unwrap().path()))
+        .max();
+    if Some(changed(built.clone())) < newest {
+        let draft = tempfile::tempdir_in(built.parent().unwrap()).unwrap();
+        let mut command = Command::new(compiler);
+        command.args([
+            "-O2",
+            "-fomit-frame-pointer",
+            "-fno-builtin",
+            "-Wall",
+            "-Werror",
+            "-pthread",
+            "-o",
+        ]);
+        command
+            .arg(draft.path().join(name))
+            .args(arguments.split(' '))
+            .current_dir(sources);
+        Ran::from(command.output().unwrap()).expect(0, &[]);
+        std::fs::rename(draft.path().join(name), &built).unwrap();
+    }
+    built.to_str().unwrap().into()
+}
+
+pub fn guest() -> String {
+    built("guest", "c++", "guest.cpp -ldl")
+}
+
+fn static_guest() -> String {
+    built("guest-static", "c++", "guest.cpp -static -ldl")
+}
+
+fn plugins() -> [String; 2] {
+    [("first", 6), ("other", 7)].map(|(name, size)| {
+        built(
+            &format!("{name}.so"),
+            "cc",
+            &format!("plugin.c -shared -fPIC -DNAME={name}_plugin -DMEGABYTES={size}"),
+        )
+    })
+}
+
+/// How it ended, and its summary. A deadlock fails it.
+fn profile(command: &[&str]) -> (Ran, Summary) {
+    let folder = Folder::new();
+    let mut run = Command::new("timeout");
+    run.args(["-sKILL", "120", COMMAND, "run", "-o", "run.json", "--"])
+        .args(command);
+    let ran = Ran::from(
+        run.current_dir(folder.path(""))
+            .env_remove("GPUMEMPROF")
+            .output()
+            .unwrap(),
+    );
+    let summary =
+        Summary::load(folder.path("run.json")).unwrap_or_else(|error| panic!("{error}: {ran:?}"));
+    (ran, summary)
+}
+
+/// glibc maps a large block, with its header, in whole pages.
+#[track_caller]
+fn assert_holds(sites: &Sites, function: &str, megabytes: u64) {
+    let bytes = sites.through(function).sum("at_peak_bytes");
+    assert!(
+        (megabytes * MB..megabytes * MB + 20_000).contains(&bytes),
+        "{function}: {bytes} in {:#?}",
+        sites.0
+    );
+}
+
+#[track_caller]
+fn assert_has_the_sizes(summary: &Summary) {
+    let native = Sites::of(summary, "native");
+    assert_holds(&native, "model::Cache<float>::grow", 8);
+    native
+        .through("keep_word")
+        .assert_near("at_peak", 6_000_000);
+    assert_eq!(
+        Sites::of(summary, "mmap")
+            .through("map_arena")
+            .sum("at_peak_bytes"),
+        16 * MB
+    );
+}
+
+#[test]
+fn malloc_new_and_mmap_are_counted_by_site() {
+    let (ran, summary) = profile(&[&guest(), "sizes"]);
+    ran.expect(
+        0,
+        &[
+            "in native",
+            "load_weights 32.00 MB",
+            "Cache::grow 8.00 MB",
+            "map_arena 16.00 MB",
+        ],
+    );
+    assert_has_the_sizes(&summary);
+    let site = Sites::of(&summary, "native")
+        .through("load_weights")
+        .only()
+        .clone();
+    assert_eq!(functions(&site), ["load_weights", "sizes", "main"]);
+    assert_eq!(
+        [&site["stack"][0]["file"], &site["stack"][0]["line"]],
+        [&Value::Null; 2]
+    );
+    assert_eq!(summary.peak_bytes(Space::HEAP), None);
+}
+
+#[test]
+fn debug_information_gives_lines_wherever_it_is_kept() {
+    let (program, folder) = (
+        built("guest-debug", "c++", "guest.cpp -g -gz -ldl"),
+        Folder::new(),
+    );
+    let source = include_str!("programs/guest.cpp").lines();
+    let line = source
+        .take_while(|line| !line.contains("void grow("))
+        .count()
+        + 1;
+    let split = "objcopy --only-keep-debug \"$0\" a.debug && objcopy -S --add-gnu-debuglink=a.debug \"$0\" a";
+    assert!(
+        Command::new("sh")
+            .args(["-c", split, &program])
+            .current_dir(folder.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    for program in [&program, folder.path("a").to_str().unwrap()] {
+        let site = Sites::of(&profile(&[program, "sizes"]).1, "native")
+            .through("::grow")
+            .only()
+            .clone();
+        // `std::vector` is inlined there, and left out.
+        assert_eq!(
+            (functions(&site)[0], site["stack"][0]["line"].as_u64()),
+            ("model::Cache<float>::grow", Some(line as u64))
+        );
+    }
+}
+
+#[test]
+fn a_stack_that_cannot_be_walked_is_cut_and_marked() {
+    let (ran, summary) = profile(&[&guest(), "odd-stacks"]);
+    ran.expect(0, &[]);
+    let sites = Sites::of(&summary, "native");
+    let stack = |name| functions(sites.through(name).only()).join(" ");
+    assert_eq!(
+        stack("from_generated_code"),
+        "from_generated_code (stack cut)"
+    );
+    assert_eq!(
+        stack("from_wrong_tables"),
+        "from_wrong_tables lie (stack cut)"
+    );
+    assert_eq!(stack("realigned"), "realigned odd_stacks main");
+    assert_holds(&sites, "on_coroutine", 4);
+}
+
+#[test]
+fn a_library_that_takes_an_unloaded_ones_place_has_its_own_names() {
+    let [first, other] = plugins();
+    let sites = Sites::of(
+        &profile(&[&guest(), "plugins", &first, &other, &first]).1,
+        "native",
+    );
+    assert_holds(&sites, "first_plugin", 12);
+    assert_holds(&sites, "other_plugin", 7);
+}
+
+#[test]
+fn the_program_cannot_tell() {
+    let ([first, other], program) = (plugins(), guest());
+    for arguments in [
+        &["look-around"][..],
+        &["storm", &first, &other],
+        &["pthread-exit"],
+    ] {
+        let alone = Ran::from(Command::new(&program).args(arguments).output().unwrap());
+        let folder = Folder::new();
+        let ran = folder.run(
+            &[
+                &["run", "-q", "timeout", "-sKILL", "120", &program],
+                arguments,
+            ]
+            .concat(),
+        );
+        assert_eq!((ran.code, &ran.out), (Some(0), &alone.out), "{ran:?}");
+        assert!(
+            ran.err
+                .lines()
+                .all(|line| line.contains("processes were captured")),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
+fn each_child_has_its_own_file() {
+    let folder = Folder::new();
+    let ran = folder.run(&[
+        "run",
+        "--keep",
+        ".",
+        "-o",
+        "{pid}.json",
+        &guest(),
+        "children",
+    ]);
+    ran.expect(0, &["3 processes were captured"]);
+    for ending in ["json", "gmp"] {
+        let files = folder
+            .path("")
+            .read_dir()
+            .unwrap()
+            .map(|file| file.unwrap().path());
+        let weights = |file: PathBuf| {
+            let summary = Summary::load(file).unwrap();
+            assert_eq!(summary.process().unwrap().unfinished_at_unix_ns, None);
+            Sites::of(&summary, "native")
+                .through("load_weights")
+                .sum("at_peak_bytes")
+                / MB
+        };
+        let mut sizes: Vec<_> = files
+            .filter(|file| file.extension().unwrap() == ending)
+            .map(weights)
+            .collect();
+        sizes.sort_unstable();
+        assert_eq!(sizes, [10, 20, 32]);
+    }
+}
+
+#[test]
+fn a_shell_around_the_program_is_left_out_of_the_report() {
+    let (ran, summary) = profile(&["sh", "-c", "ls; \"$0\" sizes; exit 0", &guest()]);
+    ran.expect(0, &["left out: 2 processes below 2 MB"]);
+    assert_has_the_sizes(&summary);
+}
+
+#[test]
+fn a_killed_program_is_named_later_from_its_own_file_and_from_no_other() {
+    let (folder, program) = (Folder::new(), "./guest");
+    let copy = |from: &str| {
+        assert!(
+            Command::new("cp")
+                .arg(from)
+                .arg(folder.path(program))
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    copy(&guest());
+    folder
+        .run(&["run", "--keep", "kept", program, "killed"])
+        .expect(
+            137,
+            &["unfinished", "load_weights 64.00 MB", "Cache::grow 8.00 MB"],
+        );
+    let capture = folder
+        .path("kept")
+        .read_dir()
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    let sites = Sites::of(&Summary::load(&capture).unwrap(), "native");
+    assert_holds(&sites, "load_weights", 64);
+    sites.through("keep_word").assert_near("alive", 6_000_000);
+
+    copy(&static_guest());
+    let ran = folder.run(&["report", capture.to_str().unwrap()]);
+    assert!(!ran.expect(0, &["guest+0x"]).out.contains("load_weights"));
+}
+
+#[test]
+fn a_kept_capture_of_a_finished_run_needs_no_file_of_the_programs() {
+    let folder = Folder::new();
+    let script = "cp \"$0\" copy && exec ./copy sizes";
+    folder
+        .run(&["run", "--keep", "kept", "sh", "-c", script, &guest()])
+        .expect(0, &[]);
+    std::fs::remove_file(folder.path("copy")).unwrap();
+    let captures = folder
+        .path("kept")
+        .read_dir()
+        .unwrap()
+        .map(|file| Summary::load(file.unwrap().path()).unwrap());
+    assert_has_the_sizes(
+        &captures
+            .max_by_key(|it| it.peak_bytes(Space::NATIVE))
+            .unwrap(),
+    );
+}
+
+#[test]
+fn a_program_that_crashes_on_a_refusal_says_where_it_asked() {
+    let (ran, _) = profile(&[&guest(), "refused"]);
+    ran.expect(
+        139,
+        &[
+            "out of memory",
+            "asked for by main › load_weights",
+            "Cache::grow 8.00 MB",
+        ],
+    );
+}
+
+#[test]
+fn what_nothing_can_be_preloaded_into_is_sampled_and_the_report_says_why() {
+    let program = static_guest();
+    let (direct, in_shell) = (
+        [&*program, "hold", "100"],
+        ["sh", "-c", "\"$0\" hold 100; exit", &program],
+    );
+    for command in [&direct[..], &in_shell] {
+        let (ran, summary) = profile(command);
+        ran.expect(0, &["guest-static is linked statically"]);
+        for space in [Space::RSS, Space::MMAP] {
+            assert_eq!(summary.space(space).unwrap().precision, Precision::Sampled);
+            assert!((100..120).contains(&(summary.peak_bytes(space).unwrap() / MB)));
+        }
+    }
+    let (ran, summary) = profile(&[&guest(), "exec", &program, "hold", "1"]);
+    assert!(!ran.expect(0, &[]).err.contains("unfinished"));
+    assert_has_the_sizes(&summary);
+}
+
+#[test]
+fn a_program_with_its_own_malloc_shows_its_mappings() {
+    let (ran, summary) = profile(&[
+        &built("guest-own", "c++", "guest.cpp -x c own_malloc.c -ldl"),
+        "hold",
+        "50",
+    ]);
+    ran.expect(0, &["in mmap", "has a malloc of its own"]);
+    assert_holds(&Sites::of(&summary, "mmap"), "load_weights", 50);
+}
+
+#[test]
+fn a_sanitizer_keeps_working() {
+    let (ran, _) = profile(&[
+        "env",
+        "LSAN_OPTIONS=detect_leaks=0",
+        &built("guest-asan", "c++", "guest.cpp -fsanitize=address -ldl"),
+        "sizes",
+    ]);
+    ran.expect(0, &["a sanitizer serves malloc"]);
+}
+
+#[test]
+fn gpu_blocks_have_their_stacks_whatever_their_size() {
+    let folder = Folder::new();
+    let mut command = folder.command(&["run", "-o", "run.json", &guest(), "gpu"]);
+    Ran::from(Sim::new().configure(&mut command).output().unwrap())
+        .expect(0, &["in cuda:0", "make_tensor"]);
+    let summary = Summary::load(folder.path("run.json")).unwrap();
+    assert_eq!(
+        summary.space(Space::cuda(0)).unwrap().precision,
+        Precision::Exact
+    );
+    assert_eq!(
+        Sites::of(&summary, "cuda:0")
+            .through("make_tensor")
+            .sum("at_peak_bytes"),
+        48 * MB + 512
+    );
+}
+
+#[test]
+fn a_program_that_links_the_profiler_is_counted_once_with_or_without_its_attribute() {
+    for (role, scope, megabytes) in [("exit", "batch_#", 8), ("plain", "hold", 200)] {
+        let (ran, summary) = profile(&["sh", "-c", &format!("exec {}", quoted(&playing(role)))]);
+        assert!(!ran.err.contains("processes"), "{ran:?}");
+        assert!(
+            summary
+                .scope(&[scope])
+                .unwrap()
+                .memory(Space::HEAP)
+                .unwrap()
+                .peak_bytes
+                >= megabytes * MB
+        );
+        assert_eq!(summary.peak_bytes(Space::NATIVE), None);
+    }
+}
+
+#[test]
+fn the_library_is_found_beside_the_command_wherever_that_is() {
+    let folder = Folder::new();
+    let script = "mkdir 'a b:c' && cp \"$0\" 'a b:c/' && 'a b:c/gpumemprof' run \"$1\" sizes";
+    let shell = |script: &str| {
+        let mut shell = Command::new("sh");
+        Ran::from(
+            shell
+                .args(["-c", script, COMMAND, &guest()])
+                .current_dir(folder.path(""))
+                .output()
+                .unwrap(),
+        )
+    };
+    shell(script).expect(0, &["libgpumemprof is missing"]);
+    let script = "cp \"${0%/*}/libgpumemprof\" 'a b:c/' && 'a b:c/gpumemprof' run \"$1\" sizes";
+    shell(script).expect(0, &["load_weights 32.00 MB"]);
+    shell("'a b:c/libgpumemprof'").expect(2, &["This is the library"]);
+}
+
+#[test]
+fn diff_names_the_site_that_moved() {
+    let folder = Folder::new();
+    for (file, size) in [("old.json", "10"), ("new.json", "30")] {
+        folder
+            .run(&["run", "-o", file, &guest(), "hold", size])
+            .expect(0, &[]);
+    }
+    let ran = folder.run(&["diff", "old.json", "new.json", "--fail-above", "10%"]);
+    ran.expect(
+        1,
+        &[
+            "1 regression",
+            "main › load_weights native 10.00 MB 30.00 MB +20.00 MB",
+        ],
+    );
+}
