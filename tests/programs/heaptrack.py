@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 DEPTH = 3
@@ -52,10 +53,10 @@ class Heaptrack:
         kinds: list[tuple[int, int]] = []
         changes: list[int] = []
         for line in lines:
-            kind, *words = line.split(" ", 2 if line[0] == "s" else -1)
+            kind, *words = line.split(" ", 2 if line.startswith("s") else -1)
             if kind == "s":
                 self.strings.append(words[-1].rstrip("\n"))
-            elif kind in "ita+-":
+            elif kind in ("i", "t", "a", "+", "-"):
                 numbers = [int(word, 16) for word in words]
                 if kind == "i":
                     self.frames.append(self.names(*numbers))
@@ -101,7 +102,9 @@ def main(gpumemprof: str, space: str, *command: str) -> None:
     ours: dict[Site, list[tuple[int, int]]] = defaultdict(list)
     for site in summary["sites"]:
         if site["space"] == space:
-            names = tuple(our_name(frame["function"]) for frame in site["stack"])
+            # heaptrack cannot name every closure.
+            frames = (it for it in site["stack"] if "{closure" not in it["function"])
+            names = tuple(our_name(frame["function"]) for frame in frames)
             ours[names[:DEPTH]].append((site["at_peak_bytes"], site["at_peak_error_bytes"]))
     starts = {site[:length] for site in ours for length in range(1, DEPTH + 1)}
     theirs: Counter[Site] = Counter()
@@ -110,7 +113,8 @@ def main(gpumemprof: str, space: str, *command: str) -> None:
         # heaptrack has the frames of the allocator and of containers too.
         for name in peer.stack(trace) if size else ():
             site += (name,) if (*site, name) in starts else ()
-        theirs[site] += size
+        # One that gpumemprof has no sample of stays apart from other such.
+        theirs[site if site in ours else tuple(islice(peer.stack(trace), 2 * DEPTH))] += size
 
     peak = next(it["peak_bytes"] for it in summary["spaces"] if it["name"] == space)
     title = " ".join(Path(word).name for word in command)

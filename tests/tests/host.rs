@@ -318,9 +318,16 @@ fn a_program_that_handles_running_out_of_memory_survives() {
 
 #[test]
 fn each_of_the_profilers_own_allocations_can_fail() {
+    // Reading debug information at each of hundreds of exits would take minutes.
+    let folder = tempfile::tempdir().unwrap();
+    let stripped = folder.path().join("stripped").to_str().unwrap().to_owned();
+    let strip = Command::new("strip")
+        .args([PROFILED, "-o", &stripped])
+        .status();
+    assert!(strip.unwrap().success());
     let refusing = |range: String| {
         succeed(
-            PROFILED,
+            &stripped,
             &["everything"],
             &[("REFUSE", &range), ("GPUMEMPROF", "run.json")],
         )

@@ -1,13 +1,14 @@
 //! What the profiler itself asks of the allocator.
 
 use gpumemprof::{Space, profile_context};
-use gpumemprof_tests::{Below, MB, block, figures, isolated};
+use gpumemprof_tests::{Below, Child, MB, block, figures, isolated};
 
 gpumemprof::install!(allocator = Below);
 
 #[test]
 fn a_scope_with_a_fixed_name_allocates_nothing_after_its_first_call() {
-    isolated(|| {
+    // Sampled blocks take room for their stacks, with or without a scope.
+    Child::new().env("GPUMEMPROF_STACKS", "off").run(|| {
         let step = || {
             profile_context!("step", {
                 profile_context!("left", { drop(block(64)) });

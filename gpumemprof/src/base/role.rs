@@ -65,6 +65,7 @@ mod linux {
         LIBRARY = "gpumemprof_is_library": &'static u8;
     }
 
+    /// A sanitizer asks before there is an environment, and so is left alone.
     #[cold]
     pub fn find() -> Role {
         if LIBRARY.is_none() {

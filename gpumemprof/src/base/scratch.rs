@@ -15,6 +15,7 @@ struct Scratch {
     heap: RefCell<Dlmalloc<Pages>>,
     addresses: Range<usize>,
     is_serving: Cell<bool>,
+    was_panicking: bool,
 }
 
 thread_local!(static CURRENT: Cell<*const Scratch> = const { Cell::new(std::ptr::null()) });
@@ -44,6 +45,7 @@ pub(crate) unsafe fn run<T, R>(
         })),
         addresses: start.addr()..start.addr() + bytes,
         is_serving: Cell::new(true),
+        was_panicking: std::thread::panicking(),
     };
     struct Restore(*const Scratch);
     impl Drop for Restore {
@@ -60,7 +62,8 @@ pub(crate) unsafe fn run<T, R>(
 pub(super) fn alloc(layout: Layout) -> Option<*mut u8> {
     with_current(|scratch| {
         // What a panic allocates outlives the call.
-        let is_serving = scratch.is_serving.get() && !std::thread::panicking();
+        let is_serving =
+            scratch.is_serving.get() && std::thread::panicking() == scratch.was_panicking;
         let mut heap = scratch.heap.try_borrow_mut().ok().filter(|_| is_serving)?;
         // SAFETY: a layout's alignment is a power of two.
         Some(unsafe { heap.malloc(layout.size(), layout.align()) }).filter(|block| !block.is_null())

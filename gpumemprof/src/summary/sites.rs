@@ -8,8 +8,6 @@ use rustc_hash::FxHashMap;
 use crate::record::stack::StackId;
 use crate::record::{Amount, Estimate, Moment, Site, Stack, Tier, Trace};
 
-/// More than the usual two, since few samples are far from normally distributed.
-const DEVIATIONS: f64 = 2.5;
 /// Of one space. The lesser ones join their scope's site without a stack.
 const MOST_SITES: usize = 16_384;
 
@@ -75,11 +73,34 @@ pub(crate) fn estimate(
     sites.into_iter().chain(rest.0).map(complete).collect()
 }
 
+/// How far the samples of one site may be off.
+#[derive(Clone, Copy, Default)]
+struct Spread {
+    variance: f64,
+    /// The most that one sample stands for beside itself.
+    step: f64,
+}
+
+impl Spread {
+    fn with(self, amount: Amount) -> Self {
+        let unseen = amount.weighted_bytes.saturating_sub(amount.bytes);
+        Self {
+            variance: self.variance + amount.variance(),
+            step: self.step.max(unseen as f64 / amount.blocks.max(1) as f64),
+        }
+    }
+
+    /// Two standard deviations, and two samples, since a few are far from normally distributed.
+    fn error_bytes(self) -> u64 {
+        (2.0 * (self.variance.sqrt() + self.step)) as u64
+    }
+}
+
 /// What some blocks stand for, by their own sample alone.
 pub(super) fn uncorrected(amount: Amount) -> Estimate {
     Estimate {
         bytes: amount.weighted_bytes,
-        error_bytes: (DEVIATIONS * amount.variance().sqrt()) as u64,
+        error_bytes: Spread::default().with(amount).error_bytes(),
     }
 }
 
@@ -145,13 +166,26 @@ impl Gathered {
     }
 
     fn add_stratum(&mut self, path: usize, stratum: &Stratum, moment: Moment) {
-        let shares = stratum.shares();
+        let (shares, mut spreads) = (stratum.shares(), FxHashMap::<Key, Spread>::default());
         let rest = stratum.total_bytes - shares.iter().sum::<u64>();
         for (&(key, amount), bytes) in stratum.samples.iter().zip(shares) {
-            let error_bytes = uncorrected(amount).error_bytes;
+            let spread = spreads.entry(key).or_default();
+            *spread = spread.with(amount);
             let scale = bytes as f64 / amount.weighted_bytes.max(1) as f64;
             let blocks = whole_blocks(amount.weighted_blocks as f64 * scale);
-            self.add(key, moment, Estimate { bytes, error_bytes }, blocks);
+            self.add(key, moment, Estimate::exactly(bytes), blocks);
+        }
+        for (key, spread) in spreads {
+            let error_bytes = spread.error_bytes().min(stratum.total_bytes);
+            self.add(
+                key,
+                moment,
+                Estimate {
+                    bytes: 0,
+                    error_bytes,
+                },
+                0,
+            );
         }
         if rest > 0 {
             self.add((path, None), moment, Estimate::exactly(rest), 0);

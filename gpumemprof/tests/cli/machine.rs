@@ -72,7 +72,10 @@ fn doctor_gives_reasons_and_remedies() {
 
 #[test]
 fn run_leaves_out_the_gpu_memory_of_strangers() {
-    let ran = on(Sim::new().other_process(1 << 30), &["run", "sleep", "0.2"]);
+    let ran = on(
+        Sim::new().other_process(1 << 30),
+        &["run", "--no-preload", "sleep", "0.2"],
+    );
     ran.expect(
         0,
         &["in rss", "NVML listed none of the program's processes"],

@@ -131,6 +131,12 @@ fn malloc_new_and_mmap_are_counted_by_site() {
 }
 
 #[test]
+fn an_executable_at_a_fixed_address_is_no_different() {
+    let program = built("guest-fixed", "c++", "guest.cpp -fno-pic -no-pie -ldl");
+    assert_has_the_sizes(&profile(&[&program, "sizes"]).1);
+}
+
+#[test]
 fn debug_information_gives_lines_wherever_it_is_kept() {
     let (program, folder) = (
         built("guest-debug", "c++", "guest.cpp -g -gz -ldl"),
@@ -369,7 +375,8 @@ fn a_sanitizer_keeps_working() {
         "env",
         "LSAN_OPTIONS=detect_leaks=0",
         &built("guest-asan", "c++", "guest.cpp -fsanitize=address -ldl"),
-        "sizes",
+        "hold",
+        "50",
     ]);
     ran.expect(0, &["a sanitizer serves malloc"]);
 }

@@ -2,13 +2,14 @@
 
 import sys
 
-from . import cases, cold_build, off, speed
+from . import cases, cold_build, off, preloaded, speed
 
 SECTIONS = {
     "pairs": speed.pairs,
     "scopes": speed.scopes,
     "json": speed.parsing,
     "model": speed.model,
+    "preloaded": preloaded.compare,
     "memory": speed.memory,
     "off": off.compare,
     "build": cold_build.measure,

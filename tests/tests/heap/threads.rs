@@ -234,32 +234,35 @@ fn a_summary_has_the_finished_and_open_calls_of_a_thread_that_never_ends() {
 
 #[test]
 fn a_hundred_thousand_short_threads_lose_nothing_and_leave_nothing() {
-    isolated(|| {
-        let run = |threads: u64| {
-            for _ in 0..threads {
-                thread::spawn(|| profile_context!("short", { block(100).leak().len() }))
-                    .join()
-                    .unwrap();
-            }
-            gpumemprof::get_summary()
-        };
-        let (early, late) = (run(1000), run(99_000));
-        assert_eq!(late.scope(&["short"]).unwrap().calls, 100_000);
-        assert_eq!(heap(&late, &["short"]).net_bytes, 10_000_000);
-        assert_eq!(live(&late) - live(&early), 9_900_000);
-        assert_near(
-            late.profiler_bytes().unwrap(),
-            early.profiler_bytes().unwrap(),
-            64 * KB,
-        );
-        // Each thread's 100 bytes are far too few to be published before it ends.
-        profile_context!("after", {});
-        assert_near(
-            heap(&gpumemprof::get_summary(), &["after"]).process_peak_bytes,
-            live(&late),
-            128 * KB,
-        );
-    });
+    // The samples of the 10 MB that they leak would take room too.
+    gpumemprof_tests::Child::new()
+        .env("GPUMEMPROF_STACKS", "off")
+        .run(|| {
+            let run = |threads: u64| {
+                for _ in 0..threads {
+                    thread::spawn(|| profile_context!("short", { block(100).leak().len() }))
+                        .join()
+                        .unwrap();
+                }
+                gpumemprof::get_summary()
+            };
+            let (early, late) = (run(1000), run(99_000));
+            assert_eq!(late.scope(&["short"]).unwrap().calls, 100_000);
+            assert_eq!(heap(&late, &["short"]).net_bytes, 10_000_000);
+            assert_eq!(live(&late) - live(&early), 9_900_000);
+            assert_near(
+                late.profiler_bytes().unwrap(),
+                early.profiler_bytes().unwrap(),
+                64 * KB,
+            );
+            // Each thread's 100 bytes are far too few to be published before it ends.
+            profile_context!("after", {});
+            assert_near(
+                heap(&gpumemprof::get_summary(), &["after"]).process_peak_bytes,
+                live(&late),
+                128 * KB,
+            );
+        });
 }
 
 #[cfg(target_os = "linux")]

@@ -442,6 +442,6 @@ fn blocks_from_a_threads_last_destructors_count_and_it_ends_once() {
             .iter()
             .filter(|row| row.name == "lingering");
         let counts: Vec<_> = rows.map(|row| (row.running, row.ended)).collect();
-        assert_eq!(counts, [(0, 3); 2], "one row in each space");
+        assert_eq!(counts, [(0, 3); 3], "one row each in heap, native and mmap");
     });
 }

@@ -93,16 +93,28 @@ pub(super) fn obstacle_in(program: &Path) -> Option<Obstacle> {
     }
     // SAFETY: the file is only read, and for a moment.
     let file = unsafe { memmap2::Mmap::map(&fs::File::open(&path).ok()?) }.ok()?;
-    let segments = elf::ElfBytes::<AnyEndian>::minimal_parse(&file)
-        .ok()?
-        .segments()?;
-    let is_static = segments
+    let elf = elf::ElfBytes::<AnyEndian>::minimal_parse(&file).ok()?;
+    if elf
+        .segments()?
         .iter()
-        .all(|segment| segment.p_type != elf::abi::PT_INTERP);
-    is_static.then(|| {
-        (
+        .all(|segment| segment.p_type != elf::abi::PT_INTERP)
+    {
+        let remedy = "link it dynamically, or if it is Rust put #[gpumemprof::main] on its main";
+        return Some((
             format!("{name} is linked statically, so nothing can be preloaded into it"),
-            "link it dynamically, or if it is Rust put #[gpumemprof::main] on its main",
+            remedy,
+        ));
+    }
+    let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+    let mut names = symbols
+        .iter()
+        .filter_map(|symbol| names.get(symbol.st_name as usize).ok());
+    let has_sanitizer =
+        names.any(|name| ["__asan_init", "__msan_init", "__tsan_init"].contains(&name));
+    has_sanitizer.then(|| {
+        (
+            format!("in {name} a sanitizer serves malloc"),
+            "build it without one",
         )
     })
 }

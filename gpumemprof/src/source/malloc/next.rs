@@ -74,6 +74,25 @@ fn object_of(address: *const c_void) -> Option<*mut c_void> {
     crate::base::system::object_of(address).map(|object| object.dli_fbase)
 }
 
+/// Whether the program's calls of `malloc` are bound to the hooks.
+fn comes_first() -> bool {
+    const SYMBOL_ENTRY: c_int = 1;
+    let first = address_of(libc::RTLD_DEFAULT, c"malloc");
+    // An executable at a fixed address gives its own stub for a function whose address it takes.
+    let is_stub = || {
+        let (mut object, mut symbol) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut());
+        // SAFETY: the call takes any address, and gives that of an entry of a symbol table, or null.
+        unsafe {
+            libc::dladdr1(first, object.as_mut_ptr(), &raw mut symbol, SYMBOL_ENTRY);
+            symbol
+                .cast::<libc::Elf64_Sym>()
+                .as_ref()
+                .is_some_and(|symbol| symbol.st_shndx == 0)
+        }
+    };
+    object_of(first) == object_of(Next::find as *const c_void) || role::is_preloaded() && is_stub()
+}
+
 impl Next {
     fn find() -> Self {
         /// `F` must be the type of a pointer to the function, which glibc always has.
@@ -96,9 +115,7 @@ impl Next {
                 malloc_usable_size: function(c"malloc_usable_size"),
                 has_glibc_headers: false,
                 has_own_new: false,
-                obstacle: (object_of(address_of(libc::RTLD_DEFAULT, c"malloc"))
-                    != object_of(Self::find as *const c_void))
-                .then_some(Obstacle::Library),
+                obstacle: (!comes_first()).then_some(Obstacle::Library),
             }
         };
         // Preloaded allocators define `__libc_malloc` too, but not this.

@@ -166,6 +166,7 @@ static void gpu() {
 
 int main(int, char **arguments) {
     std::string what = arguments[1];
+    KEPT((void *)malloc);
     if (what == "sizes") sizes();
     if (what == "odd-stacks") odd_stacks();
     if (what == "plugins") plugins(arguments + 2);
