@@ -419,6 +419,32 @@ fn a_program_that_links_the_profiler_is_counted_once_with_or_without_its_attribu
 }
 
 #[test]
+fn a_linked_programs_gpu_blocks_are_counted_once() {
+    let (script, folder) = (quoted(&playing("gpu")), Folder::new());
+    let mut command = folder.command(&["run", "-o", "run.json", "sh", "-c", &script]);
+    let ran = Ran::from(Sim::new().configure(&mut command).output().unwrap());
+    assert!(
+        !ran.expect(0, &["peak 48.00 MB in cuda:0"])
+            .err
+            .contains("were captured")
+    );
+    let sites = Sites::of(&Summary::load(folder.path("run.json")).unwrap(), "cuda:0");
+    assert_eq!(sites.through("use_the_driver").only()["path"][0], "serve");
+}
+
+#[test]
+fn a_setuid_program_is_named_as_one() {
+    let folder = Folder::new();
+    // The loader takes no notice of the bit for the file's owner, so this one is static too.
+    let script = "cp \"$1\" guest && chmod u+s guest && \"$0\" run ./guest hold 10";
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", script, COMMAND, &static_guest()])
+        .current_dir(folder.path(""));
+    Ran::from(shell.output().unwrap()).expect(0, &["guest is setuid or setgid", "in rss"]);
+}
+
+#[test]
 fn the_library_is_found_beside_the_command_wherever_that_is() {
     let folder = Folder::new();
     let script = "mkdir 'a b:c' && cp \"$0\" 'a b:c/' && 'a b:c/gpumemprof' run \"$1\" sizes";

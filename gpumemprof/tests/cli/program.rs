@@ -68,6 +68,33 @@ fn plain() {
     }
 }
 
+/// As cudarc does, by names that it looks up.
+fn use_the_driver() {
+    type Call = unsafe extern "C" fn(usize, usize) -> u32;
+    let (mut context, mut address) = (0usize, 0usize);
+    // SAFETY: each function takes at most two integers or pointers, as given.
+    unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
+        let call = |name: &std::ffi::CStr, first, second| {
+            let function =
+                std::mem::transmute::<*mut libc::c_void, Call>(libc::dlsym(driver, name.as_ptr()));
+            assert_eq!(function(first, second), 0);
+        };
+        call(c"cuInit", 0, 0);
+        call(
+            c"cuDevicePrimaryCtxRetain",
+            (&raw mut context).expose_provenance(),
+            0,
+        );
+        call(c"cuCtxSetCurrent", context, 0);
+        call(
+            c"cuMemAlloc_v2",
+            (&raw mut address).expose_provenance(),
+            48 << 20,
+        );
+    }
+}
+
 #[gpumemprof::main(install = false)]
 fn main() {
     let _weights = profile_context!("load", { megabytes(16) });
@@ -80,6 +107,7 @@ fn main() {
     let _scope = gpumemprof::profile_context("serve");
     match env::var(ROLE).unwrap().as_str() {
         "exit" => process::exit(7),
+        "gpu" => use_the_driver(),
         "wait" => {
             meet();
             let _more = profile_context!("grow", { megabytes(64) });

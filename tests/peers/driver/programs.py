@@ -61,6 +61,7 @@ class Program:
 
 BARE = Program("bare", "bare")
 OURS = Program("gpumemprof", "default")
+NO_STACKS = Program("without stacks", "default", settings={"GPUMEMPROF_STACKS": "off"})
 NATIVE = Program("with `native`", "native")
 DHAT = Program("dhat", "dhat")
 HOTPATH = Program("hotpath", "hotpath")

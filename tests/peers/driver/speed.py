@@ -11,6 +11,7 @@ from .programs import (
     DHAT,
     HOTPATH,
     NATIVE,
+    NO_STACKS,
     OURS,
     PEERS_WITH_A_PEAK,
     PROFILERS,
@@ -29,7 +30,7 @@ def percent(ratio: float) -> str:
 
 
 def pairs() -> None:
-    programs = [BARE, *PROFILERS]
+    programs = [BARE, NO_STACKS, *PROFILERS]
     columns = {
         f"{size}, {who}": dict(
             zip(programs, race([Entry(program, work, threads) for program in programs]))
@@ -244,7 +245,7 @@ def parsing() -> None:
         program: Entry(
             replace(program, settings={**program.settings, **settings}), "json"
         )
-        for program in [BARE, threaded, *PROFILERS]
+        for program in [BARE, threaded, NO_STACKS, *PROFILERS]
     }
     quick = [program for program in entry if program != DHAT]
     results = dict(zip(quick, race([entry[program] for program in quick], 5, 9)))

@@ -303,6 +303,35 @@ fn naming_is_the_profilers_own_work_and_a_summary_survives_its_file() {
 }
 
 #[test]
+fn a_heap_profile_is_gzip_with_the_usual_sample_types() {
+    isolated(|| {
+        let (_weights, folder) = (read_weights(), tempfile::tempdir().unwrap());
+        get_summary()
+            .save(folder.path().join("heap.pb.gz"))
+            .unwrap();
+        let mut gzip = std::process::Command::new("gzip");
+        let plain = gzip
+            .arg("-dc")
+            .arg(folder.path().join("heap.pb.gz"))
+            .output()
+            .unwrap();
+        assert!(plain.status.success());
+        for name in [
+            "alloc_objects",
+            "alloc_space",
+            "inuse_objects",
+            "inuse_space",
+            "sites::read_weights",
+        ] {
+            assert!(
+                String::from_utf8_lossy(&plain.stdout).contains(name),
+                "{name}"
+            );
+        }
+    });
+}
+
+#[test]
 fn a_functions_name_stays_text_in_every_format() {
     const NAME: &str = "</script><img src=x>;\u{1b}[2J\n=1+1 7";
     let frame = json!({"function": NAME, "file": NAME, "line": 3});
