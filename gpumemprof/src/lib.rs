@@ -41,7 +41,7 @@
 //! |---|---|
 //! | `cuda` (default) | NVIDIA GPUs. It needs no toolkit to build and no driver to run. |
 //! | `candle`, `burn`, `tch`, `ort`, `tensorflow` | [`Profiled`](struct@Profiled) and [`Footprint`] for that framework's types, and what its allocator can tell |
-//! | `backtraces` | File and line for large blocks |
+//! | `backtraces` | Call stacks on systems other than x86-64 Linux, where they need no feature |
 //! | `tracing`, `metrics` | `TracingLayer`, which makes spans into scopes; `Metrics`, which publishes figures |
 //! | `cli` | The `gpumemprof` command |
 //! | `off` | Turns every macro and scope into nothing, and keeps the API |
