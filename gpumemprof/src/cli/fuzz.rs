@@ -40,6 +40,18 @@ fn whole_summary() -> Value {
     let thread = |name| json!({"space": "heap", "name": name, "running": 1, "ended": 2, "peak_bytes": 2 << 20, "net_bytes": 1, "allocated_bytes": 1, "allocations": 1});
     summary["threads"] = json!([thread("worker")]);
     summary["alive"] = json!([{"space": "heap", "path": ["load"], "bytes": 9, "backtraces": [{"bytes": 9, "frames": ["f at a.rs:1"]}]}]);
+    let stack = json!([{"function": "<a::B<T> as c::D>::e", "file": "/registry/src/x/a-1/src/b.rs", "line": 1}, {"function": "a+0x1"}, {"function": "main"}]);
+    let site = |path: Value, stack: &Value| {
+        json!({"space": "heap", "path": path, "at_peak_bytes": 3 << 20, "alive_bytes": 1 << 20, "at_peak_error_bytes": 1 << 16,
+        "alive_blocks": 2, "allocated_bytes": 9 << 20, "allocations": 7, "estimated": true, "stack": stack})
+    };
+    summary["sites"] = json!([
+        site(json!(["load"]), &stack),
+        site(json!([]), &stack),
+        site(json!([]), &json!([]))
+    ]);
+    summary["failures"] = json!([{"space": "heap", "requested_bytes": 9 << 20, "live_bytes": 2 << 20, "open_scopes": [{"name": "load"}],
+        "holders": summary["alive"], "stack": stack, "sites": summary["sites"]}]);
     let module = |children: Value| {
         json!({"name": "layer", "path": "model.layer", "measured_bytes": 8, "parameters": 2, "handle_bytes": 1,
         "parts": [{"device": "cpu", "dtype": "f32", "bytes": 8, "parameters": 2}], "notes": [], "children": children})
@@ -50,7 +62,8 @@ fn whole_summary() -> Value {
     summary["timeline"] = json!({"end_ns": 900, "is_thinned": false, "paths": [[], ["load"], ["finish", "step"]],
         "threads": [{"id": 1, "name": "main", "slices": [{"path": 1, "start_ns": 5, "end_ns": 700},
             {"path": 2, "start_ns": 9, "end_ns": 80, "name": "step", "is_open": true}]}],
-        "levels": [{"space": "heap", "points": [{"ns": 5, "bytes": 900, "held": [[1, 500], [2, 300]]},
+        "sites": [{"path": 1, "stack": stack}, {"path": 0, "stack": stack}],
+        "levels": [{"space": "heap", "points": [{"ns": 5, "bytes": 900, "held": [[1, 500], [2, 300]], "sites": [[0, 400], [1, 90]]},
             {"ns": 70, "bytes": 400, "held": [[1, 100]]}, {"ns": 800, "bytes": 0}]}]});
     summary
 }
@@ -208,7 +221,12 @@ fn exercise(summary: &Summary, other: &Summary, rng: &mut Rng) {
     let mut view = View::default();
     view.update(Ok(summary.clone()));
     let mut terminal = Terminal::new(TestBackend::new(rng.u16(..90), rng.u16(..30))).unwrap();
-    for key in [KeyCode::End, KeyCode::Char('s'), KeyCode::BackTab] {
+    for key in [
+        KeyCode::End,
+        KeyCode::Char('s'),
+        KeyCode::Char('v'),
+        KeyCode::BackTab,
+    ] {
         view.press(key);
         terminal.draw(|frame| view.draw(frame)).unwrap();
     }

@@ -15,22 +15,28 @@ use crate::record::{Tier, Trace};
 const ALWAYS_BYTES: u64 = 64 << 10;
 /// The shortest and the longest mean distance, as powers of two.
 const INTERVAL_BITS: [u8; 2] = [12, 24];
-/// In the long run the process takes a sample in about this many ticks: 0.1 to 0.3 ms.
-const TICKS_PER_SAMPLE: u64 = 1 << 18;
+/// In the long run the process takes a sample in about this many ticks: 0.3 to 1 ms.
+/// One takes a microsecond or two in a model, which leaves none of its tables in the caches.
+const TICKS_PER_SAMPLE: u64 = 1 << 20;
 /// The distance doubles for each so many samples that it is ahead of that pace.
 const SAMPLES_PER_DOUBLING: u64 = 1024;
+/// It also doubles for each so many samples in all, this often: a program that has allocated much
+/// is worth a coarser profile, even if it has time to spare between requests.
+const MOST_LASTING_DOUBLINGS: u64 = 5;
 /// And for each so many small samples that are alive.
 const ALIVE_PER_DOUBLING: u64 = 2048;
 
 /// When the samples so far would have been due.
 static DUE: AtomicU64 = AtomicU64::new(0);
+static TAKEN: AtomicU64 = AtomicU64::new(0);
 static ALIVE: AtomicU64 = AtomicU64::new(0);
 
 fn wanted_interval_bits(now: u64) -> u8 {
     let ahead = DUE.load(Relaxed).saturating_sub(now) / TICKS_PER_SAMPLE;
     let doublings = (ahead / SAMPLES_PER_DOUBLING).max(ALIVE.load(Relaxed) / ALIVE_PER_DOUBLING);
+    let lasting = (TAKEN.load(Relaxed) / SAMPLES_PER_DOUBLING).min(MOST_LASTING_DOUBLINGS);
     let [least, most] = INTERVAL_BITS;
-    least + doublings.min((most - least).into()) as u8
+    least + doublings.max(lasting).min((most - least).into()) as u8
 }
 
 /// Places the thread's next sample. It may be placed anew at any time, since the distances have no memory.
@@ -92,6 +98,7 @@ fn take(tally: &Tally, bytes: u64, is_certain: bool) -> Option<Trace> {
     let doublings = u64::from(INTERVAL_BITS[1] - INTERVAL_BITS[0]) + 1;
     let latest = now + doublings * SAMPLES_PER_DOUBLING * TICKS_PER_SAMPLE;
     // Threads that race lose a sample from the count, which does no harm.
+    TAKEN.store(TAKEN.load(Relaxed) + 1, Relaxed);
     DUE.store(
         (DUE.load(Relaxed).max(now) + TICKS_PER_SAMPLE).min(latest),
         Relaxed,

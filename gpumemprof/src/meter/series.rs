@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::level::State;
 use super::{Holder, Meter, Step, live, meters};
@@ -16,9 +16,10 @@ const MOST_BUCKETS: usize = 512;
 const MOST_HOLDERS: usize = 10;
 const MOST_SITES: usize = 24;
 /// Up to this many rows are read whenever a point wants them. More may take one part in
-/// `TIME_SHARE` of the time, except for a new peak.
-const FEW_ROWS: usize = 128;
-const TIME_SHARE: u64 = 100;
+/// `TIME_SHARE` of the time, once `FREE_TICKS` are spent, except for a new peak.
+const FEW_ROWS: usize = 16;
+const TIME_SHARE: u64 = 200;
+const FREE_TICKS: u64 = 1 << 20;
 /// Holders are read again once the level has risen by one part in this many.
 const RISE_PER_READING: i64 = 50;
 
@@ -75,8 +76,10 @@ pub(super) struct Log {
     buckets: Vec<Bucket>,
     /// A bucket is 2 to this power ticks wide.
     width: u32,
-    /// The latest reading of the owners, and the ticks until which it stands.
-    owners: Option<(Arc<Owners>, u64)>,
+    /// The latest reading of the owners.
+    owners: Option<Arc<Owners>>,
+    /// The ticks by which the readings so far are within their share of the time.
+    paid_at: u64,
     highest_read: i64,
 }
 
@@ -182,14 +185,16 @@ impl Meter {
     fn point(&self, log: &mut Log, ticks: u64, level: i64) -> Point {
         let (started, highest) = (clock::now(), log.highest_read);
         let is_new_peak = level - highest > highest / RISE_PER_READING;
-        let recent = (log.owners.take()).filter(|(_, until)| started < *until && !is_new_peak);
-        let (owners, _) = log.owners.insert(recent.unwrap_or_else(|| {
+        let may_read = is_new_peak || log.paid_at <= started + FREE_TICKS * TIME_SHARE;
+        let owners = log.owners.take().filter(|_| !may_read).unwrap_or_else(|| {
             let (owners, rows) = self.owners(level);
-            let cost = clock::now().saturating_sub(started) * u64::from(rows > FEW_ROWS);
+            let cost =
+                clock::now().saturating_sub(started) * u64::from(rows > FEW_ROWS && !is_new_peak);
+            log.paid_at = log.paid_at.max(started) + cost * TIME_SHARE;
             log.highest_read = highest.max(level);
-            (Arc::new(owners), started + cost * TIME_SHARE)
-        }));
-        let owners = owners.clone();
+            Arc::new(owners)
+        });
+        log.owners = Some(owners.clone());
         Point {
             ticks,
             level,
@@ -199,7 +204,8 @@ impl Meter {
 
     /// And the number of rows that it took.
     fn owners(&self, level: i64) -> (Owners, usize) {
-        let (mut by_holdings, mut by_site) = (FxHashMap::default(), FxHashMap::default());
+        let mut by_holdings = FxHashMap::with_capacity_and_hasher(MOST_HOLDERS, FxBuildHasher);
+        let mut by_site = FxHashMap::with_capacity_and_hasher(4 * MOST_SITES, FxBuildHasher);
         let mut rows = 0;
         self.each_row(|row| {
             rows += 1;
@@ -264,6 +270,7 @@ impl Log {
         buckets: Vec::new(),
         width: 12,
         owners: None,
+        paid_at: 0,
         highest_read: 0,
     };
 

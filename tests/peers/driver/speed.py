@@ -264,8 +264,10 @@ def parsing() -> None:
 
 def model() -> None:
     one_thread = {"RAYON_NUM_THREADS": "1"}
-    programs = bare, ours, captured = (
+    no_stacks = {**one_thread, **NO_STACKS.settings}
+    programs = bare, _, ours, captured = (
         Program("bare", "model-bare", "model", one_thread),
+        Program(NO_STACKS.label, "model-default", "model", no_stacks),
         Program("gpumemprof", "model-default", "model", one_thread),
         Program(
             "with capture",
