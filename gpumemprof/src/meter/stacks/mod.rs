@@ -125,6 +125,6 @@ pub(crate) fn limit() -> Option<String> {
     }
     table::has_overflowed().then(|| {
         let most = crate::base::units::format_count(MAX_NODES as u64);
-        format!("The stack table is full, at up to {most} frames: later stacks have only their outer frames.")
+        format!("The stack table is full, at up to {most} frames: later stacks have only some of theirs.")
     })
 }

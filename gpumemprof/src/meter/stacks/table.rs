@@ -9,8 +9,10 @@ use crate::record::stack::{
     INNER_LOST, Location, MAX_MODULES, MAX_NODES, Module, Node, StackId, StackTable,
 };
 
-/// The rest is kept for large blocks, which matter most.
-const MOST_NODES_FOR_SAMPLES: usize = MAX_NODES / 4 * 3;
+/// Inner frames that are kept as they are. Further out, a recursion is kept once.
+const UNFOLDED_FRAMES: usize = 40;
+/// What is left of a stack once the table has no room for whole ones.
+const SHORT_FRAMES: usize = 16;
 
 static TABLE: Lock<Table> = Lock::new(Table::new());
 
@@ -64,19 +66,48 @@ impl Table {
         }
         stack
     }
+
+    /// Large blocks matter most, so they may fill more of the room, and short stacks more still.
+    fn add(&mut self, outermost_first: &[Location], is_large: bool, room: usize) -> StackId {
+        let [for_whole, for_short] = if is_large { [7, 8] } else { [3, 6] }.map(|n| room / 8 * n);
+        let whole = self.intern(outermost_first.iter().copied(), for_whole);
+        if whole & INNER_LOST == 0 {
+            return whole;
+        }
+        let outer = outermost_first.len().saturating_sub(SHORT_FRAMES);
+        let cut = (outer > 0).then_some(Location::CUT);
+        let inner = outermost_first[outer..].iter().copied();
+        let short = self.intern(cut.into_iter().chain(inner), for_short);
+        if short & INNER_LOST == 0 {
+            short
+        } else {
+            whole
+        }
+    }
 }
 
 pub(super) fn intern(walk: &Walk<'_>, is_large: bool) -> StackId {
     // First, since the loader must not be asked under the table's lock.
-    let locations = unwinder::locate(walk.addresses);
-    let cut = (!walk.is_whole).then_some(Location::CUT);
-    let most = if is_large {
-        MAX_NODES
-    } else {
-        MOST_NODES_FOR_SAMPLES
-    };
-    let outermost_first = cut.into_iter().chain(locations.iter().rev().copied());
-    TABLE.lock().intern(outermost_first, most)
+    let mut locations = unwinder::locate(walk.addresses);
+    locations.extend((!walk.is_whole).then_some(Location::CUT));
+    locations.reverse();
+    fold_recursion(&mut locations);
+    TABLE.lock().add(&locations, is_large, MAX_NODES)
+}
+
+/// Leaves out what lies between two visits to one call, so each frame still calls the next.
+/// Otherwise an interpreter's nested imports alone would fill the table.
+fn fold_recursion(outermost_first: &mut Vec<Location>) {
+    let outer = outermost_first.len().saturating_sub(UNFOLDED_FRAMES);
+    let mut kept = 0;
+    for at in 0..outer {
+        let location = outermost_first[at];
+        let earlier = outermost_first[..kept].iter().position(|&l| l == location);
+        kept = earlier.unwrap_or(kept);
+        outermost_first[kept] = location;
+        kept += 1;
+    }
+    outermost_first.drain(kept..outer);
 }
 
 /// The module's number. A library that is loaded again has the one that it had.
@@ -141,5 +172,40 @@ mod tests {
         assert_eq!(intern(&[1, 2, 5], 5), outer | INNER_LOST);
         assert_eq!(intern(&[1, 2, 5], 6), 5);
         assert!(table.has_overflowed && table.nodes.len() == 5);
+    }
+
+    fn locations(offsets: impl IntoIterator<Item = u64>) -> Vec<Location> {
+        let location = |offset| Location::new(0, offset);
+        offsets.into_iter().map(location).collect()
+    }
+
+    #[test]
+    fn a_crowded_table_keeps_inner_frames_and_its_last_room_for_large_blocks() {
+        let mut table = Table::new();
+        let mut kept = |offsets, is_large| {
+            let mut id = table.add(&locations(offsets), is_large, 160);
+            (id & INNER_LOST == 0).then(|| {
+                let mut kept = Vec::new();
+                while let Some(node) = table.nodes.get((id as usize).wrapping_sub(1)) {
+                    kept.insert(0, node.location());
+                    id = node.caller();
+                }
+                kept
+            })
+        };
+        let short = |offsets| Some([vec![Location::CUT], locations(offsets)].concat());
+        assert_eq!(kept(0..50, false), Some(locations(0..50)));
+        assert_eq!(kept(100..200, false), short(184..200));
+        assert_eq!(kept(200..240, true), Some(locations(200..240)));
+        assert_eq!(kept(300..400, false), None);
+        assert_eq!(kept(300..400, true), short(384..400));
+    }
+
+    #[test]
+    fn a_recursion_is_kept_once_but_for_the_inner_frames() {
+        let inner = [2; UNFOLDED_FRAMES];
+        let mut stack = locations([1, 2, 3, 2, 4, 2, 5].into_iter().chain(inner));
+        fold_recursion(&mut stack);
+        assert_eq!(stack, locations([1, 2, 5].into_iter().chain(inner)));
     }
 }

@@ -130,6 +130,7 @@ pub(crate) fn place(stack: &Stack) -> Option<String> {
     let mut places = stack
         .frames()
         .iter()
+        .filter(|frame| frame.file.is_some() && part_of(frame) != Part::Passed)
         .filter_map(|frame| frame.file.as_deref().zip(frame.line));
     let is_own = |(file, _): &(&str, u32)| {
         !FOREIGN
