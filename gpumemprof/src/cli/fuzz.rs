@@ -81,12 +81,15 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
             .iter_mut()
             .for_each(|(key, field)| damage(field, key, rarity, rng)),
         Value::Array(items) => {
+            // Points refer to these by their places.
+            let is_bands = items.first().is_some_and(|item| item["path"].is_u64());
+            let is_bands = is_bands && key == "sites";
             items
                 .iter_mut()
                 .for_each(|item| damage(item, key, rarity, rng));
             match rng.u8(..4) {
-                _ if !is_hit || key == "held" => {}
-                0 if key != "path" && key != "paths" => items.clear(),
+                _ if !is_hit || key == "held" || items.first().is_some_and(Value::is_u64) => {}
+                0 if !["path", "paths"].contains(&key) && !is_bands => items.clear(),
                 1 => items.extend(items.clone()),
                 _ => rng.shuffle(items),
             }
@@ -99,7 +102,10 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
                 extreme(rng)
             }
         }
-        Value::Number(_) if ["pid", "rank"].contains(&key) => {
+        Value::Number(number) if key == "sites" && number.as_u64() < Some(2) => {
+            *value = json!(rng.u8(..2))
+        }
+        Value::Number(_) if ["pid", "rank", "line"].contains(&key) => {
             *value = json!([0, u32::MAX][rng.usize(..2)])
         }
         Value::Number(number) if number.is_f64() => {

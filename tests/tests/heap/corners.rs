@@ -191,6 +191,8 @@ fn a_peak_of_small_blocks_has_the_large_one_that_goes_next() {
     let ends: [fn(Vec<u8>); 2] = [drop, |mut large| large.shrink_to(8 << 10)];
     for end in ends {
         isolated(|| {
+            // A peak calls in the credit of the harness's thread, which a scope would start from.
+            drop(block(MB));
             let large = profile_context!("large", { block(8 * MB) });
             profile_context!("small", {
                 let _small = [(); 10].map(|()| block(KB));

@@ -222,7 +222,12 @@ fn the_stack_table_is_bounded_and_says_so_and_totals_stay_right() {
             Some(sites.sum("alive_bytes")),
             summary.space(Space::HEAP).unwrap().live_bytes
         );
-        assert_eq!(functions(&sites.0[0])[0], "(stack table full)");
+        // Inner frames are kept while there is room for them, and either kind of loss is marked.
+        let kept = functions(&sites.0[0]);
+        assert!(
+            kept[0] == "(stack table full)" || kept.ends_with(&["(stack cut)"]),
+            "{kept:?}"
+        );
         assert_eq!(sites.0[0]["alive_bytes"], 5 * MB);
     });
 }
