@@ -5,6 +5,7 @@
 A site is the three innermost functions that gpumemprof shows.
 """
 
+import functools
 import json
 import math
 import os
@@ -91,12 +92,12 @@ class Heaptrack:
 
 def main(gpumemprof: str, space: str, *command: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        quietly = {"check": True, "capture_output": True, "cwd": folder}
-        subprocess.run([gpumemprof, "run", "-o", "run.json", "--", *command], **quietly)
+        run = functools.partial(subprocess.run, check=True, capture_output=True, cwd=folder)
+        run([gpumemprof, "run", "-o", "run.json", "--", *command])
         summary = json.loads(Path(folder, "run.json").read_text())
         alone = {**os.environ, "GPUMEMPROF": "off", "GPUMEMPROF_STACKS": "off"}
-        subprocess.run(["heaptrack", "-o", "peer", *command], env=alone, **quietly)
-        record = subprocess.run(["zstd", "-dc", *Path(folder).glob("peer.*")], **quietly).stdout
+        run(["heaptrack", "-o", "peer", *command], env=alone)
+        record = run(["zstd", "-dc", *Path(folder).glob("peer.*")]).stdout
     peer = Heaptrack(record.decode(errors="replace").splitlines(), space == "native")
 
     ours: dict[Site, list[tuple[int, int]]] = defaultdict(list)

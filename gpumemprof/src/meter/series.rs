@@ -54,13 +54,15 @@ pub(crate) struct Point {
     pub owners: Arc<Owners>,
 }
 
+type SiteKey = (Option<Arc<Holder>>, StackId);
+
 /// Who held the most at one level. Later points may share it, and scale it to theirs.
 #[derive(Default)]
 pub(crate) struct Owners {
     pub level: i64,
     /// The largest holdings, each by one of its holders.
     pub held: Vec<(Option<Arc<Holder>>, u64)>,
-    pub sites: Vec<((Option<Arc<Holder>>, StackId), u64)>,
+    pub sites: Vec<(SiteKey, u64)>,
 }
 
 /// A stretch of time: its highest point and its last.

@@ -199,11 +199,6 @@ impl Stack {
         matches!(self.0, Form::Numbered(_))
     }
 
-    /// Unlike empty frames, this names nothing.
-    pub fn is_unknown(&self) -> bool {
-        matches!(self.0, Form::Unknown)
-    }
-
     /// Innermost first.
     pub fn frames(&self) -> &[Frame] {
         match &self.0 {

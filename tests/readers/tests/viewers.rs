@@ -134,26 +134,65 @@ fn serve(listener: std::net::TcpListener) {
     for mut stream in listener.incoming().flatten() {
         let lines = BufReader::new(&stream).lines().map_while(Result::ok);
         lines.take_while(|line| !line.is_empty()).for_each(drop);
-        let body = gpumemprof::get_summary().to_pprof(gpumemprof::Space::HEAP).unwrap();
-        write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+        let body = gpumemprof::get_summary()
+            .to_pprof(gpumemprof::Space::HEAP)
+            .unwrap();
+        write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        )
+        .unwrap();
         stream.write_all(&body).unwrap();
     }
 }
 
 #[test]
 fn pprof_fetches_a_running_servers_heap_with_the_usual_sample_types() {
-    let _weights = [(); 3].map(|()| load_weights()).into_iter().take(2).collect::<Vec<_>>();
-    let (listener, home) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let _weights = [(); 3]
+        .map(|()| load_weights())
+        .into_iter()
+        .take(2)
+        .collect::<Vec<_>>();
+    let (listener, home) = (
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let url = format!("http://{}/debug/pprof/heap", listener.local_addr().unwrap());
     std::thread::spawn(|| serve(listener));
-    for (index, flat) in [("", "50331648B"), ("inuse_objects", "2"), ("alloc_space", "75497472B"), ("alloc_objects", "3")] {
+    for (index, flat) in [
+        ("", "50331648B"),
+        ("inuse_objects", "2"),
+        ("alloc_space", "75497472B"),
+        ("alloc_objects", "3"),
+    ] {
         let mut pprof = Command::new("go");
-        pprof.args(["tool", "pprof", "-top", "-lines", "-nodefraction=0", &format!("-sample_index={index}")]);
+        pprof.args([
+            "tool",
+            "pprof",
+            "-top",
+            "-lines",
+            "-nodefraction=0",
+            &format!("-sample_index={index}"),
+        ]);
         pprof.args(flat.ends_with('B').then_some("-unit=B"));
-        let output = pprof.arg(&url).env("PPROF_TMPDIR", home.path()).output().unwrap();
+        let output = pprof
+            .arg(&url)
+            .env("PPROF_TMPDIR", home.path())
+            .output()
+            .unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        let line = text.lines().find(|line| line.contains("viewers::load_weights ") && line.contains("viewers.rs:"));
-        assert_eq!(line.and_then(|line| line.split_whitespace().next()), Some(flat), "{text}");
-        assert!(!index.is_empty() || text.contains("Type: inuse_space"), "{text}");
+        let line = text
+            .lines()
+            .find(|line| line.contains("viewers::load_weights ") && line.contains("viewers.rs:"));
+        assert_eq!(
+            line.and_then(|line| line.split_whitespace().next()),
+            Some(flat),
+            "{text}"
+        );
+        assert!(
+            !index.is_empty() || text.contains("Type: inuse_space"),
+            "{text}"
+        );
     }
 }

@@ -68,8 +68,8 @@ fn mappings_that_are_cut_replaced_and_protected_at_random_add_up_as_the_kernels_
 fn a_mapping_has_its_scope_and_stack_and_neither_mallocs_nor_a_files_counts() {
     isolated(|| {
         let arena = profile_context!("arena", { map_arena(null_mut(), 8 << 20, WRITABLE) });
-        // SAFETY: each call is on a mapping that the test has made, or makes a new one.
         profile_context!("others", {
+            // SAFETY: each call is on a mapping that the test has made, or makes a new one.
             unsafe {
                 let file = std::fs::File::open("/proc/self/exe").unwrap();
                 libc::mmap(
@@ -104,8 +104,8 @@ fn a_mapping_has_its_scope_and_stack_and_neither_mallocs_nor_a_files_counts() {
             );
         }
         let before = mapped_bytes();
-        // SAFETY: as above.
         assert_ne!(
+            // SAFETY: as above.
             unsafe { libc::mremap(arena, 1 << 20, 11 << 20, libc::MREMAP_MAYMOVE) },
             MAP_FAILED
         );

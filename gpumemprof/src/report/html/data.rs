@@ -147,15 +147,15 @@ impl<'a> Failed<'a> {
             ..Holder::default()
         };
         let closed: Vec<_> = rows.iter().filter(|row| !row.is_open).map(site).collect();
-        let has_stack = !failure.stack.frames().is_empty();
         Self {
             space: &failure.space,
             requested_bytes: failure.requested_bytes,
             live_bytes: failure.live_bytes,
             open_scopes: &failure.open_scopes,
-            site: has_stack
-                .then(|| Labels::default().steps(&[], &failure.stack))
-                .unwrap_or_default(),
+            site: match failure.stack.frames() {
+                [] => Vec::new(),
+                _ => Labels::default().steps(&[], &failure.stack),
+            },
             holders: if closed.is_empty() {
                 failure.holders.clone()
             } else {
