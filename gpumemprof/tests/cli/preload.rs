@@ -262,6 +262,18 @@ fn each_child_has_its_own_file() {
 }
 
 #[test]
+fn a_large_launcher_is_not_taken_for_a_rank() {
+    let (folder, guest) = (Folder::new(), guest());
+    let launch = r#"RANK=0 "$0" hold 10; RANK=1 "$0" hold 20; exec "$0" hold 40"#;
+    let ran = folder.run(&["run", "-o", "{rank}.json", "sh", "-c", launch, &guest]);
+    ran.expect(0, &["2 processes were captured", "left out: 1 process"]);
+    for (file, megabytes) in [("0.json", 10), ("1.json", 20)] {
+        let sites = Sites::of(&Summary::load(folder.path(file)).unwrap(), "native");
+        assert_holds(&sites, "load_weights", megabytes);
+    }
+}
+
+#[test]
 fn a_shell_around_the_program_is_left_out_of_the_report() {
     let (ran, summary) = profile(&["sh", "-c", "ls; \"$0\" sizes; exit 0", &guest()]);
     ran.expect(0, &["left out: 2 processes below 2 MB"]);

@@ -18,6 +18,8 @@ const NOTABLE_MB: f64 = 2.0;
 
 #[derive(Default)]
 struct Gathered {
+    /// Then the others are taken for their launchers.
+    has_workers: bool,
     merger: Merger,
     notable: usize,
     small: usize,
@@ -27,12 +29,17 @@ struct Gathered {
 
 /// Returns whether everything could be read and written.
 pub(super) fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
-    let mut gathered = Gathered::default();
+    let mut summaries = captures.iter().filter_map(|it| Summary::load(it).ok());
+    let mut gathered = Gathered {
+        has_workers: summaries.any(|summary| is_worker(&summary)),
+        ..Gathered::default()
+    };
     for capture in captures {
         let added = gathered.add(arguments, capture, captures);
         gathered.errors.extend(added.err());
     }
     let Gathered {
+        has_workers,
         merger,
         notable,
         small,
@@ -67,8 +74,13 @@ pub(super) fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) ->
     if !arguments.quiet {
         console::print_aside(&format!("\n{}", report::text(&summary, colour)));
         if let left_out @ 1.. = small - usize::from(is_captured && notable == 0) {
+            let or = if has_workers {
+                ", or with neither a rank nor a profiler linked in"
+            } else {
+                ""
+            };
             console::say(&format!(
-                "left out: {} below {NOTABLE_MB} MB",
+                "left out: {} below {NOTABLE_MB} MB{or}",
                 counted(left_out, "process", "processes")
             ));
         }
@@ -87,10 +99,9 @@ impl Gathered {
         if all.contains(&capture.with_extension(format!("{}.gmp", process.pid))) {
             return Ok(());
         }
-        let is_linked = summary.peak_bytes(Space::HEAP).is_some() || !summary.scopes().is_empty();
-        let is_notable = is_linked
+        let is_notable = is_worker(&summary)
             || !summary.failures().is_empty()
-            || summary.peak_memory_mb() >= Some(NOTABLE_MB);
+            || !self.has_workers && is_large(&summary);
         *(if is_notable {
             &mut self.notable
         } else {
@@ -110,7 +121,7 @@ impl Gathered {
             outcome = outcome.and(save(&summary, path));
         }
         // The program has left its stacks unnamed, and the next build may replace its files.
-        if arguments.keep.is_some() && !is_linked && !is_unfinished(profile) {
+        if arguments.keep.is_some() && !is_linked(&summary) && !is_unfinished(profile) {
             let named = write_finished(capture, &summary, true);
             outcome = outcome
                 .and(named.map_err(|error| format!("cannot write {}: {error}", capture.display())));
@@ -126,6 +137,19 @@ impl Gathered {
     }
 }
 
+fn is_linked(summary: &Summary) -> bool {
+    summary.peak_bytes(Space::HEAP).is_some() || !summary.scopes().is_empty()
+}
+
+fn is_large(summary: &Summary) -> bool {
+    summary.peak_memory_mb() >= Some(NOTABLE_MB)
+}
+
+fn is_worker(summary: &Summary) -> bool {
+    let has_rank = summary.process().is_some_and(|it| it.rank.is_some());
+    is_linked(summary) || has_rank && is_large(summary)
+}
+
 /// Whether each such process has a file of this name. A rank's shell must not take the rank's.
 fn is_for(path: &Path, is_notable: bool) -> bool {
     let path = path.to_string_lossy();
@@ -139,11 +163,10 @@ fn urgency(summary: &Summary) -> (bool, bool, Option<f64>) {
         !summary.failures().is_empty(),
         is_unfinished(summary.profile()),
     );
-    let is_linked = summary.peak_bytes(Space::HEAP).is_some();
     let size = summary
         .peak_memory_mb()
         .map(|size| if is_killed { 2.0 * size } else { size });
-    (has_failed, is_killed && is_linked, size)
+    (has_failed, is_killed && is_linked(summary), size)
 }
 
 fn save(summary: &Summary, path: &Path) -> Result<(), String> {
