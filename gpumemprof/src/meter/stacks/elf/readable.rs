@@ -25,9 +25,24 @@ pub fn can_read(address: usize) -> bool {
     let (_errno, other) = (KeepErrno::new(), 0u32);
     let operation = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
     let word = address - address % 4;
+    mute_valgrind(1);
     // SAFETY: with no waiter to wake or move, the call only compares the word.
     let status = unsafe { libc::syscall(libc::SYS_futex, word, operation, 0, 0usize, &other, 0) };
+    mute_valgrind(-1);
     status == 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)
+}
+
+/// Otherwise memcheck would blame the program for the probe of a word that was never written.
+fn mute_valgrind(by: isize) {
+    const CHANGE_ERR_DISABLEMENT: isize = 0x1801;
+    let request = [CHANGE_ERR_DISABLEMENT, by, 0, 0, 0, 0];
+    // SAFETY: the rotations add up to two whole turns, so only valgrind, which knows them, sees a request.
+    unsafe {
+        std::arch::asm!(
+            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") &request, inout("rdx") 0 => _, options(nostack, readonly),
+        );
+    }
 }
 
 /// Addresses that can be read, which grow as a walk needs more.
