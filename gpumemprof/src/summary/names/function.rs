@@ -48,7 +48,13 @@ pub(super) fn demangled(symbol: &str) -> String {
             .no_params()
             .no_return_type();
         let symbol = cpp_demangle::Symbol::new(plain.starts_with("_Z").then_some(plain)?).ok()?;
-        symbol.demangle_with_options(&options).ok()
+        let name = symbol.demangle_with_options(&options).ok()?;
+        // A method's reference qualifier is left when its parameters go.
+        Some(
+            name.trim_end_matches(" &&")
+                .trim_end_matches(" &")
+                .to_owned(),
+        )
     };
     // Rust's older names are valid in C++ too, and end in a hash.
     let rust = rustc_demangle::try_demangle(symbol)
@@ -212,6 +218,7 @@ mod tests {
                 "at::native::empty_cpu",
             ),
             ("_ZN5Model4growIiEEPvm", "Model::grow<int>"),
+            ("_ZNR5torch7Library5_implEv", "torch::Library::_impl"),
             ("_Znwm", "operator new"),
             ("list_resize.part.0", "list_resize"),
             ("main.main", "main.main"),
