@@ -73,6 +73,24 @@ fn now_by_origin() -> u64 {
     }
 }
 
+/// How long the process has computed, which neither waiting nor a busy machine adds to. It is 0
+/// where that is not known.
+pub(crate) fn process_cpu_ns() -> u64 {
+    #[cfg(all(unix, not(miri)))]
+    {
+        let _errno = super::system::KeepErrno::new();
+        // SAFETY: all zeros is a valid `timespec`, and the call only writes it.
+        let time = unsafe {
+            let mut time: libc::timespec = std::mem::zeroed();
+            libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time);
+            time
+        };
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
+    #[cfg(not(all(unix, not(miri))))]
+    0
+}
+
 /// Turns ticks into nanoseconds, by the rate over the whole run.
 pub(crate) fn to_ns() -> impl Fn(u64) -> u64 + Copy {
     let origin = origin();

@@ -83,6 +83,10 @@ pub(crate) fn pattern(name: &str) -> String {
     pattern_chars(name).collect()
 }
 
+pub(crate) fn patterns(path: &[String]) -> Vec<String> {
+    path.iter().map(|name| pattern(name)).collect()
+}
+
 /// Whether `pattern` is the name of this name's family.
 pub(crate) fn has_pattern(name: &str, pattern: &str) -> bool {
     let (name, mut at) = (name.as_bytes(), 0);

@@ -21,6 +21,8 @@ pub(crate) type RowId = std::num::NonZeroU32;
 pub(crate) struct Block {
     pub address: u64,
     pub bytes: u64,
+    /// By the work clock.
+    pub birth: u64,
     /// Whatever its source needs when it is freed.
     pub note: u64,
     pub addresses: Addresses,
@@ -31,9 +33,10 @@ pub(crate) struct Block {
 }
 
 /// A block as its ledger knows it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Entered {
     pub bytes: u64,
+    pub birth: u64,
     pub ledger: u8,
     pub row: Option<RowId>,
 }
@@ -43,6 +46,7 @@ impl Block {
     pub fn entered(&self) -> Entered {
         Entered {
             bytes: self.bytes,
+            birth: self.birth,
             ledger: self.ledger,
             row: self.row,
         }

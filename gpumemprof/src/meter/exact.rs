@@ -16,8 +16,10 @@ use once_cell::race::OnceBox;
 use super::blocks::Entered;
 use super::ledger::{Holder, Ledger, Origin, OriginKey, Place, Row};
 use super::level::{Change, State};
+use super::stacks::{self, Mode};
 use super::{Meter, Reading, series};
 use crate::base::{Lock, LockGuard, STRIPES, stripe, stripe_so_far};
+use crate::record::life::Freer;
 use crate::record::{Amount, Trace};
 
 /// The most that one ledger leaves in the level.
@@ -94,6 +96,8 @@ pub(crate) struct Step<'a> {
     pub ended: Option<Entered>,
     /// How many pieces are left of the ended block, if it is only a part of a mapping.
     pub pieces_left: u8,
+    /// Whether a scope is open on the thread that ends it.
+    pub is_in_scope: bool,
     pub started: Option<(u64, Origin<'a>)>,
     pub reserved: Option<Reading>,
 }
@@ -108,9 +112,17 @@ pub(crate) struct Held {
     pub allocated: (u64, u64),
 }
 
+#[inline(always)]
+fn freer(is_in_scope: bool) -> Freer {
+    Freer {
+        is_in_scope,
+        ledger: stripe() as u8,
+    }
+}
+
 impl Meter {
     #[inline]
-    fn stripe(&self, ledger: usize) -> &Stripe {
+    pub(super) fn stripe(&self, ledger: usize) -> &Stripe {
         self.stripes.all[ledger % STRIPES]
             .get()
             .unwrap_or_else(|| self.add_stripe(ledger))
@@ -133,27 +145,22 @@ impl Meter {
     /// Enters a new block, if this thread's credit covers it and its origin has a row.
     #[inline(always)]
     pub fn alloc_on_credit(&self, drift: i64, bytes: u64, origin: OriginKey) -> Option<Entered> {
-        let own = stripe_so_far();
-        let stripe = self.stripes.creditor(own)?;
+        let stripe = self.stripes.creditor(stripe_so_far())?;
         let (mut ledger, credit) = stripe.credit_after(drift, bytes.cast_signed())?;
         let row = Some(ledger.find(origin)?);
-        ledger.open(bytes, row);
+        let block = ledger.open(bytes, row);
         stripe.note(&ledger, credit);
-        Some(Entered {
-            bytes,
-            ledger: own as u8,
-            row,
-        })
+        Some(block)
     }
 
     /// Adds a freed block to this thread's credit, if it is its own and there is room.
     #[inline(always)]
-    pub fn free_on_credit(&self, drift: i64, block: Entered) -> Option<()> {
+    pub fn free_on_credit(&self, drift: i64, block: Entered, is_in_scope: bool) -> Option<()> {
         let own = Some(stripe_so_far()).filter(|&own| own == usize::from(block.ledger))?;
         let stripe = self.stripes.creditor(own)?;
         let (mut ledger, credit) =
             stripe.credit_after(drift, block.bytes.cast_signed().wrapping_neg())?;
-        ledger.close(block.bytes, block.row);
+        ledger.close(block, 0, freer(is_in_scope));
         stripe.note(&ledger, credit);
         Some(())
     }
@@ -189,20 +196,29 @@ impl Meter {
             creditors: is_for_credit.into(),
             reserved: self.note_reserved(step.reserved),
         };
-        let (to, row) = loop {
+        let (to, block) = loop {
             let mut ledger = stripe.ledger.lock();
             if let Some(to) = self.settle(stripe, &mut ledger, change) {
                 stripe.is_creditor.store(is_for_credit, Relaxed);
-                if let Some(Entered { bytes, row, .. }) = step.ended {
-                    let blocks = i64::from(step.pieces_left) - 1;
-                    ledger.change(row, bytes.cast_signed().wrapping_neg(), blocks);
+                if step.by > 0 || step.drift > 0 {
+                    let before = to
+                        .level
+                        .wrapping_sub(step.by.max(0))
+                        .wrapping_sub(step.drift.max(0));
+                    let unrecorded = step.drift.max(0).unsigned_abs();
+                    let has_samples = stacks::mode() != Mode::Off;
+                    ledger.note_level(before, if has_samples { 0 } else { unrecorded });
                 }
-                let row = step
-                    .started
-                    .and_then(|(_, origin)| ledger.find_or_add(origin));
-                step.started.inspect(|&(bytes, _)| ledger.open(bytes, row));
+                // In this order, a block that is moved never leaves its row empty.
+                let block = step.started.map(|(bytes, origin)| {
+                    let row = ledger.find_or_add(origin);
+                    ledger.open(bytes, row)
+                });
+                if let Some(ended) = step.ended {
+                    ledger.close(ended, step.pieces_left, freer(step.is_in_scope));
+                }
                 stripe.note(&ledger, credit);
-                break (to, row);
+                break (to, block);
             }
             drop(ledger);
             self.call_in_credit();
@@ -210,28 +226,19 @@ impl Meter {
         if let Some(ticks) = ticks {
             self.after_change(ticks, to, to.level.wrapping_add(change.overshoot));
         }
-        Entered {
-            bytes: step.started.map_or(0, |(bytes, _)| bytes),
-            ledger: at as u8,
-            row,
-        }
+        block.unwrap_or_default()
     }
 
     /// Enters a small block that has been sampled. The level has it already, or will by the drift.
     pub fn open_sample(&self, bytes: u64, origin: Origin<'_>) -> Entered {
-        let (own, mut ledger) = (stripe(), self.ledger_as_of_now(stripe()));
+        let mut ledger = self.ledger_as_of_now(stripe());
         let row = ledger.find_or_add(origin);
-        ledger.change(row, bytes.cast_signed(), 1);
-        Entered {
-            bytes,
-            ledger: own as u8,
-            row,
-        }
+        ledger.open_uncounted(bytes, row)
     }
 
-    pub fn close_sample(&self, block: Entered) {
+    pub fn close_sample(&self, block: Entered, is_in_scope: bool) {
         self.ledger_as_of_now(block.ledger.into())
-            .close(block.bytes, block.row);
+            .close(block, 0, freer(is_in_scope));
     }
 
     fn ledger_as_of_now(&self, at: usize) -> LockGuard<'_, Ledger> {

@@ -3,14 +3,23 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
 
-use super::blocks::RowId;
+use super::blocks::{Entered, RowId};
 use super::live::{self, LiveSection, NameRef};
+use super::work::{self, MOST_OF_A_BLOCK, Pending};
+use crate::base::reserve;
+use crate::record::life::{Freer, Life};
+use crate::record::past::{Past, Pile};
 use crate::record::{Amount, Tier, Trace};
+
+/// How many rows have a past, which takes 1.5 KB. For each so many, the next must hold more.
+static PASTS: AtomicU64 = AtomicU64::new(0);
+const PASTS_PER_STEP: u64 = 512;
+const BYTES_PER_STEP: u64 = 8 << 10;
 
 /// Whatever blocks are allocated for. To a meter it is a number, which stays in use for as long as
 /// anyone has this.
@@ -92,6 +101,7 @@ pub(crate) struct Row {
     epoch: u64,
     /// The weighted bytes and blocks of all that it has ever held.
     pub allocated: (u64, u64),
+    pub life: Life,
     shares: Vec<Arc<AtomicI64>>,
     /// Its places among the live section's holders and sites, which pass to the next row with this index.
     live_slots: [Option<u32>; 2],
@@ -127,8 +137,9 @@ impl Row {
         }
     }
 
+    /// Returns the bytes that the change stands for.
     #[inline(never)]
-    fn weigh(&mut self, trace: Trace, bytes: i64, blocks: i64) {
+    fn weigh(&mut self, trace: Trace, bytes: i64, blocks: i64) -> u64 {
         let (block, now) = (trace.amount_of(bytes.unsigned_abs()), &mut self.now);
         let change = block
             .weighted_bytes
@@ -141,6 +152,16 @@ impl Row {
             let (all_bytes, all_blocks) = &mut self.allocated;
             *all_bytes = all_bytes.saturating_add(block.weighted_bytes);
             *all_blocks = all_blocks.saturating_add(block.weighted_blocks);
+        }
+        block.weighted_bytes
+    }
+
+    #[cold]
+    fn start_past(&mut self, bytes: u64) {
+        let least_bytes = PASTS.load(Relaxed) / PASTS_PER_STEP * BYTES_PER_STEP;
+        if self.life.held.bytes.saturating_add(bytes) >= least_bytes && !reserve::is_low() {
+            self.life.past = Past::new(self.life.latest_birth, self.life.held);
+            PASTS.fetch_add(self.life.past.is_some().into(), Relaxed);
         }
     }
 
@@ -160,7 +181,7 @@ impl Row {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    place: Place,
+    pub place: Place,
     /// The sequence number of the meter's latest peak, as of the change that is being entered.
     pub epoch: u64,
     pub allocated_bytes: u64,
@@ -169,6 +190,9 @@ pub(super) struct Ledger {
     pub held_bytes: i64,
     /// The part of that which has no holder.
     pub unscoped_bytes: i64,
+    /// The level of the whole space, where this ledger's threads have raised it.
+    pub levels: Option<Past>,
+    work: Pending,
     rows: Vec<Row>,
     by_origin: FxHashMap<OriginKey, u32>,
     latest: Option<(OriginKey, RowId)>,
@@ -211,36 +235,86 @@ impl Ledger {
             .or_else(|| RowId::new(self.add_row(key, origin)? + 1))
     }
 
+    /// Enters a block that has a holder's exact figure to add to.
     #[inline(always)]
-    pub fn open(&mut self, bytes: u64, row: Option<RowId>) {
+    pub fn open(&mut self, bytes: u64, row: Option<RowId>) -> Entered {
         self.allocated_bytes = self.allocated_bytes.wrapping_add(bytes);
         self.allocations += 1;
-        self.change(row, bytes.cast_signed(), 1);
+        self.open_uncounted(bytes, row)
     }
 
+    /// Enters a block that is counted elsewhere.
     #[inline(always)]
-    pub fn close(&mut self, bytes: u64, row: Option<RowId>) {
-        self.change(row, bytes.cast_signed().wrapping_neg(), -1);
+    pub fn open_uncounted(&mut self, bytes: u64, row: Option<RowId>) -> Entered {
+        let mut birth = work::now();
+        if let Some((at, weight)) = self.change(row, bytes.cast_signed(), 1) {
+            let row = &mut self.rows[at];
+            // A sample does the work of all the small blocks that it stands for.
+            let work = if row.is_exact() {
+                bytes.min(MOST_OF_A_BLOCK)
+            } else {
+                weight
+            };
+            birth = self.work.add_work(work);
+            if row.life.needs_past(weight) {
+                row.start_past(weight);
+            }
+            row.life.born(birth, weight);
+        }
+        Entered {
+            bytes,
+            birth,
+            ledger: self.place.ledger as u8,
+            row,
+        }
     }
 
+    /// `block` may be a part of a mapping, of which so many pieces are left.
     #[inline(always)]
-    pub fn change(&mut self, row: Option<RowId>, bytes: i64, blocks: i64) {
-        let Some(row) = row.and_then(|row| self.rows.get_mut(row.get() as usize - 1)) else {
-            return;
-        };
+    pub fn close(&mut self, block: Entered, pieces_left: u8, by: Freer) {
+        let (change, blocks) = (
+            block.bytes.cast_signed().wrapping_neg(),
+            i64::from(pieces_left) - 1,
+        );
+        if let Some((at, bytes)) = self.change(block.row, change, blocks) {
+            let (life, blocks) = (&mut self.rows[at].life, (pieces_left == 0).into());
+            life.held.blocks += u64::from(pieces_left.saturating_sub(1));
+            life.died(work::now(), block.birth, Pile { bytes, blocks }, by);
+        }
+    }
+
+    /// Notes the level of the whole space before it rises, by so much in blocks that have no record.
+    #[inline]
+    pub fn note_level(&mut self, level: i64, unrecorded_bytes: u64) {
+        let now = self.work.add_work(unrecorded_bytes.min(MOST_OF_A_BLOCK));
+        if self.levels.is_none() {
+            self.levels = Past::new(now, Pile::default());
+        }
+        if let Some(levels) = &mut self.levels {
+            let stretch = levels.reach(now, u64::MAX);
+            stretch.low = stretch.low.min(level.max(0).unsigned_abs());
+        }
+    }
+
+    /// Returns the row's index, and the bytes that the change stands for.
+    #[inline(always)]
+    fn change(&mut self, row: Option<RowId>, bytes: i64, blocks: i64) -> Option<(usize, u64)> {
+        let at = row?.get() as usize - 1;
+        let row = self.rows.get_mut(at)?;
         if row.epoch != self.epoch {
             (row.then, row.epoch) = (row.now, self.epoch);
         }
         row.now.bytes = row.now.bytes.wrapping_add_signed(bytes);
         row.now.blocks = row.now.blocks.wrapping_add_signed(blocks);
-        if let Some(trace) = row.trace {
-            row.weigh(trace, bytes, blocks);
-        }
+        let weight = match row.trace {
+            Some(trace) => row.weigh(trace, bytes, blocks),
+            None => bytes.unsigned_abs(),
+        };
         if let Some(section) = live::get() {
             row.show_in(section, self.place.meter);
         }
         if !row.is_exact() {
-            return;
+            return Some((at, weight));
         }
         self.held_bytes = self.held_bytes.wrapping_add(bytes);
         if row.holder.is_none() {
@@ -253,6 +327,7 @@ impl Ledger {
             [only] => add(only),
             shares => shares.iter().for_each(add),
         }
+        Some((at, weight))
     }
 
     /// Shows the rows that are older than the live section.
@@ -304,6 +379,7 @@ impl Ledger {
             let row = &mut self.rows[at as usize];
             let matters = row.matters(epoch) || row.allocated.0 > too_little.unwrap_or(0);
             if !matters {
+                PASTS.fetch_sub(row.life.past.is_some().into(), Relaxed);
                 *row = Row {
                     live_slots: row.live_slots,
                     ..Row::default()
@@ -338,6 +414,15 @@ impl Ledger {
         let matters = move |row: &&Row| row.matters(epoch) || row.allocated.0 > 0;
         self.rows.iter().filter(matters)
     }
+
+    /// Every row that has had a block and has not been forgotten.
+    pub fn all_rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.life.births > 0)
+    }
+
+    pub fn row(&self, row: RowId) -> Option<&Row> {
+        self.rows.get(row.get() as usize - 1)
+    }
 }
 
 #[cfg(test)]
@@ -352,13 +437,12 @@ mod tests {
         })
     }
 
-    fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> Option<RowId> {
+    fn open(ledger: &mut Ledger, bytes: u64, holder: &Arc<Holder>) -> Entered {
         let row = ledger.find_or_add(Origin {
             holder: Some(holder),
             trace: None,
         });
-        ledger.open(bytes, row);
-        row
+        ledger.open(bytes, row)
     }
 
     #[test]
@@ -366,15 +450,15 @@ mod tests {
         let mut ledger = Ledger::new(Place::default());
         let at_peak = open(&mut ledger, 1000, &holder(1));
         ledger.epoch = 1;
-        ledger.close(1000, at_peak);
+        ledger.close(at_peak, 0, Freer::default());
         let steady = holder(2);
         open(&mut ledger, 7, &steady);
         let mut holders = Vec::new();
         for id in 3..1003 {
             let passing = holder(id);
             holders.push(Arc::downgrade(&passing));
-            let row = open(&mut ledger, 1, &passing);
-            ledger.close(1, row);
+            let block = open(&mut ledger, 1, &passing);
+            ledger.close(block, 0, Freer::default());
         }
         open(&mut ledger, 7, &steady);
         let now_and_at_peak = ledger.rows(1).map(|row| (row.now.bytes, row.at(1).bytes));

@@ -8,6 +8,7 @@ mod history;
 mod ledger;
 mod level;
 pub(crate) mod live;
+mod lives;
 pub(crate) mod meters;
 mod polled;
 pub(crate) mod probes;
@@ -18,6 +19,7 @@ pub(crate) mod stacks;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod trends;
+pub(crate) mod work;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
@@ -109,6 +111,8 @@ pub(crate) struct Meter {
     /// Negative until it is known.
     reserved: AtomicI64,
     pub failures: AtomicU64,
+    /// The work clock at the first of them since the last reset, or `u64::MAX`.
+    pub failed_at: AtomicU64,
     /// Where the global profiler was last reset.
     reset_sequence: AtomicU64,
 }
@@ -125,6 +129,7 @@ impl Meter {
             series: Series::new(),
             reserved: AtomicI64::new(-1),
             failures: AtomicU64::new(0),
+            failed_at: AtomicU64::new(u64::MAX),
             reset_sequence: AtomicU64::new(0),
         }
     }
@@ -233,6 +238,7 @@ impl Meter {
     pub fn reset_peak(&self) {
         self.reset_sequence
             .store(self.restart_peak().sequence, Relaxed);
+        self.failed_at.store(u64::MAX, Relaxed);
         self.series.clear();
     }
 

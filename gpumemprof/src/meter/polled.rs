@@ -2,7 +2,7 @@
 
 use super::level::Change;
 use super::{Highs, Mark, Meter};
-use crate::record::Precision;
+use crate::record::{Class, Precision};
 
 /// How many readings back a meter remembers each level.
 const RECENT: usize = 1024;
@@ -46,6 +46,11 @@ impl Meter {
             creditors: 0,
             reserved: self.note_reserved(reserved),
         };
+        // The resident set follows the time, and would make the work clock do so.
+        if self.spec.class != Class::Resident {
+            let rise = high.saturating_sub(before).max(0).unsigned_abs();
+            self.stripe(0).ledger.lock().note_level(now, rise);
+        }
         let ticks = self.before_change();
         if let Some((ticks, changed)) = ticks.zip(self.level.try_change(change)) {
             self.after_change(ticks, changed.to, high);

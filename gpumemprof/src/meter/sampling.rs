@@ -89,9 +89,17 @@ pub(crate) fn trace(tally: &Tally, bytes: u64) -> Option<Trace> {
 
 #[inline(never)]
 fn take(tally: &Tally, bytes: u64, is_certain: bool) -> Option<Trace> {
+    // One call, so that a site has one stack whatever the sizes of its blocks.
+    let (tier, interval_bits) = odds(tally, bytes, is_certain);
+    stacks::capture(tier, interval_bits)
+}
+
+/// Those by which the block was chosen. Places the next sample.
+#[inline(always)]
+fn odds(tally: &Tally, bytes: u64, is_certain: bool) -> (Tier, u8) {
     if bytes >= ALWAYS_BYTES {
         tally.postpone_sample(bytes);
-        return stacks::capture(Tier::Large, 0);
+        return (Tier::Large, 0);
     }
     let _errno = crate::base::system::KeepErrno::new();
     let (now, drawn_at) = (clock::now(), tally.sampler.interval_bits.load(Relaxed));
@@ -109,7 +117,7 @@ fn take(tally: &Tally, bytes: u64, is_certain: bool) -> Option<Trace> {
     } else {
         Tier::Medium
     };
-    stacks::capture(tier, if is_certain { 0 } else { drawn_at })
+    (tier, if is_certain { 0 } else { drawn_at })
 }
 
 /// Says that a small block is recorded, so that its freeing is too.

@@ -60,7 +60,7 @@ fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) ->
 }
 
 fn free(meter: &Meter, block: &Entered) {
-    if meter.free_on_credit(0, *block).is_none() {
+    if meter.free_on_credit(0, *block, false).is_none() {
         meter.step(Step {
             by: -(block.bytes as i64),
             ended: Some(*block),

@@ -1,41 +1,79 @@
-//! What findings need beyond a summary's figures: how they came about over time.
+//! What findings need beyond a summary's figures: how they came about.
 
-use super::Memory;
+use std::collections::BTreeMap;
+
+use super::Trace;
+use super::life::Life;
+use super::past::Past;
+use super::stack::StackId;
 
 pub(crate) struct Evidence {
-    pub families: Vec<FamilySeries>,
+    /// From the start of the program to now.
+    pub milestones: Vec<Milestone>,
+    /// The work clock when the profiler was made or last reset.
+    pub since: u64,
+    pub spaces: Vec<SpaceLives>,
+    /// By their paths of patterns.
+    pub families: BTreeMap<Vec<String>, Family>,
     pub terms: Vec<TermSeries>,
     /// Whether `main` has ended, so that memory which is gone may have gone only with it.
     pub is_final: bool,
+    /// Whether what lies outside its scopes is this profiler's business too.
+    pub is_global: bool,
+    /// That of the thread which takes the summary.
+    pub ledger: u8,
 }
 
-/// The finished calls of a scope, and of those whose paths differ only in digits, in one exact space.
-pub(crate) struct FamilySeries {
+/// How far the program had come at one moment, by each measure.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Milestone {
+    pub work: u64,
+    /// Of any scope.
+    pub calls: u64,
+    pub ns: u64,
+    pub cpu_ns: u64,
+}
+
+pub(crate) struct SpaceLives {
     pub space: String,
-    pub path: Vec<String>,
-    pub calls: u64,
-    pub memory: Memory,
-    pub first_exit_ns: u64,
-    pub last_exit_ns: u64,
-    /// As in a [`Point`], when the summary was taken.
-    pub held_now: i64,
-    pub unheld_now: i64,
-    pub unscoped_now: i64,
-    pub points: Vec<Point>,
+    pub rows: Vec<RowLife>,
+    /// The level of the whole space, as each thread has found it.
+    pub levels: Vec<Past>,
+    /// Whether the rows stand for all of that.
+    pub has_stacks: bool,
+    /// The work clock at the first allocation that failed.
+    pub failed_at: Option<u64>,
 }
 
-/// The state at the end of one call.
-#[derive(Clone, Copy)]
-pub(crate) struct Point {
-    /// The calls so far, and their net.
+/// The blocks that some threads have made with one stack in one scope.
+#[derive(Clone)]
+pub(crate) struct RowLife {
+    /// Of patterns.
+    pub path: Vec<String>,
+    pub trace: Option<Trace>,
+    /// Its stack, or one that stands for the same line on other threads too.
+    pub site: Option<StackId>,
+    pub ledger: u8,
+    /// How many blocks each of its own stands for.
+    pub odds: f64,
+    pub life: Life,
+}
+
+/// A scope, with those whose paths differ only in digits.
+#[derive(Default)]
+pub(crate) struct Family {
+    /// With `#` only where they do differ.
+    pub path: Vec<String>,
+    /// Open ones included.
     pub calls: u64,
-    pub net: i64,
-    /// The large blocks that the scope allocated directly and that were still alive.
-    pub held: i64,
-    /// The process's memory in small blocks.
-    pub unheld: i64,
-    /// The process's large blocks that were allocated outside any scope.
-    pub unscoped: i64,
+    pub open_calls: u64,
+    /// Async calls that were dropped before they were done.
+    pub cancelled_calls: u64,
+    /// The work clock when the first began, and the latest.
+    pub first_entry: u64,
+    pub latest_entry: u64,
+    /// Of the finished calls, by space.
+    pub memory: BTreeMap<String, super::Memory>,
 }
 
 /// One term of a reconciliation: its level by time in nanoseconds.

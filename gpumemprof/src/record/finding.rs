@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `untracked`, `growth`, `slack`, `spike`, `quadratic`, `unattached`, `unscoped` or `churn`.
+    /// `untracked`, `growth`, `accumulates`, `slack`, `spike`, `quadratic`, `unattached`, `unscoped` or `churn`.
     /// Later releases may add kinds.
     pub kind: String,
     /// The space that it is about.
@@ -21,10 +21,16 @@ pub struct Finding {
     /// How much memory is at stake.
     #[serde(default)]
     pub bytes: u64,
-    /// For `growth` in a scope: how much each call adds.
+    /// For `growth` and `accumulates` in a scope: how much each call adds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_call: Option<u64>,
+    /// For `growth`: the pace by the clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bytes_per_second: Option<u64>,
     /// For `growth`: the time until the space's limit is reached at this pace, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds_left: Option<f64>,
+    /// Where the memory was allocated, or the largest part of it.
+    #[serde(default)]
+    pub(crate) stack: super::Stack,
 }

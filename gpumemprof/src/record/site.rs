@@ -28,7 +28,24 @@ pub(crate) struct Site {
     pub alive_blocks: u64,
     pub allocated_bytes: u64,
     pub allocations: u64,
+    /// Of a site that held something, in a summary that was taken of a running program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
     pub stack: Stack,
+}
+
+/// What a site's memory does over the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    /// It is made early and stays, or rises and levels off.
+    Kept,
+    /// It rises for as long as the program works.
+    Growing,
+    /// It rises within a call or a phase, and is then freed or used up.
+    Accumulating,
+    /// It is freed soon after it is made.
+    Transient,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +98,9 @@ impl Site {
     }
 
     pub fn add(&mut self, other: &Self) {
+        if other.rank() < self.rank() {
+            self.role = other.role.or(self.role);
+        }
         self.estimated = match [&*self, other].map(|site| site.rank().0.0 > 0) {
             [true, false] => self.estimated,
             [false, true] => other.estimated,

@@ -62,6 +62,7 @@ impl Profile {
             .iter_mut()
             .flat_map(|timeline| &mut timeline.sites);
         failed
+            .chain(self.findings.iter_mut().map(|finding| &mut finding.stack))
             .chain(self.sites.0.iter_mut().map(|site| &mut site.stack))
             .chain(bands.map(|band| &mut band.stack))
     }

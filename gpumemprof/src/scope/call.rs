@@ -215,8 +215,7 @@ impl Call {
     fn finish_exact(&self, meter: &Meter, usage: &Usage, edge: &Edge, row: &mut LocalRow) {
         if meter.is_active() {
             let call = usage.exact_call(meter, usage.running, edge);
-            row.stats
-                .add_exact_call(meter, &call, &self.label, &row.node);
+            row.stats.add_exact_call(meter, &call, &self.label);
         }
     }
 
@@ -229,7 +228,7 @@ impl Call {
             .flatten()
         {
             row.stats
-                .add_call(usage.meter, &figures, self.label.if_any(), &row.node);
+                .add_call(usage.meter, &figures, self.label.if_any());
         }
     }
 
@@ -240,7 +239,7 @@ impl Call {
             edge,
             with_attached.as_deref(),
             |_| Flow::default(),
-            |meter, figures, label| row.stats.add_call(meter, figures, label, &row.node),
+            |meter, figures, label| row.stats.add_call(meter, figures, label),
         );
     }
 

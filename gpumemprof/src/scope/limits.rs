@@ -16,8 +16,6 @@ pub(super) const MAX_FRAMES: usize = 512;
 pub(super) const MAX_ORPHANS: usize = 16;
 /// The most children of one scope, a family counting as one.
 pub(super) const MAX_KINDS_OF_CHILDREN: usize = 1024;
-/// The first rows take at their first call all the room that they will ever need. Later ones grow.
-pub(super) const ROOMY_ROWS: usize = 1024;
 /// A row counts once more towards the next two limits for every so many bytes of names.
 pub(super) const ROW_BYTES: usize = 512;
 /// From this many rows on, big families fold early and scopes take fewer kinds of children.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
 use rustc_hash::FxHashMap;
 
@@ -27,6 +27,8 @@ pub(crate) struct Node {
     pub is_folded_family: AtomicBool,
     /// Async calls that have been suspended and have not ended.
     pub open_tasks: AtomicI64,
+    /// Those that were dropped before they were done.
+    pub cancelled_tasks: AtomicU64,
     /// Its name on a capture's live section, or 0 before it has one.
     pub live_name: AtomicU32,
 }
@@ -48,6 +50,7 @@ impl Node {
             holding,
             is_folded_family: AtomicBool::new(false),
             open_tasks: AtomicI64::new(0),
+            cancelled_tasks: AtomicU64::new(0),
             live_name: AtomicU32::new(0),
         })
     }

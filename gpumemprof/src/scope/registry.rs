@@ -10,7 +10,7 @@ use super::slices::Slices;
 use super::stats::Stats;
 use super::threads;
 use crate::base::{Lock, Once, fork, internal};
-use crate::meter::series;
+use crate::meter::{series, work};
 use crate::record::{Focus, Footprints, Tracking};
 
 /// Kept outside the registry, so that a scope can test it with one load.
@@ -26,6 +26,8 @@ pub(crate) struct Registry {
     /// Set once no handle is left, so nothing recorded can ever be read.
     abandoned: AtomicBool,
     resets: AtomicU64,
+    /// The work clock when it was made or last reset.
+    pub since: AtomicU64,
     pub(super) reached: Reached,
     pub(super) common: Lock<Common>,
 }
@@ -65,6 +67,7 @@ impl Registry {
             timeline: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
             resets: AtomicU64::new(0),
+            since: work::now().into(),
             reached: Reached::new(),
             common: Lock::new(Common::new(id)),
         }
@@ -77,6 +80,7 @@ impl Registry {
             let _own = internal();
             Arc::new(Self {
                 is_global: true,
+                since: 0.into(),
                 ..Self::new(Focus::Any, true)
             })
         })
@@ -155,6 +159,7 @@ impl Registry {
         };
         drop(common);
         self.resets.fetch_add(1, Relaxed);
+        self.since.store(work::now(), Relaxed);
         self.reached.clear();
         threads.change_each(|stack| stack.start_table_again(self));
     }

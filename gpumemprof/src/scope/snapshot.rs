@@ -18,8 +18,7 @@ pub(crate) struct Row {
     pub path: Vec<String>,
     pub finished: Stats,
     pub open: Stats,
-    /// What its family holds directly, by meter.
-    pub held: Vec<i64>,
+    pub cancelled_calls: u64,
 }
 
 /// A profiler's rows at one moment, parents first.
@@ -59,28 +58,18 @@ impl Snapshot {
         for (node, stats) in common.ended.iter().enumerate() {
             slot(&mut finished, node).merge(stats);
         }
-        let held = |node: &Arc<Node>| {
-            meters::all()
-                .map(|meter| node.holding.bytes(meter.index))
-                .collect()
-        };
-        let nodes: Vec<(Arc<Node>, Vec<i64>)> = common
-            .names
-            .nodes()
-            .skip(1)
-            .map(|node| (node.clone(), held(node)))
-            .collect();
+        let nodes: Vec<Arc<Node>> = common.names.nodes().skip(1).cloned().collect();
         drop((common, threads));
         for (thread, latest) in on_threads {
             slices.get_or_insert_default().add(latest, || thread.name());
         }
 
-        let rows = nodes.into_iter().map(|(node, held)| {
+        let rows = nodes.into_iter().map(|node| {
             let mut open: Stats = std::mem::take(slot(&mut open, node.id));
             open.calls += node.open_tasks.load(Relaxed).max(0).unsigned_abs();
             Row {
                 path: node.path(),
-                held,
+                cancelled_calls: node.cancelled_tasks.load(Relaxed),
                 finished: std::mem::take(slot(&mut finished, node.id)),
                 open,
             }

@@ -12,6 +12,7 @@ use super::stats::slot;
 use crate::base::{Flow, Tally, TallyKind};
 use crate::meter::meters::HEAP_INDEX;
 use crate::meter::probes::Edge;
+use crate::meter::work;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Role {
@@ -60,6 +61,7 @@ pub(super) struct Stack {
     pub tally: Option<&'static Tally>,
     pub native_tally: Option<&'static Tally>,
     pub latest_id: u64,
+    calls: work::Pending,
     /// The thread's number on timelines.
     pub number: u32,
     pub live_slot: Option<usize>,
@@ -240,6 +242,11 @@ impl Stack {
             }
             _ => self.unusual_row(parent, name, cycle_rows != 0)?,
         };
+        self.tables
+            .row(Place { row, ..parent })
+            .stats
+            .note_entry(work::now());
+        self.calls.add_call();
         self.cut();
         let frame = self.push(Role::Call, Place { row, ..parent }, edge);
         frame.call.start(edge, recursion.is_recursive);

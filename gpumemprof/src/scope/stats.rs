@@ -1,8 +1,5 @@
 //! The sums of one row's finished calls.
 
-use super::limits::ROOMY_ROWS;
-use super::names::Node;
-use super::series::{CallSeries, Levels};
 use super::tags::{Inline, Tag};
 use crate::base::Flow;
 use crate::meter::{Highs, Meter};
@@ -92,7 +89,6 @@ impl ExactCall {
 /// One row's figures in one meter.
 pub(crate) struct Cell {
     pub figures: Figures,
-    pub series: CallSeries,
     pub labelled: Option<Box<Labelled>>,
 }
 
@@ -104,17 +100,6 @@ pub(crate) struct Labelled {
 }
 
 impl Cell {
-    #[cold]
-    fn checkpoint(&mut self, meter: &Meter, node: &Node) {
-        let levels = Levels {
-            held: node.holding.bytes(meter.index),
-            unheld: meter.unheld_bytes(),
-            unscoped: meter.unscoped_bytes(),
-        };
-        self.series
-            .checkpoint(&self.figures, levels, node.id < ROOMY_ROWS);
-    }
-
     #[cold]
     fn set_worst(&mut self, label: Option<&Label>) {
         match (label, &mut self.labelled) {
@@ -141,24 +126,23 @@ impl Cell {
 pub(crate) struct Stats {
     pub calls: u64,
     pub ticks: u64,
+    /// The work clock when the first call began and the latest, finished or not.
+    pub entries: Option<[u64; 2]>,
     /// By meter.
     pub cells: Vec<Option<Cell>>,
 }
 
 impl Stats {
+    #[inline(always)]
+    pub(super) fn note_entry(&mut self, work: u64) {
+        let [first, latest] = self.entries.get_or_insert([work; 2]);
+        (*first, *latest) = (work.min(*first), work.max(*latest));
+    }
+
     /// Adds one finished call.
     #[inline]
-    pub(super) fn add_call(
-        &mut self,
-        meter: &Meter,
-        figures: &Figures,
-        label: Option<&Label>,
-        node: &Node,
-    ) {
+    pub(super) fn add_call(&mut self, meter: &Meter, figures: &Figures, label: Option<&Label>) {
         let cell = self.add(meter.index, figures, label);
-        if (meter.is_exact() || meter.spec.space.is_custom()) && cell.series.count_call() {
-            cell.checkpoint(meter, node);
-        }
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
             cell.add_tagged(&label.tags, figures.memory.peak_bytes);
         }
@@ -166,21 +150,15 @@ impl Stats {
 
     /// The same, quickly for a call like the earlier ones.
     #[inline(always)]
-    pub(super) fn add_exact_call(
-        &mut self,
-        meter: &Meter,
-        call: &ExactCall,
-        label: &Label,
-        node: &Node,
-    ) {
+    pub(super) fn add_exact_call(&mut self, meter: &Meter, call: &ExactCall, label: &Label) {
         #[cold]
         #[inline(never)]
-        fn in_full(stats: &mut Stats, meter: &Meter, call: ExactCall, label: &Label, node: &Node) {
-            stats.add_call(meter, &call.figures(), label.if_any(), node);
+        fn in_full(stats: &mut Stats, meter: &Meter, call: ExactCall, label: &Label) {
+            stats.add_call(meter, &call.figures(), label.if_any());
         }
         let cell = match self.cells.get_mut(meter.index) {
             Some(Some(cell)) if call.is_within(&cell.figures) && label.tags.is_empty() => cell,
-            _ => return in_full(self, meter, *call, label, node),
+            _ => return in_full(self, meter, *call, label),
         };
         let (figures, flow) = (&mut cell.figures, &call.flow);
         if !flow.is_empty() {
@@ -197,9 +175,6 @@ impl Stats {
             .max(call.highs.level.cast_unsigned());
         figures.last_exit = figures.last_exit.max(call.exit);
         figures.peak_sequence = figures.peak_sequence.max(call.highs.peak_sequence);
-        if cell.series.count_call() {
-            cell.checkpoint(meter, node);
-        }
     }
 
     #[inline]
@@ -225,7 +200,6 @@ impl Stats {
             empty => {
                 let cell = empty.insert(Cell {
                     figures: *figures,
-                    series: CallSeries::default(),
                     labelled: None,
                 });
                 cell.set_worst(label);
@@ -246,6 +220,11 @@ impl Stats {
 
     pub(super) fn merge(&mut self, other: &Self) {
         self.calls += other.calls;
+        other
+            .entries
+            .into_iter()
+            .flatten()
+            .for_each(|work| self.note_entry(work));
         self.ticks = self.ticks.saturating_add(other.ticks);
         for (meter, other) in other
             .cells
@@ -259,7 +238,6 @@ impl Stats {
                 .map(|labelled| &labelled.worst)
                 .filter(|worst| !worst.is_empty());
             let cell = self.add(meter, &other.figures, worst);
-            cell.series.merge(&other.series, &other.figures);
             if let Some(other) = &other.labelled {
                 cell.labelled
                     .get_or_insert_default()
@@ -281,13 +259,11 @@ pub(super) fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 
 #[cfg(test)]
 mod tests {
-    use super::super::names::Names;
     use super::*;
     use crate::meter::meters::HEAP;
 
     #[test]
     fn a_row_has_the_sums_and_the_records_of_its_calls() {
-        let names = Names::new(0);
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut number = || random.u64(..6);
@@ -312,7 +288,7 @@ mod tests {
                     real_name: at.to_string(),
                     tags: Vec::new(),
                 };
-                stats.add_exact_call(&HEAP, &call, &label, names.root());
+                stats.add_exact_call(&HEAP, &call, &label);
                 calls.push(call);
                 assert_agrees(stats.cell(&HEAP).unwrap(), &calls);
             }

@@ -50,7 +50,7 @@ thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
 
 /// Whether any scope or attachment is open on this thread.
 #[inline]
-pub(super) fn has_open_scopes() -> bool {
+pub(crate) fn has_open_scopes() -> bool {
     LOCAL.with(|local| local.holder.get() != NO_SCOPE)
 }
 

@@ -29,7 +29,7 @@ use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
-use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks};
+use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks, work};
 use crate::record::Trace;
 use crate::scope;
 
@@ -157,16 +157,26 @@ impl Source {
             by: flow.net(),
             ended: Some(block),
             pieces_left,
+            is_in_scope: scope::has_open_scopes(),
             ..Step::default()
         });
     }
 
     #[inline(always)]
     fn block(self, addresses: Addresses, address: u64, note: u64, entered: Entered) -> Block {
-        let (Entered { bytes, ledger, row }, meter) = (entered, self.index as u8);
+        let (
+            Entered {
+                bytes,
+                birth,
+                ledger,
+                row,
+            },
+            meter,
+        ) = (entered, self.index as u8);
         Block {
             address,
             bytes,
+            birth,
             note,
             addresses,
             meter,
@@ -186,6 +196,7 @@ impl Source {
     pub fn failed(self, _: Hook<'_>, bytes: u64) {
         let _errno = crate::base::system::KeepErrno::new();
         self.failures.fetch_add(1, Relaxed);
+        self.failed_at.fetch_min(work::now(), Relaxed);
         scope::failures::record(self.0, bytes, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
     }

@@ -47,6 +47,7 @@ fn moved<A: Tallied>(
             by,
             ended,
             started,
+            is_in_scope: scope::has_open_scopes(),
             ..Step::default()
         })
     });
@@ -128,8 +129,8 @@ pub(super) fn count_free<A: Tallied>(block: *mut u8, bytes: usize) {
     );
     if let Some(block) = ended
         && block.bytes == bytes
-        && scope::lone_holder().is_some()
-        && source.free_on_credit(drift, block).is_some()
+        && let Some(holder) = scope::lone_holder()
+        && source.free_on_credit(drift, block, holder != 0).is_some()
     {
         return;
     }
@@ -189,7 +190,7 @@ fn count_move<A: Tallied>(
         sampling::trace(tally, bytes as u64)
     });
     if let Some((source, sample)) = A::source().zip(ended.take_if(|block| is_sample(*block))) {
-        source.close_sample(sample);
+        source.close_sample(sample, scope::has_open_scopes());
     }
     let started =
         (bytes >= LARGE_BLOCK_BYTES).then(|| (new.addr() as u64, bytes as u64, trace.flatten()));

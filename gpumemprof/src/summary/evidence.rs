@@ -1,36 +1,27 @@
-//! The series over time that findings need and that a summary does not keep.
+//! How the figures came about, which findings need and a summary does not keep.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::{clock, family};
+use rustc_hash::FxHashMap;
+
+use crate::base::{clock, family, reserve, stripe};
 use crate::meter::probes::Description;
-use crate::meter::trends;
-use crate::record::evidence::{Evidence, FamilySeries, Point, TermSeries};
-use crate::record::{Memory, Precision};
-use crate::scope::{CallSeries, Row};
+use crate::meter::stacks::{self, Mode};
+use crate::meter::{trends, work};
+use crate::record::evidence::{Evidence, Family, RowLife, SpaceLives, TermSeries};
+use crate::record::{Class, Trace};
+use crate::scope::{Registry, Row, node_of};
 
 pub(super) fn gather(
     rows: &[Row],
     sources: &[Description],
-    is_global: bool,
+    registry: &Registry,
     is_final: bool,
 ) -> Evidence {
     let to_ns = clock::to_ns();
-    let families = families(rows);
-    // A sampled allocator is read at every scope edge, which is all that a series needs.
-    let followed = sources.iter().filter(|source| {
-        source.summary.precision == Precision::Exact
-            || source
-                .meters
-                .iter()
-                .any(|meter| meter.spec.space.is_custom())
-    });
-    let series = followed.flat_map(|source| {
-        families
-            .iter()
-            .filter_map(move |(path, members)| series(path, members, source, to_ns))
-    });
-    let terms = is_global
+    let terms = registry
+        .is_global
         .then(trends::all)
         .into_iter()
         .flatten()
@@ -44,11 +35,83 @@ pub(super) fn gather(
             key: trend.key,
             label: trend.label,
         });
+    let families = families(rows).into_iter();
     Evidence {
-        families: series.collect(),
+        spaces: sources
+            .iter()
+            .filter_map(|source| lives(source, registry))
+            .collect(),
+        milestones: work::milestones(),
+        since: registry.since.load(Relaxed),
+        families: families
+            .map(|(path, members)| (family::patterns(&path), sum(path, &members, sources)))
+            .collect(),
         terms: terms.collect(),
         is_final,
+        is_global: registry.is_global,
+        ledger: stripe() as u8,
     }
+}
+
+fn lives(source: &Description, registry: &Registry) -> Option<SpaceLives> {
+    const ROOM_FOR_PASTS: usize = 8 << 20;
+    let meter = source.meters.first()?;
+    if meter.spec.class == Class::Resident || !reserve::has_room_for(ROOM_FOR_PASTS) {
+        return None;
+    }
+    let ((rows, levels), mut paths) = (meter.lives(), FxHashMap::default());
+    let rows = rows.into_iter().map(|row| {
+        let holder = row.holder.as_ref();
+        let path = paths.entry(holder.map(|it| it.id)).or_insert_with(|| {
+            let node = holder.and_then(|holder| node_of(holder, Some(registry.id)));
+            node.map_or_else(Vec::new, |node| family::patterns(&node.path()))
+        });
+        RowLife {
+            path: path.clone(),
+            trace: row.trace,
+            site: row.trace.map(Trace::stack),
+            ledger: row.ledger,
+            odds: row.odds,
+            life: row.life,
+        }
+    });
+    let mut rows: Vec<_> = rows.collect();
+    super::twins::unite(&mut rows);
+    Some(SpaceLives {
+        space: source.summary.name.clone(),
+        rows,
+        levels,
+        has_stacks: meter.is_exact() && stacks::mode() != Mode::Off,
+        failed_at: Some(meter.failed_at.load(Relaxed)).filter(|&work| work < u64::MAX),
+    })
+}
+
+fn sum(path: Vec<String>, members: &[&Row], sources: &[Description]) -> Family {
+    let entries = members
+        .iter()
+        .filter_map(|row| row.finished.entries)
+        .flatten();
+    let mut sum = Family {
+        path,
+        first_entry: entries.clone().min().unwrap_or(0),
+        latest_entry: entries.max().unwrap_or(0),
+        ..Family::default()
+    };
+    for row in members {
+        sum.calls += row.finished.calls + row.open.calls;
+        sum.open_calls += row.open.calls;
+        sum.cancelled_calls += row.cancelled_calls;
+        for source in sources {
+            if let Some(cell) = source.meters.first().and_then(|it| row.finished.cell(it)) {
+                let (memory, known) = (
+                    cell.figures.memory,
+                    sum.memory.entry(source.summary.name.clone()),
+                );
+                known.and_modify(|sum| sum.merge(&memory)).or_insert(memory);
+            }
+        }
+    }
+    sum
 }
 
 /// The rows whose paths differ only in digits, under a path with `#` only where they do differ.
@@ -56,7 +119,7 @@ fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
     let mut by_pattern: BTreeMap<Vec<String>, Vec<&Row>> = BTreeMap::new();
     for row in rows {
         by_pattern
-            .entry(row.path.iter().map(|name| family::pattern(name)).collect())
+            .entry(family::patterns(&row.path))
             .or_default()
             .push(row);
     }
@@ -87,51 +150,6 @@ fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
 pub(super) fn family_paths(rows: &[Row]) -> BTreeMap<Vec<String>, Vec<String>> {
     families(rows)
         .into_iter()
-        .map(|(path, _)| {
-            (
-                path.iter().map(|name| family::pattern(name)).collect(),
-                path,
-            )
-        })
+        .map(|(path, _)| (family::patterns(&path), path))
         .collect()
-}
-
-fn series(
-    path: &[String],
-    members: &[&Row],
-    source: &Description,
-    to_ns: impl Fn(u64) -> u64,
-) -> Option<FamilySeries> {
-    let meter = source.meters.first()?;
-    let (mut series, mut last_exit, mut memory) = (CallSeries::default(), 0, None::<Memory>);
-    for cell in members.iter().filter_map(|row| row.finished.cell(meter)) {
-        series.merge(&cell.series, &cell.figures);
-        last_exit = last_exit.max(cell.figures.last_exit);
-        match &mut memory {
-            Some(memory) => memory.merge(&cell.figures.memory),
-            None => memory = Some(cell.figures.memory),
-        }
-    }
-    let points = series.steps.iter().scan((0, 0i64), |(calls, net), step| {
-        (*calls, *net) = (*calls + step.calls, net.saturating_add(step.net));
-        step.levels.map(|levels| Point {
-            calls: *calls,
-            net: *net,
-            held: levels.held,
-            unheld: levels.unheld,
-            unscoped: levels.unscoped,
-        })
-    });
-    Some(FamilySeries {
-        space: source.summary.name.clone(),
-        path: path.to_vec(),
-        calls: members.iter().map(|row| row.finished.calls).sum(),
-        memory: memory?,
-        first_exit_ns: to_ns(series.first_exit?),
-        last_exit_ns: to_ns(last_exit),
-        held_now: members.first()?.held.get(meter.index).copied().unwrap_or(0),
-        unheld_now: meter.unheld_bytes(),
-        unscoped_now: meter.unscoped_bytes(),
-        points: points.collect(),
-    })
 }

@@ -10,6 +10,7 @@ pub(crate) mod sites;
 mod spaces;
 mod threads;
 mod timeline;
+mod twins;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -71,8 +72,8 @@ fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
         });
     }
     let (mut profile, evidence) = gather(registry, occasion);
-    profile.findings = analysis::findings(&profile, &evidence);
-    drop(evidence);
+    analysis::judge(&mut profile, evidence);
+    Stack::name_later(profile.stacks_mut(), names::of_own);
     profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
     Summary::adopt(profile)
 }
@@ -131,8 +132,7 @@ fn gather(registry: &Arc<Registry>, occasion: Occasion) -> (Profile, Evidence) {
     profile.graphs = tracking.graphs;
     profile.threads = threads::by_name(&sources);
     profile.failures = holders::failures(registry);
-    Stack::name_later(profile.stacks_mut(), names::of_own);
-    let evidence = evidence::gather(&snapshot.rows, &sources, registry.is_global, is_final);
+    let evidence = evidence::gather(&snapshot.rows, &sources, registry, is_final);
     (profile, evidence)
 }
 

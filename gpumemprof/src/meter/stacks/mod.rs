@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
-pub(crate) use table::{copy_of, show_in};
+pub(crate) use table::{copy_of, inner_frames, show_in};
 
 use crate::base::system::{KeepErrno, with_variable};
 use crate::record::stack::{INNER_LOST, MAX_DEPTH, MAX_NODES, StackId};

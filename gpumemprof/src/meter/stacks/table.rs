@@ -146,6 +146,14 @@ pub(crate) fn copy_of(stacks: impl IntoIterator<Item = StackId>) -> StackTable {
     copy
 }
 
+/// The innermost first. Call it as internal work.
+pub(crate) fn inner_frames(stack: StackId, most: usize) -> Vec<Location> {
+    let table = TABLE.lock();
+    let node = |id: StackId| table.nodes.get((id as usize).wrapping_sub(1)).copied();
+    let nodes = std::iter::successors(node(stack & !INNER_LOST), |inner| node(inner.caller()));
+    nodes.take(most).map(Node::location).collect()
+}
+
 /// Shows what is older than the live section.
 pub(crate) fn show_in(section: LiveSection) {
     let table = TABLE.lock();

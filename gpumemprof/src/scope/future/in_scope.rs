@@ -18,7 +18,7 @@ pin_project_lite::pin_project! {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
             // A future that was never polled made no call.
-            let _scope = matches!(this.task.0, State::Started(_)).then(|| this.task.enter());
+            let _scope = this.task.cancel();
             this.future.set(None);
         }
     }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{State, Task, not_started};
+use super::{Task, not_started};
 use crate::scope::{Registry, ScopeGuard};
 
 /// One call. It must be declared before the body, so that it is dropped after.
@@ -48,8 +48,8 @@ impl<F: Future> Future for Polls<'_, F> {
 impl<F> Drop for Polls<'_, F> {
     #[inline]
     fn drop(&mut self) {
-        if matches!(self.0.task.0, State::Started(_)) {
-            self.0.last_frame = self.0.task.enter().into_frame();
+        if let Some(scope) = self.0.task.cancel() {
+            self.0.last_frame = scope.into_frame();
         }
     }
 }

@@ -59,6 +59,16 @@ impl Task {
         }
     }
 
+    /// Puts a suspended call on the stack, for its future to be dropped in.
+    #[inline]
+    pub fn cancel(&mut self) -> Option<ScopeGuard> {
+        let State::Started(task) = &self.0 else {
+            return None;
+        };
+        task.node.cancelled_tasks.fetch_add(1, Relaxed);
+        Some(self.enter())
+    }
+
     /// Makes one poll a stretch of the call.
     #[inline]
     pub fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {

@@ -19,10 +19,11 @@ use crate::record::{Finding, Profile, SpaceSummary};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
 /// the rest can be trusted.
-const RANKING: [&str; 8] = [
+const RANKING: [&str; 9] = [
     "untracked",
     "growth",
     "slack",
+    "accumulates",
     "spike",
     "quadratic",
     "unattached",
@@ -32,18 +33,18 @@ const RANKING: [&str; 8] = [
 const MOST_OF_A_KIND: usize = 3;
 const MOST_FINDINGS: usize = 6;
 
-/// What the figures show, the most important first.
-pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
+/// Gives a profile its findings, the most important first, and its sites their roles.
+pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     let mut all = coverage::findings(profile);
-    let growth = growth::findings(profile, evidence);
-    // Growth that ends with its caller looks like that caller's spike.
+    all.extend(waste::findings(profile, &evidence));
+    let growth = growth::judge(profile, evidence);
+    // A rise that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {
         let is_inside = |other: &Finding| {
             other.space == finding.space && paths_are_related(other, finding) == Some(true)
         };
         finding.kind == "spike" && growth.iter().any(is_inside)
     };
-    all.extend(waste::findings(profile, evidence));
     all.retain(|finding| !is_growth(finding));
     all.extend(growth);
     all.extend(scaling::findings(profile));
@@ -53,7 +54,7 @@ pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
         let of_kind = all.iter().filter(move |finding| finding.kind == kind);
         of_kind.take(MOST_OF_A_KIND)
     });
-    ranked.take(MOST_FINDINGS).cloned().collect()
+    profile.findings = ranked.take(MOST_FINDINGS).cloned().collect();
 }
 
 impl Finding {

@@ -1,55 +1,80 @@
-//! Memory that keeps rising.
+//! Leaks, and the role of each site: verdicts on when blocks were born and what became of them.
+//!
+//! The `search` for rises looks at each `owner`, and then at the `floor` of the space for what those
+//! leave unexplained. A rise's `fate` says whether it is a leak. Nothing here reads a name.
 
-mod large;
-mod rise;
-mod scopes;
-mod small;
+mod course;
+mod fate;
+mod floor;
+mod nets;
+mod owner;
+mod pace;
+mod roles;
+mod search;
 mod terms;
+mod wording;
 
-use large::Holders;
-use scopes::{Scopes, rising};
-
-use super::paths_are_related;
-use crate::Space;
-use crate::base::units::format_bytes;
-use crate::record::evidence::{Evidence, Point};
+use self::course::Course;
+use self::fate::{Fate, Risen, Setting};
+use self::wording::Wording;
+use crate::record::evidence::Evidence;
 use crate::record::{Finding, Profile};
 
-const NOTABLE_BYTES: f64 = 256.0 * 1024.0;
+const NOTABLE_BYTES: u64 = 256 << 10;
 
-pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let mut is_accounted_for = Vec::new();
-    for summary in &profile.spaces {
-        let space = Scopes::new(profile, summary, evidence);
-        let holders = Holders::new(&space);
-        let large = holders.findings(&space);
-        let small = small::finding(&space, &holders).filter(|small| {
-            let is_apart = |large| paths_are_related(small, large) == Some(false);
-            large.iter().all(is_apart)
-        });
-        // Scopes say more of a rising level than time does, whether they call it growth or not.
-        let level = |point: &Point| point.held.saturating_add(point.unheld);
-        if space.families.iter().any(|it| rising(it, level).is_some()) {
-            let is_heap = summary.is(Space::HEAP);
-            is_accounted_for.push(if is_heap { "rss" } else { &summary.name });
-        }
-        findings.extend(large.into_iter().chain(small));
-        findings.extend(small::unscoped(&space));
-    }
-    for term in &evidence.terms {
-        let is_live_memory = match &*term.key {
-            "live" | "outside_pool" => is_accounted_for.contains(&&*term.space),
-            "native" => is_accounted_for.contains(&"native"),
-            _ => false,
+type Verdict<'a> = (Risen<'a>, Fate);
+
+/// Gives the profile's sites their roles, and returns the findings.
+pub(super) fn judge(profile: &mut Profile, mut evidence: Evidence) -> Vec<Finding> {
+    let course = Course::new(&evidence.milestones);
+    let mut findings = terms::findings(profile, &evidence);
+    for mut lives in std::mem::take(&mut evidence.spaces) {
+        let owners = owner::gather(std::mem::take(&mut lives.rows), course.end().work);
+        let setting = Setting {
+            course: &course,
+            owners: &owners,
+            families: &evidence.families,
+            is_final: evidence.is_final,
+            ledger: evidence.ledger,
+            has_failed: false,
         };
-        if !is_live_memory && !terms::is_only_freed_memory(term, &evidence.terms) {
-            findings.extend(terms::finding(profile, term));
+        let (mut verdicts, mut unexplained) = search::verdicts(&setting, &lives, evidence.since);
+        // A leak stops rising once it has taken all there is.
+        let until_failure = lives.failed_at.map(|work| course.until(work));
+        let is_leak = |(_, fate): &Verdict<'_>| *fate == Fate::Leaked;
+        if let Some(course) = until_failure
+            .as_ref()
+            .filter(|_| !verdicts.iter().any(is_leak))
+        {
+            let setting = Setting {
+                course,
+                has_failed: true,
+                ..setting
+            };
+            let (mut earlier, floor) = search::verdicts(&setting, &lives, evidence.since);
+            let failure = profile.failures.iter().find(|it| it.space == lives.space);
+            let requested = failure.map_or(0, |failure| failure.requested_bytes);
+            earlier.retain(|it| {
+                is_leak(it) && (requested / 4 <= it.0.bytes || !setting.keeps_most(&it.0))
+            });
+            verdicts.splice(..0, earlier);
+            unexplained = unexplained.or(floor);
         }
+        let is_ours = |risen: &Risen<'_>| evidence.is_global || !risen.owners[0].path.is_empty();
+        verdicts.retain(|(risen, _)| is_ours(risen));
+        let Some(space) = profile.spaces.iter().position(|it| it.name == lives.space) else {
+            continue;
+        };
+        let roles = roles::of_owners(&setting, &verdicts, profile, &lives.space);
+        let wording = Wording {
+            profile,
+            space: &profile.spaces[space],
+            setting: &setting,
+        };
+        findings.extend(wording.leaks(&verdicts));
+        findings.extend(wording.accumulation(&verdicts, &roles));
+        findings.extend(unexplained.and_then(|floor| nets::finding(&wording, &floor)));
+        roles::give(&mut profile.sites.0, &lives.space, &roles);
     }
     findings
-}
-
-fn size(bytes: f64) -> String {
-    format_bytes(bytes.round() as u64)
 }

@@ -1,16 +1,43 @@
-//! Growth in a term of a reconciliation, which needs no scope.
+//! Growth in a term of a reconciliation: memory that has no blocks, and is read by the clock.
 
-use super::{rise, size};
-use crate::base::units::{MB, format_ns};
-use crate::record::evidence::TermSeries;
-use crate::record::{Finding, Profile};
+use super::pace;
+use crate::base::units::{MB, format_bytes, format_ns};
+use crate::record::evidence::{Evidence, TermSeries};
+use crate::record::{Finding, Precision, Profile, Space};
 
 /// What a term must rise by, and over how many readings.
 const NOTABLE_TERM_BYTES: f64 = (32 * MB) as f64;
 const FEWEST_TERM_POINTS: usize = 16;
 
+pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
+    let is_exact = |name: &str| {
+        profile
+            .spaces
+            .iter()
+            .any(|it| it.name == name && it.precision == Precision::Exact)
+    };
+    // Blocks and scopes say more of a rising level than time does, whether they call it growth or not.
+    let is_judged = |term: &TermSeries| match &*term.key {
+        "live" if Space::RSS.is_named(&term.space) => is_exact("heap") || is_exact("native"),
+        "live" | "outside_pool" => is_exact(&term.space) || has_loop(evidence),
+        "native" => is_exact("native"),
+        _ => false,
+    };
+    let terms = evidence.terms.iter();
+    let open =
+        terms.filter(|term| !is_judged(term) && !is_only_freed_memory(term, &evidence.terms));
+    open.filter_map(|term| finding(profile, term)).collect()
+}
+
+fn has_loop(evidence: &Evidence) -> bool {
+    evidence
+        .families
+        .values()
+        .any(|scope| scope.calls >= super::nets::FEWEST_CALLS)
+}
+
 /// Slack also rises while a program frees what its warm-up took, and then the space as a whole does not.
-pub(super) fn is_only_freed_memory(term: &TermSeries, all: &[TermSeries]) -> bool {
+fn is_only_freed_memory(term: &TermSeries, all: &[TermSeries]) -> bool {
     let (Some(&(start, _)), Some(&(end, _))) = (term.points.first(), term.points.last()) else {
         return false;
     };
@@ -25,18 +52,29 @@ pub(super) fn is_only_freed_memory(term: &TermSeries, all: &[TermSeries]) -> boo
         && of_space.map(late_rise).fold(0, i64::saturating_add) < late_rise(term) / 2
 }
 
-pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
-    let in_seconds = |&(ns, bytes): &(u64, i64)| (ns as f64 / 1e9, bytes as f64);
-    let points: Vec<_> = term.points.iter().map(in_seconds).collect();
-    let seconds = points.last()?.0 - points.first()?.0;
-    let rise = rise::steady(&points).filter(|rise| {
-        points.len() >= FEWEST_TERM_POINTS
-            && (rise.slope * seconds).min(rise.bytes) >= NOTABLE_TERM_BYTES
-    })?;
-    // Pages that were allocated earlier and are only now being touched.
-    if term.key == "rest" && points.last()?.1 < NOTABLE_TERM_BYTES {
+fn lowest(term: &TermSeries) -> i64 {
+    term.points
+        .iter()
+        .map(|&(_, bytes)| bytes)
+        .min()
+        .unwrap_or(0)
+}
+
+fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
+    let lows: Vec<u64> = term
+        .points
+        .iter()
+        .map(|&(_, bytes)| bytes.saturating_sub(lowest(term)).unsigned_abs())
+        .collect();
+    let (&(end, level), steady) = (term.points.last()?, pace::of_lows(&lows, false)?);
+    let seconds = (end - term.points[steady.first_part].0) as f64 / 1e9;
+    let is_long = lows.len() >= FEWEST_TERM_POINTS && steady.first_part <= lows.len() / 2;
+    // Pages that were allocated earlier may only now be touched.
+    let is_touching = term.key == "rest" && (level as f64) < NOTABLE_TERM_BYTES;
+    if !is_long || is_touching || steady.bytes < NOTABLE_TERM_BYTES {
         return None;
     }
+    let slope = steady.bytes / seconds;
     let space = profile.spaces.iter().find(|it| it.name == term.space)?;
     let terms = space.reconciliation.as_ref();
     let free = terms.and_then(|terms| terms.bytes("free"));
@@ -44,9 +82,14 @@ pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
         let taken = space.reserved_bytes.max(space.live_bytes)?;
         Some(space.capacity_bytes?.saturating_sub(taken) as f64)
     });
-    let seconds_left = room.map(|room| room / rise.slope);
+    let seconds_left = room.map(|room| room / slope);
     let time = |seconds: f64| format_ns((seconds * 1e9) as u64);
-    let (name, label, risen, during) = (&term.space, &term.label, size(rise.bytes), time(seconds));
+    let (name, label, risen, during) = (
+        &term.space,
+        &term.label,
+        format_bytes(steady.bytes as u64),
+        time(seconds),
+    );
     let mut message = format!("In {name}, \"{label}\" keeps rising: by {risen} in {during}.");
     if let Some(left) = seconds_left {
         message += &format!(" At this pace the limit is reached in {}.", time(left));
@@ -69,8 +112,9 @@ pub(super) fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
         }
     };
     Some(Finding {
+        bytes_per_second: Some(slope as u64),
         seconds_left,
-        ..Finding::new("growth", space, rise.bytes as u64, message, remedy)
+        ..Finding::new("growth", space, steady.bytes as u64, message, remedy)
     })
 }
 

@@ -1,0 +1,112 @@
+//! What each owner's memory does over the run.
+
+use rustc_hash::FxHashMap;
+
+use super::Verdict;
+use super::fate::{Fate, Setting};
+use super::owner::Owner;
+use crate::base::family;
+use crate::record::life::{Life, STEPS_OF_A_CLIMB};
+use crate::record::stack::StackId;
+use crate::record::{Profile, Role, Site};
+
+/// An owner, and what it held at the peak.
+pub(super) struct Cast<'a> {
+    pub owner: &'a Owner,
+    pub role: Role,
+    pub at_peak_bytes: u64,
+}
+
+pub(super) type Roles<'a> = FxHashMap<(&'a [String], Option<StackId>), Cast<'a>>;
+
+pub(super) fn of_owners<'a>(
+    setting: &Setting<'a>,
+    verdicts: &[Verdict<'a>],
+    profile: &Profile,
+    space: &str,
+) -> Roles<'a> {
+    let mut at_peak: FxHashMap<_, u64> = FxHashMap::default();
+    for site in profile.sites.0.iter().filter(|site| site.space == space) {
+        let sum = at_peak
+            .entry((family::patterns(&site.path), site.stack.id()))
+            .or_default();
+        *sum = sum.saturating_add(site.at_peak_bytes);
+    }
+    let mut roles = Roles::default();
+    for owner in setting.owners {
+        for stack in owner.stacks() {
+            if let Some(&at_peak_bytes) = at_peak.get(&(owner.path.clone(), stack)) {
+                let role = by_habit(owner, setting.course.end().work);
+                roles.insert(
+                    (&owner.path, stack),
+                    Cast {
+                        owner,
+                        role,
+                        at_peak_bytes,
+                    },
+                );
+            }
+        }
+    }
+    // The first verdict on an owner stands.
+    for (risen, fate) in verdicts.iter().rev() {
+        for site in risen.sites() {
+            if let Some(cast) = roles.get_mut(&site) {
+                cast.role = match fate {
+                    Fate::Leaked => Role::Growing,
+                    Fate::Kept => Role::Kept,
+                    Fate::Used | Fate::Unknown => Role::Accumulating,
+                };
+            }
+        }
+    }
+    roles
+}
+
+/// Of an owner that was not rising when the work ended.
+fn by_habit(owner: &Owner, end: u64) -> Role {
+    let (most, births) = (
+        owner.sum(|life| life.highest_climb.bytes),
+        owner.sum(|life| life.births),
+    );
+    let steps = owner.estimate(|life| life.highest_climb.steps);
+    let has_climbed = steps
+        >= (2.0 * STEPS_OF_A_CLIMB as f64)
+            .max(owner.estimate(|life| life.highest_climb.births) / 2.0)
+        && owner.most(|life| life.highest_climb.steps) > 1
+        || owner.held.blocks >= 2 * STEPS_OF_A_CLIMB;
+    let freed_at = owner.falls.iter().map(|fall| fall.since).min();
+    let until = freed_at
+        .filter(|_| owner.fallen_bytes() > owner.held.bytes / 2)
+        .unwrap_or(end);
+    // Made once, and held through much of the run or to its end.
+    let is_lasting = births <= owner.held.blocks + owner.held.blocks / 2
+        && (until.saturating_sub(owner.latest_birth) >= end / 8
+            || until + Life::instant(end) >= end
+                && owner.falls.iter().all(|fall| fall.bytes_in_scopes == 0));
+    // Its blocks may be replaced, but it does not run empty.
+    let is_steady = owner.low(&(until - until / 4..until + 1)) >= (most / 4).max(1);
+    let has_cycles = owner.most(|life| life.cycles) > 0 && !owner.is_sampled();
+    if is_lasting || is_steady && !has_cycles {
+        Role::Kept
+    } else if has_climbed {
+        Role::Accumulating
+    } else {
+        Role::Transient
+    }
+}
+
+pub(super) fn give(sites: &mut [Site], space: &str, roles: &Roles<'_>) {
+    let holds =
+        |site: &&mut Site| site.space == space && site.at_peak_bytes.max(site.alive_bytes) > 0;
+    for site in sites
+        .iter_mut()
+        .filter(holds)
+        .filter(|site| site.stack.id().is_some())
+    {
+        let path = family::patterns(&site.path);
+        site.role = roles
+            .get(&(&path[..], site.stack.id()))
+            .map(|cast| cast.role);
+    }
+}
