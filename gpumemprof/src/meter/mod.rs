@@ -5,6 +5,7 @@
 pub(crate) mod blocks;
 mod exact;
 mod history;
+pub(crate) mod idle;
 mod ledger;
 mod level;
 pub(crate) mod live;

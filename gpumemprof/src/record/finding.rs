@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// `untracked`, `growth`, `slack`, `spike`, `quadratic`, `unattached`, `unscoped` or `churn`.
-    /// Later releases may add kinds.
+    /// `untracked`, `growth`, `slack`, `mapped`, `spike`, `quadratic`, `pooled`, `unattached`,
+    /// `unscoped` or `churn`. Later releases may add kinds.
     pub kind: String,
     /// The space that it is about.
     pub space: String,

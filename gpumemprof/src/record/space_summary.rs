@@ -65,6 +65,28 @@ pub struct SpaceSummary {
     /// Why the system's tools show more than this space's level.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reconciliation: Option<Reconciliation>,
+    /// The terms near the peak, where those above are of a moment that tells another story.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reconciliation_at_peak: Option<Reconciliation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) idle: Option<Idle>,
+}
+
+/// The time up to the summary during which most of what an allocator had reserved was unused.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Idle {
+    /// The least that was unused.
+    pub bytes: u64,
+    /// The most that was in use.
+    pub used_bytes: u64,
+    pub ns: u64,
+}
+
+impl Idle {
+    /// Whether so much unused memory is worth a word.
+    pub fn is_notable(bytes: u64, used_bytes: u64) -> bool {
+        bytes >= used_bytes.max(128 << 20)
+    }
 }
 
 impl SpaceSummary {
@@ -93,6 +115,13 @@ impl SpaceSummary {
     /// one of that kind.
     pub(crate) fn stands_in_for(&self, name: &str) -> bool {
         self.is_gpu() && name.split(':').next() == Some(&self.name)
+    }
+
+    /// Whether it is a part of the process's resident set.
+    pub(crate) fn is_on_host(&self) -> bool {
+        let within = self.within.as_deref();
+        matches!(self.class, Class::Host | Class::Pinned | Class::Mapped)
+            || matches!(within, Some("rss" | Self::HOST_MEMORY))
     }
 
     pub(crate) fn is_measured(&self) -> bool {
@@ -177,6 +206,7 @@ pub(crate) enum Focus {
 
 /// An interpreter maps a few megabytes as it starts.
 const MAIN_MAPPED_BYTES: u64 = 8 << 20;
+const MAIN_BESIDE_GPU_BYTES: u64 = 256 << 20;
 
 /// The main space and its peak.
 pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(String, u64)> {
@@ -202,9 +232,36 @@ pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(Strin
             .or(heap)
             .or(resident)
     };
+    let any = || {
+        let (gpu, host) = (gpu().filter(|(_, peak)| *peak > 0), host());
+        let is_fed = |space: &SpaceSummary| {
+            matches!(space.class, Class::Custom | Class::Cache | Class::Pinned)
+        };
+        let is_in_host_allocator = |space: &SpaceSummary| {
+            matches!(space.within.as_deref(), Some("heap" | "native" | "mmap"))
+        };
+        let on_host = |space: &SpaceSummary| space.is_on_host() || is_in_host_allocator(space);
+        let larger = |first: Option<(String, u64)>, second: Option<(String, u64)>| {
+            second
+                .into_iter()
+                .chain(first)
+                .max_by_key(|(_, peak)| *peak)
+        };
+        let host = larger(host, highest(&|space| is_fed(space) && on_host(space)));
+        let elsewhere = highest(&|space| is_fed(space) && !on_host(space));
+        let Some(gpu) = gpu else {
+            return larger(host, elsewhere);
+        };
+        // Weights pass through the host on their way to a GPU, whose memory is the scarcer.
+        let dwarfs =
+            |(_, peak): &(String, u64)| peak / 4 > gpu.1 && peak - gpu.1 >= MAIN_BESIDE_GPU_BYTES;
+        // RSS has the driver's libraries in it.
+        let host = host.filter(|host| dwarfs(host) && !Space::RSS.is_named(&host.0));
+        larger(larger(Some(gpu), elsewhere), host)
+    };
     match focus {
         Focus::Gpu => gpu(),
         Focus::Host => host(),
-        Focus::Any => gpu().filter(|(_, peak)| *peak > 0).or_else(host),
+        Focus::Any => any(),
     }
 }

@@ -98,8 +98,8 @@ impl Summary {
 
     /// The highest level of the main space, in units of 2^20 bytes.
     ///
-    /// The main space is the busiest GPU where one was used, else the largest of heap, native and
-    /// (if most of it was touched) mmap, else RSS.
+    /// The main space is the one that held the most, but a GPU gives way only to a host space that
+    /// dwarfs it. mmap counts if most of it was touched, and RSS if the heap is not measured.
     #[must_use]
     pub fn peak_memory_mb(&self) -> Option<f64> {
         self.0.peak_memory_mb
@@ -132,7 +132,7 @@ impl Summary {
     /// The scope with this path.
     ///
     /// A step such as `batch_#` stands for the whole family, whatever its size, and the result
-    /// is then the members' calls together.
+    /// is then the members' calls together. So does `block` for `block[0]`, `block[1]` and so on.
     #[must_use]
     pub fn scope(&self, path: &[&str]) -> Option<ScopeSummary> {
         let mut rows = self

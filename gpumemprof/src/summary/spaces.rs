@@ -1,5 +1,6 @@
 //! The peaks of spaces, which depend on the profiler that asks.
 
+use crate::meter::idle;
 use crate::meter::probes::Description;
 use crate::record::{Memory, Precision, ScopeSummary, SpaceSummary};
 
@@ -19,6 +20,7 @@ pub(super) fn with_peaks(
         .filter_map(|memory| memory.reserved_peak_bytes)
         .max();
     if whole_run {
+        space.idle = source.meters.iter().find_map(|meter| idle::of(meter));
         // The pool's level is rounded, and may lag, so it never overrules an exact one.
         let is_exact = space.precision == Precision::Exact;
         for meter in &source.meters {

@@ -202,3 +202,81 @@ fn the_largest_size_that_a_fit_allows_is_the_largest_that_the_device_does() {
             assert!(runs(largest) && !runs(largest + 1), "{largest}");
         });
 }
+
+fn of_kind(kind: &str) -> Option<gpumemprof::Finding> {
+    let summary = gpumemprof::get_summary();
+    summary
+        .findings()
+        .iter()
+        .find(|it| it.kind == kind)
+        .cloned()
+}
+
+#[test]
+fn a_page_that_a_server_thread_took_is_not_called_tensors() {
+    let run = |tensors_before, is_seen_inside, expected| {
+        Sim::new().run(|| {
+            let stream = stream(0);
+            let serve = move || {
+                (0..tensors_before).for_each(|_| drop(tensor(&stream, MB)));
+                tensor(&stream, 1024 * MB)
+            };
+            let server = std::thread::Builder::new().name("server".into());
+            let _page = profile_context!("make", { server.spawn(serve).unwrap().join().unwrap() });
+            if is_seen_inside {
+                Space::custom("tensors")
+                    .within(Space::cuda(0))
+                    .record_alloc(1, MB);
+            }
+            assert_eq!(of_kind("pooled").map(|it| it.bytes), expected);
+            assert!(
+                !gpumemprof::get_summary()
+                    .to_string()
+                    .contains("live tensors")
+            );
+        });
+    };
+    run(0, false, Some(1024 * MB));
+    run(50, false, None);
+    run(0, true, None);
+}
+
+#[test]
+fn a_pool_that_is_idle_is_laid_at_the_scope_that_emptied_it() {
+    let run = |is_used_again: bool| {
+        Sim::new().run(|| {
+            let stream = stream(0);
+            let model = profile_context!("load", { tensor(&stream, 2000 * MB) });
+            profile_context!("chat", { drop(tensor(&stream, 200 * MB)) });
+            profile_context!("unload", { drop(model) });
+            let _again = is_used_again.then(|| tensor(&stream, 2000 * MB));
+            std::thread::sleep(std::time::Duration::from_millis(400));
+            profile_context!("list", {});
+            let found =
+                of_kind("slack").map(|it| (it.path.unwrap().concat(), it.bytes / (1000 * MB)));
+            assert_eq!(found, (!is_used_again).then(|| ("unload".into(), 2)));
+        });
+    };
+    run(false);
+    run(true);
+}
+
+#[test]
+fn a_gpu_gives_up_the_headline_only_to_a_space_that_dwarfs_it() {
+    Sim::new().run(|| {
+        let _weights = tensor(&stream(0), 200 * MB);
+        drop(gpumemprof_tests::block(600 * MB));
+        let summary = gpumemprof::get_summary();
+        assert_eq!(summary.peak_space(), Some("cuda:0"));
+        assert!(
+            summary
+                .to_string()
+                .lines()
+                .next()
+                .unwrap()
+                .ends_with(" MB in heap")
+        );
+        drop(gpumemprof_tests::block(900 * MB));
+        assert_eq!(gpumemprof::get_summary().peak_space(), Some("heap"));
+    });
+}

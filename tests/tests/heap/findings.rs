@@ -1,7 +1,7 @@
 //! The findings other than growth, each with a twin that does not raise it.
 
 use gpumemprof::{Space, profile_context};
-use gpumemprof_tests::{MB, block, isolated};
+use gpumemprof_tests::{Child, MB, block, isolated};
 
 use crate::named;
 
@@ -56,18 +56,46 @@ fn churn_is_within_one_call() {
 }
 
 #[test]
-fn most_of_the_peak_outside_any_scope_is_pointed_out() {
-    assert_named("unscoped", &[""], || {
-        (
-            block(100 * MB),
-            profile_context!("inside", { block(10 * MB) }),
-        )
-    });
-    assert_named("unscoped", &[], || {
-        (
-            block(10 * MB),
-            profile_context!("inside", { block(100 * MB) }),
-        )
+fn most_of_the_peak_outside_any_scope_is_pointed_out_unless_stacks_name_it() {
+    let run = |stacks, outside, expected: &[&str]| {
+        Child::new().env("GPUMEMPROF_STACKS", stacks).run(|| {
+            let _outside = block(outside);
+            let _inside = profile_context!("inside", { block(110 * MB - outside) });
+            let summary = gpumemprof::get_summary();
+            assert_eq!(named(&summary, "unscoped"), expected, "{summary}");
+        });
+    };
+    run("off", 100 * MB, &[""]);
+    run("off", 10 * MB, &[]);
+    run("on", 100 * MB, &[]);
+}
+
+#[test]
+fn what_a_worker_keeps_is_left_to_its_site() {
+    let run = |stacks, expected: &[&str]| {
+        Child::new().env("GPUMEMPROF_STACKS", stacks).run(|| {
+            let work = || std::thread::spawn(|| block(64 * MB)).join().unwrap();
+            let _kept = profile_context!("wait", { work() });
+            let summary = gpumemprof::get_summary();
+            assert_eq!(named(&summary, "unattached"), expected, "{summary}");
+        });
+    };
+    run("off", &["wait"]);
+    run("on", &[]);
+}
+
+#[test]
+fn the_space_that_holds_the_most_is_the_headline() {
+    isolated(|| {
+        let _heap = block(8 * MB);
+        Space::custom("metal").record_alloc(1, MB);
+        assert_eq!(gpumemprof::get_summary().peak_space(), Some("heap"));
+        Space::custom("metal").record_alloc(2, 11 << 30);
+        let report = gpumemprof::get_summary().to_string();
+        assert!(
+            report.starts_with("gpumemprof: peak 11.00 GB in metal\n"),
+            "{report}"
+        );
     });
 }
 

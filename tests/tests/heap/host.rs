@@ -92,6 +92,74 @@ fn each_kind_of_memory_lands_in_its_term_and_the_terms_add_up() {
     });
 }
 
+/// Makes so many megabytes of a file, or of no file, resident, and returns what unmaps them.
+fn map(megabytes: usize, file: Option<std::fs::File>) -> impl FnOnce() {
+    use std::os::fd::AsRawFd;
+    let bytes = megabytes << 20;
+    file.as_ref()
+        .inspect(|file| file.set_len(bytes as u64).unwrap());
+    let (flags, file) = match &file {
+        Some(file) => (libc::MAP_SHARED, file.as_raw_fd()),
+        None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1),
+    };
+    // SAFETY: the mapping is as long as what is written, and is unmapped once.
+    unsafe {
+        let writable = libc::PROT_READ | libc::PROT_WRITE;
+        let start = libc::mmap(std::ptr::null_mut(), bytes, writable, flags, file, 0);
+        start.write_bytes(1, bytes);
+        move || _ = libc::munmap(start, bytes)
+    }
+}
+
+fn kinds_and_megabytes(summary: &Summary) -> Vec<(&str, u64)> {
+    // To the 50 MB below, since code and stacks are in them too.
+    let findings = summary.findings().iter();
+    findings
+        .map(|it| (&*it.kind, it.bytes / MB / 50 * 50))
+        .collect()
+}
+
+#[test]
+fn a_mapped_file_is_named_as_such_even_after_it_has_gone() {
+    isolated(|| {
+        let unmap = map(200, tempfile::tempfile().ok());
+        assert_eq!(
+            kinds_and_megabytes(&gpumemprof::get_summary()),
+            [("mapped", 200)]
+        );
+        unmap();
+        let summary = gpumemprof::get_summary();
+        assert_eq!(
+            kinds_and_megabytes(&summary),
+            [("mapped", 200)],
+            "{summary}"
+        );
+        assert!(terms(&summary).bytes("mapped") < Some(100 << 20));
+        assert!(
+            summary.to_string().contains("Where rss goes, at its peak"),
+            "{summary}"
+        );
+    });
+}
+
+#[test]
+fn only_what_is_left_after_mapped_files_is_untracked_and_malloc_is_not_blamed_for_it() {
+    isolated(|| {
+        let _kept = (map(200, tempfile::tempfile().ok()), map(110, None));
+        let summary = gpumemprof::get_summary();
+        assert_eq!(
+            kinds_and_megabytes(&summary),
+            [("mapped", 200), ("untracked", 100)],
+            "{summary}"
+        );
+        assert!(
+            summary.findings()[1]
+                .remedy
+                .starts_with("It is not from `malloc`")
+        );
+    });
+}
+
 /// Runs `step` until the background readings have shown growth with no scope, and returns that.
 fn until_growth(step: impl Fn()) -> gpumemprof::Finding {
     let started = Instant::now();

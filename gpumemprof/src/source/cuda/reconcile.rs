@@ -101,7 +101,8 @@ impl Sample {
             Some(hooked) => Ok(hooked.in_pool.min(used.unwrap_or(u64::MAX))),
             None => used,
         };
-        add("live", "live tensors in the pool", live);
+        // The driver cannot tell a tensor from a page that a framework's own pool has taken.
+        add("live", "live blocks in the pool", live);
         let missed = self.hooked.and_then(|hooked| hooked.missed);
         if let Some(missed) = missed {
             add("missed", "in the pool, unseen by the hooks", Ok(missed));

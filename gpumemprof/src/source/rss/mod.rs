@@ -12,7 +12,7 @@ use self::terms::HostSample;
 use crate::base::{Lock, fork, register};
 use crate::meter::meters::{Fresh, HEAP, RSS, heap_is_counted};
 use crate::meter::probes::{Description, Occasion, PROBES, Probe};
-use crate::meter::{Mark, Reading, sampler};
+use crate::meter::{Mark, Reading, idle, sampler};
 use crate::record::Reconciliation;
 
 /// Keeps readings in order.
@@ -21,8 +21,25 @@ static TURN: Lock<()> = Lock::new(());
 /// The latest reading.
 static RESIDENT: Lock<Option<Resident>> = Lock::new(None);
 
-/// The latest reading of every term, and the one with the largest resident set.
-static TERMS: Lock<Option<[HostSample; 2]>> = Lock::new(None);
+static TERMS: Lock<Option<Samples>> = Lock::new(None);
+
+/// Readings of every term.
+#[derive(Clone, Copy)]
+struct Samples {
+    latest: HostSample,
+    /// The one that tells best what made the peak.
+    at_peak: HostSample,
+    /// The largest resident set among those that could have been that one.
+    most_bytes: u64,
+}
+
+impl Samples {
+    /// Whether the peak has been reset since.
+    fn are_outdated(&self) -> bool {
+        let peak = RSS.peak().level.unsigned_abs();
+        self.at_peak.resident.bytes > peak.max(self.latest.resident.bytes) / 10 * 11
+    }
+}
 
 /// The heap at the last two readings of RSS.
 static RECENT_HEAP: Lock<[Option<Mark>; 2]> = Lock::new([None; 2]);
@@ -84,19 +101,31 @@ impl Probe for Rss {
             RSS.spec.method
         ));
         rss.summary.live_bytes = Some(resident.bytes);
-        rss.summary.capacity_bytes = terms.and_then(|[latest, _]| Some(latest.limit?.limit_bytes));
-        rss.summary.reconciliation = terms.map(|[latest, highest]| {
-            // The terms at the largest resident set say more than those at the program's end.
-            let (moment, sample) = if is_final {
-                ("at the highest of its samples", highest)
-            } else {
-                (Reconciliation::NOW, latest)
-            };
-            Reconciliation {
+        rss.summary.capacity_bytes = terms.and_then(|it| Some(it.latest.limit?.limit_bytes));
+        if let Some(Samples {
+            latest, at_peak, ..
+        }) = terms
+        {
+            let of = |moment: &str, sample: HostSample| Reconciliation {
                 moment: moment.into(),
                 terms: sample.terms(),
+            };
+            // The kernel's mark also knows of peaks that no sample saw.
+            let is_near = at_peak.resident.bytes >= RSS.peak().level.unsigned_abs() / 5 * 4;
+            let moment = if is_near {
+                "at its peak"
+            } else {
+                "at the highest of its samples, below its peak"
+            };
+            // At the program's end the latest terms tell only that everything has been freed.
+            if is_final {
+                rss.summary.reconciliation = Some(of(moment, at_peak));
+            } else {
+                rss.summary.reconciliation = Some(of(Reconciliation::NOW, latest));
+                let differs = at_peak.weight() > latest.weight() + latest.weight() / 20;
+                rss.summary.reconciliation_at_peak = differs.then(|| of(moment, at_peak));
             }
-        });
+        }
         vec![rss]
     }
 }
@@ -136,11 +165,27 @@ fn sample_terms() {
     };
     let sample = HostSample::take(resident, heap_is_counted());
     let is_steady = !is_being_freed(&sample);
+    if let Some(slack) = sample.slack_bytes() {
+        idle::note_unused(&RSS, slack, sample.allocated_bytes());
+    }
     let mut terms = TERMS.lock();
-    let highest = terms
-        .map(|[_, highest]| highest)
-        .filter(|highest| !is_steady || highest.resident.bytes > resident.bytes);
-    *terms = Some([sample, highest.unwrap_or(sample)]);
+    let earlier = terms.map(|earlier| Samples {
+        latest: sample,
+        ..earlier
+    });
+    *terms = Some(match earlier.filter(|earlier| !earlier.are_outdated()) {
+        Some(earlier) if !is_steady => earlier,
+        Some(earlier) => Samples {
+            latest: sample,
+            at_peak: std::cmp::max_by_key(earlier.at_peak, sample, HostSample::weight),
+            most_bytes: earlier.most_bytes.max(resident.bytes),
+        },
+        None => Samples {
+            latest: sample,
+            at_peak: sample,
+            most_bytes: resident.bytes,
+        },
+    });
 }
 
 /// A large block leaves the heap's level at once and RSS some milliseconds later. In between, it
@@ -160,11 +205,9 @@ fn is_being_freed(sample: &HostSample) -> bool {
         || resident::read().is_some_and(|later| later.bytes + NOISE_BYTES < rss)
 }
 
-/// Whether RSS is a tenth above the highest reading of the terms, which a short run's peak would
-/// otherwise fall between.
+/// Whether RSS is a twentieth above the highest reading of the terms, which a short run's peak
+/// would otherwise fall between.
 fn has_outgrown_its_samples() -> bool {
-    let highest = TERMS
-        .lock()
-        .map_or(0, |[_, highest]| highest.resident.bytes);
-    RSS.level().unsigned_abs() > highest + highest / 10
+    let highest = TERMS.lock().map_or(0, |samples| samples.most_bytes);
+    RSS.level().unsigned_abs() > highest + highest / 20
 }

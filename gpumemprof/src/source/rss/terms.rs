@@ -73,8 +73,23 @@ impl HostSample {
         }
     }
 
-    pub fn terms(&self) -> Vec<Term> {
-        let heap = self.heap.ok_or("the counting allocator is not installed");
+    /// What the allocators have handed out, as far as it is known.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.counted_bytes + self.native_and_slack().0.unwrap_or(0)
+    }
+
+    pub fn slack_bytes(&self) -> Option<u64> {
+        self.native_and_slack().1.ok()
+    }
+
+    /// How well it tells what made the peak. RSS stays up after the frees where the allocator keeps
+    /// the memory, so a sample of memory in use outweighs a slightly higher one.
+    pub fn weight(&self) -> u64 {
+        let in_use = self.allocated_bytes() + self.resident.mapped_bytes.unwrap_or(0);
+        5 * self.resident.bytes + in_use.min(self.resident.bytes)
+    }
+
+    fn native_and_slack(&self) -> (Result<u64, &'static str>, Result<u64, &'static str>) {
         let (c_library, counted) = (self.c_library, self.counted_bytes);
         let (native, slack) = match self.other_allocator {
             None => (
@@ -96,6 +111,12 @@ impl HostSample {
             .saturating_sub(self.resident.mapped_bytes.unwrap_or(0));
         let slack =
             slack.map(|slack| slack.min(anonymous.saturating_sub(counted + native.unwrap_or(0))));
+        (native, slack)
+    }
+
+    pub fn terms(&self) -> Vec<Term> {
+        let heap = self.heap.ok_or("the counting allocator is not installed");
+        let (native, slack) = self.native_and_slack();
         let native_label = if heap.is_ok() {
             "native: C malloc, and block headers"
         } else {

@@ -1,26 +1,28 @@
 //! Memory that the figures miss, or that no scope is charged with.
 
 use super::quote;
-use crate::Space;
 use crate::base::units::{MB, format_bytes};
-use crate::record::{Class, Finding, Holder, Precision, Profile, SpaceSummary};
+use crate::record::{Finding, Holder, Moment, Precision, Profile, SpaceSummary};
 
-/// Code, stacks and the C library take this much of any program.
-const USUAL_HOST_OVERHEAD: u64 = 64 * MB;
 /// A context and the kernels of the usual libraries take up to this much.
 const USUAL_DEVICE_OVERHEAD: u64 = 1024 * MB;
 const NOTABLE_UNSCOPED: u64 = 16 * MB;
 const NOTABLE_RISE: u64 = 8 * MB;
+const NOTABLE_PAGES: u64 = 128 * MB;
+const MOST_PAGES: u64 = 16;
 /// True of any space: burn's server allocates on the heap, and libtorch's `backward` on a GPU.
 const LIBRARY_THREADS: &str = "A library's own threads cannot be attached: read the scope's \
                                process rise, or have the library work on the calling thread.";
 
 pub(super) fn findings(profile: &Profile) -> Vec<Finding> {
     let mut findings = Vec::from_iter(profile.spaces.iter().filter_map(untracked_on_device));
-    findings.extend(untracked_on_host(profile));
     for space in &profile.spaces {
         // What unattached threads allocate is outside any scope too, and is said once.
-        findings.extend(unattached(profile, space).or_else(|| unscoped(profile, space)));
+        findings.extend(
+            [pooled, unattached, unscoped]
+                .iter()
+                .find_map(|rule| rule(profile, space)),
+        );
     }
     findings
 }
@@ -50,36 +52,43 @@ fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
     Some(Finding::new("untracked", space, bytes, message, remedy))
 }
 
-fn untracked_on_host(profile: &Profile) -> Option<Finding> {
-    let space = profile.space(Space::RSS)?;
-    let rss = highest(space)?;
-    let peak = |space| highest(profile.space(space)?);
-    let heap = peak(Space::HEAP).or(peak(Space::NATIVE).map(|_| 0))?;
-    let others = profile.spaces.iter().filter(|space| {
-        let within = space.within.as_deref();
-        space.class == Class::Host && !space.is(Space::HEAP)
-            || matches!(space.class, Class::Pinned | Class::Mapped)
-            || matches!(within, Some("rss" | SpaceSummary::HOST_MEMORY))
-    });
-    let tracked = others.filter_map(highest).fold(heap, u64::saturating_add);
-    // Weights that are mapped and then copied into tensors have been counted once already.
-    let terms = space.reconciliation.as_ref();
-    let mapped = terms.and_then(|terms| terms.bytes("mapped"));
-    let mapped = mapped.map_or(0, i64::unsigned_abs);
-    let bytes = rss.checked_sub(tracked).filter(|&bytes| {
-        bytes.saturating_sub(mapped.min(tracked)) > tracked.max(USUAL_HOST_OVERHEAD)
-    })?;
-    let [untracked, rss, tracked] = [bytes, rss, tracked].map(format_bytes);
+/// A few large blocks that one thread took for good, which is how a framework's pool takes pages.
+fn pooled(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
+    let name = &space.name;
+    let is_seen_inside =
+        |other: &SpaceSummary| other.is_measured() && other.within.as_ref() == Some(name);
+    if !space.is_gpu() || profile.spaces.iter().any(is_seen_inside) {
+        return None;
+    }
+    let mut holders = profile.at_peak.iter().filter(|it| it.space == *name);
+    let holder = holders.find(|it| it.path.as_deref() == Some(&[]))?;
+    let (bytes, blocks) = (holder.bytes, holder.blocks?);
+    let thread = profile.threads.iter().find(|it| it.space == *name)?;
+    let are_pages = bytes >= NOTABLE_PAGES.max(space.peak_bytes? / 2) && blocks <= MOST_PAGES;
+    // Tensors come and go, so a thread that works with them has made many more than it holds.
+    let is_server =
+        thread.name != "main" && thread.peak_bytes >= bytes / 2 && thread.allocations <= 2 * blocks;
+    if !are_pages || !is_server {
+        return None;
+    }
     let message = format!(
-        "{untracked} of host memory is untracked: RSS reached {rss}, and the counted allocations only {tracked}."
+        "{} of {name} is {blocks} block(s) that thread `{}` took outside any scope and kept, as a framework's pool takes its pages. The tensors inside such pages are not seen, and may be far smaller.",
+        format_bytes(bytes),
+        thread.name
     );
-    let native = profile.space(Space::NATIVE);
-    let remedy = if native.is_some_and(SpaceSummary::is_measured) {
-        "It is mapped files, stacks, or freed memory that the allocator keeps. The rss table shows roughly where it came."
-    } else {
-        "It is memory of C libraries or mapped files. Turn on `#[gpumemprof::main(native)]` or `install!(native)` to count what C allocates."
-    };
-    Some(Finding::new("untracked", space, bytes, message, remedy))
+    let remedy = "An adapter looks inside: for burn and CubeCL, feature `burn` and `watch_burn_device`; for ONNX Runtime, feature `ort`; for libtorch, feature `tch`. Feed any other pool's figures to a `Space::custom`.";
+    Some(Finding::new("pooled", space, bytes, message, remedy).at(&[]))
+}
+
+/// Whether call stacks name the owners of most of so many bytes outside any scope.
+fn sites_name(profile: &Profile, space: &SpaceSummary, moment: Moment, bytes: u64) -> bool {
+    let sites = profile.sites.0.iter().filter(|site| {
+        site.space == space.name && site.path.is_empty() && site.stack.id().is_some()
+    });
+    sites
+        .map(|site| site.held(moment).bytes)
+        .fold(0, u64::saturating_add)
+        >= bytes / 5 * 4
 }
 
 /// A scope during which the process rose far more than the scope's own threads did.
@@ -102,6 +111,12 @@ fn unattached(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
     // To the nearest MB, so that of a scope and those around it the innermost is named.
     let (path, memory, bytes) =
         notable.max_by_key(|(path, _, gap)| (gap.saturating_add(MB / 2) / MB, path.len()))?;
+    // Beyond what sites say, it tells only that the scope's own peak misses most of the process's.
+    let is_minor = bytes < space.peak_bytes.unwrap_or(0) / 2;
+    let is_named = |moment| sites_name(profile, space, moment, bytes);
+    if is_named(Moment::Now) || is_minor && is_named(Moment::Peak) {
+        return None;
+    }
     let scope = quote(path);
     let [rise, own] = [memory.process_rise_bytes, memory.peak_bytes].map(format_bytes);
     let message = format!(
@@ -113,7 +128,7 @@ fn unattached(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
     Some(Finding::new("unattached", space, bytes, message, &remedy).at(path))
 }
 
-/// Most of the peak belongs to no scope.
+/// Most of the peak belongs to no scope, and no stack says whose it is.
 fn unscoped(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
     let name = &space.name;
     let mut holders = profile.at_peak.iter().filter(|it| it.space == *name);
@@ -122,7 +137,8 @@ fn unscoped(profile: &Profile, space: &SpaceSummary) -> Option<Finding> {
     let thread = &profile.threads.iter().find(|it| it.space == *name)?.name;
     // A profiler of the program's own is not meant to cover the whole process.
     let is_this_profilers_peak = space.peak_bytes == Some(peak) && !profile.scopes.is_empty();
-    if !is_this_profilers_peak || bytes < NOTABLE_UNSCOPED.max(peak / 2) {
+    let is_notable = is_this_profilers_peak && bytes >= NOTABLE_UNSCOPED.max(peak / 2);
+    if !is_notable || sites_name(profile, space, Moment::Peak, bytes) {
         return None;
     }
     let [part, whole] = [bytes, peak].map(format_bytes);

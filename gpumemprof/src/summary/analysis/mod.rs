@@ -5,6 +5,7 @@ mod fit;
 mod growth;
 mod headroom;
 mod least_squares;
+mod resident;
 mod scaling;
 mod waste;
 
@@ -19,12 +20,14 @@ use crate::record::{Finding, Profile, SpaceSummary};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
 /// the rest can be trusted.
-const RANKING: [&str; 8] = [
+const RANKING: [&str; 10] = [
     "untracked",
     "growth",
     "slack",
+    "mapped",
     "spike",
     "quadratic",
+    "pooled",
     "unattached",
     "unscoped",
     "churn",
@@ -47,13 +50,16 @@ pub(crate) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
     all.retain(|finding| !is_growth(finding));
     all.extend(growth);
     all.extend(scaling::findings(profile));
+    all.extend(resident::findings(profile, evidence.is_final));
     // A finding that names a scope is worth more than a larger one that does not.
     all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
     let ranked = RANKING.into_iter().flat_map(|kind| {
         let of_kind = all.iter().filter(move |finding| finding.kind == kind);
         of_kind.take(MOST_OF_A_KIND)
     });
-    ranked.take(MOST_FINDINGS).cloned().collect()
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_by_key(|finding| !resident::leads(finding, &all));
+    ranked.into_iter().take(MOST_FINDINGS).cloned().collect()
 }
 
 impl Finding {

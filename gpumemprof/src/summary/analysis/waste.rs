@@ -3,10 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{are_related, quote};
-use crate::Space;
-use crate::base::units::{MB, format_bytes, format_count};
+use crate::base::units::{MB, format_bytes, format_count, format_ns};
 use crate::record::evidence::Evidence;
-use crate::record::{Finding, Memory, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::record::{Finding, Idle, Memory, Precision, Profile, ScopeSummary, SpaceSummary};
 
 const NOTABLE_SPIKE: u64 = 16 * MB;
 /// Each is compared with every row.
@@ -14,7 +13,9 @@ const MOST_SPIKES_EXAMINED: usize = 32;
 const NOTABLE_CHURN: u64 = 256 * MB;
 /// How many times its peak one call must allocate.
 const CHURN_RATIO: u64 = 100;
-const NOTABLE_SLACK: u64 = 128 * MB;
+/// Memory that is unused for less time may be between two steps, or have gone with `main`.
+pub(super) const LASTING_NS: u64 = 250_000_000;
+const POOL_REMEDY: &str = "Other processes cannot have that memory. Once it is freed, call `clear_cuda_cache()` or the allocator's like, or lower the pool's release threshold.";
 
 type Row<'a> = (&'a ScopeSummary, Memory);
 
@@ -24,11 +25,8 @@ pub(super) fn findings(profile: &Profile, evidence: &Evidence) -> Vec<Finding> {
         let rows: Vec<Row<'_>> = rows
             .filter_map(|row| Some((row, **row.memory.get(&space.name)?)))
             .collect();
-        let slack = if space.is(Space::RSS) {
-            allocator_slack(space).filter(|_| !evidence.is_final)
-        } else {
-            pool_slack(space, &rows, evidence.is_final)
-        };
+        let slack = pool_slack(space, &rows, evidence.is_final)
+            .or_else(|| idle_pool(profile, space, &rows, evidence.is_final));
         [spike(space, &rows), churn(space, &rows), slack]
     };
     profile.spaces.iter().flat_map(in_space).flatten().collect()
@@ -137,7 +135,7 @@ fn pool_slack(space: &SpaceSummary, rows: &[Row<'_>], is_final: bool) -> Option<
     };
     let bytes = reserved
         .checked_sub(needed)
-        .filter(|&bytes| bytes >= NOTABLE_SLACK.max(needed))?;
+        .filter(|&bytes| Idle::is_notable(bytes, needed))?;
     let since = guilty.map(|path| format!(", since {} made the peak", quote(path)));
     let message = format!(
         "The pool of {} keeps {} reserved where {} is needed{}.",
@@ -146,26 +144,49 @@ fn pool_slack(space: &SpaceSummary, rows: &[Row<'_>], is_final: bool) -> Option<
         format_bytes(needed),
         since.unwrap_or_default()
     );
-    let remedy = "Other processes cannot have that memory. After the peak, call `clear_cuda_cache()` or the allocator's like, or lower the pool's release threshold.";
     Some(Finding {
         path: guilty.cloned(),
-        ..Finding::new("slack", space, bytes, message, remedy)
+        ..Finding::new("slack", space, bytes, message, POOL_REMEDY)
     })
 }
 
-fn allocator_slack(space: &SpaceSummary) -> Option<Finding> {
-    let terms = space.reconciliation.as_ref()?;
-    // What the allocator has handed back to the kernel, it may still count as its own.
-    let slack = terms.bytes("allocator_slack")? + terms.bytes("rest")?.min(0);
-    let live = terms.bytes("live")?.unsigned_abs();
-    let bytes = u64::try_from(slack)
-        .ok()
-        .filter(|&bytes| bytes >= NOTABLE_SLACK.max(live))?;
+/// A pool that has kept what was freed into it, and has not been asked for it since.
+fn idle_pool(
+    profile: &Profile,
+    space: &SpaceSummary,
+    rows: &[Row<'_>],
+    is_final: bool,
+) -> Option<Finding> {
+    let reserved = space.reserved_bytes?;
+    let lasting = space.idle.filter(|idle| idle.ns >= LASTING_NS);
+    let (bytes, used) = match lasting {
+        Some(idle) => (idle.bytes, idle.used_bytes),
+        None if is_final => return None,
+        None => (reserved.checked_sub(space.live_bytes?)?, space.live_bytes?),
+    };
+    let freed_it = |(row, memory): &&Row<'_>| {
+        let freed = memory.net_bytes.min(0).unsigned_abs() / row.calls.max(1);
+        // A step that frees what the next one takes again leaves nothing idle.
+        freed >= bytes / 2 && (lasting.is_some() || row.calls == 1)
+    };
+    let freeing = rows.iter().rfind(freed_it).map(|(row, _)| &row.path);
+    let elapsed_ns = profile.process.as_ref().map_or(0, |it| it.elapsed_ns);
+    let is_no_pause = freeing.is_some() || lasting.is_some_and(|idle| idle.ns >= elapsed_ns / 4);
+    if !is_no_pause || !Idle::is_notable(bytes, used) {
+        return None;
+    }
+    let time = lasting.map(|idle| format!(" for {}", format_ns(idle.ns)));
+    let since = freeing.map(|path| format!(", since {} freed it", quote(path)));
     let message = format!(
-        "The allocator keeps {} that was freed, beside a live heap of {}.",
+        "The pool of {} has kept {} reserved and idle{}{}, beside {} in use.",
+        space.name,
         format_bytes(bytes),
-        format_bytes(live)
+        time.unwrap_or_default(),
+        since.unwrap_or_default(),
+        format_bytes(used)
     );
-    let remedy = "`ultra_memory_cleanup()` hands back what it can. Or try MALLOC_ARENA_MAX=2, or another allocator.";
-    Some(Finding::new("slack", space, bytes, message, remedy))
+    Some(Finding {
+        path: freeing.cloned(),
+        ..Finding::new("slack", space, bytes, message, POOL_REMEDY)
+    })
 }
