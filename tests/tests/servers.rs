@@ -239,6 +239,21 @@ fn a_capture_has_the_very_last_moment_before_sigkill() {
     assert_tells_the_last_moment(&server.load("run.gmp"));
 }
 
+#[test]
+fn in_a_killed_runs_table_no_child_exceeds_its_parent() {
+    let mut server = Server::start("task", &[("GPUMEMPROF", "run.gmp")]);
+    eventually(|| server.load("run.gmp").scope(&["request", "prefill"]));
+    server.end(libc::SIGKILL);
+    let report = server.load("run.gmp").to_string();
+    let sizes = |name: &str| {
+        let row = report.lines().find(|line| line.starts_with(name)).unwrap();
+        row.matches("30.00 MB").count()
+    };
+    // Peak and holds; the child also has its churn, which the parent's task has not reported.
+    assert_eq!((sizes("request"), sizes("└─ prefill")), (2, 3), "{report}");
+    assert!(report.contains("≥30.00 MB"), "{report}");
+}
+
 const BOARD_BYTES: usize = 1_577_216;
 
 /// Of the `killed` server, with two summaries in it.

@@ -8,6 +8,7 @@ pub(crate) mod export;
 mod footprint;
 pub(crate) mod format;
 mod graphs;
+pub(crate) mod holds;
 mod html;
 mod inverse;
 pub(crate) mod page;

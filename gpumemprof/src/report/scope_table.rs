@@ -5,10 +5,12 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::holds::Holds;
 use super::page::{Style, printable};
-use super::table::Line;
+use super::table::{self, Line};
+use crate::Space;
 use crate::base::units::{MB, format_bytes, format_change, format_count, format_ns};
-use crate::record::{Branch, Memory, Precision, ScopeSummary, SpaceSummary};
+use crate::record::{Branch, Memory, Precision, Profile, ScopeSummary, SpaceSummary};
 
 /// A family with more members is shown as one row.
 pub(super) const MOST_MEMBERS_SHOWN: usize = 4;
@@ -16,18 +18,36 @@ pub(super) const MOST_MEMBERS_SHOWN: usize = 4;
 const MOST_SIBLINGS_SHOWN: usize = 20;
 pub(super) const UNMEASURED: &str = "–";
 
+/// Columns give way until names have this much room.
+const ROOM_FOR_NAMES: usize = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Column {
+    Calls,
+    Time,
+    Peak,
+    Holds,
+    Net,
+    Churn,
+    Reserved,
+    Rise,
+}
+
 pub(super) struct ScopeTable<'a> {
     space: &'a str,
     /// Whether scopes that did nothing in this space are left out.
     only_active: bool,
-    has_churn: bool,
-    has_reserved: bool,
-    has_rise: bool,
+    /// Whether open calls have gone on since their figures were taken.
+    is_unfinished: bool,
+    holds: Holds<'a>,
+    /// The largest error among the estimates of what the rows hold.
+    error_bytes: u64,
     heaviest: u64,
     /// The lowest peak in each family whose members have rows, by its path of patterns.
     lightest_members: FxHashMap<Vec<String>, u64>,
     /// The branches that have room.
     chosen: FxHashSet<*const Branch>,
+    columns: Vec<Column>,
     lines: Vec<Line>,
 }
 
@@ -41,23 +61,24 @@ pub(super) fn is_active(row: &ScopeSummary, space: &str) -> bool {
 }
 
 impl<'a> ScopeTable<'a> {
+    /// The lines, and the largest error of an estimate in them.
     pub fn lines(
+        profile: &Profile,
         space: &'a SpaceSummary,
-        rows: &[ScopeSummary],
-        roots: &[Branch],
+        roots: &'a [Branch],
         only_active: bool,
         most_rows: usize,
-    ) -> Vec<Line> {
+    ) -> (Vec<Line>, u64) {
+        let rows = &profile.scopes;
         let figures = || rows.iter().filter_map(|row| row.memory_so_far(&space.name));
+        let (columns, headings) = columns(profile, space).into_iter().unzip();
         let mut table = Self {
             space: &space.name,
             only_active,
-            has_churn: figures().any(|memory| memory.allocated_bytes.is_some()),
-            has_reserved: figures().any(|memory| memory.reserved_peak_bytes.is_some()),
-            has_rise: figures().any(|memory| {
-                memory.process_rise_bytes.saturating_sub(memory.peak_bytes)
-                    > MB.max(memory.peak_bytes / 10)
-            }),
+            holds: Holds::of(profile, space, roots),
+            is_unfinished: is_unfinished(profile),
+            error_bytes: 0,
+            columns,
             heaviest: figures().map(|memory| memory.peak_bytes).max().unwrap_or(0),
             lightest_members: FxHashMap::default(),
             chosen: FxHashSet::default(),
@@ -73,38 +94,27 @@ impl<'a> ScopeTable<'a> {
                 *lightest = memory.peak_bytes.min(*lightest);
             }
         }
-        let headings = table.cells(
-            [
-                "calls",
-                "time",
-                "peak",
-                "net",
-                "churn",
-                "reserved",
-                "all threads",
-            ]
-            .map(String::from),
-        );
         table.lines.push(Line::new(Style::Faint, "scope", headings));
         table.choose(roots, most_rows);
         table.add_siblings(roots, None);
-        table.lines
+        for column in [Column::Churn, Column::Time] {
+            table.give_way(column);
+        }
+        (table.lines, table.error_bytes)
     }
 
-    fn cells(&self, all: [String; 7]) -> Vec<String> {
-        let shown = [
-            true,
-            true,
-            true,
-            true,
-            self.has_churn,
-            self.has_reserved,
-            self.has_rise,
-        ];
-        all.into_iter()
-            .zip(shown)
-            .filter_map(|(cell, shown)| shown.then_some(cell))
-            .collect()
+    fn give_way(&mut self, column: Column) {
+        let at = self.columns.iter().position(|shown| *shown == column);
+        let mut rows = self.lines.iter().filter(|line| !line.cells.is_empty());
+        let room = table::layout(&self.lines).1;
+        let is_tight = room < table::NARROWEST_NAME
+            || room < ROOM_FOR_NAMES && rows.any(|line| line.width() > room);
+        if let Some(at) = at.filter(|_| is_tight) {
+            self.columns.remove(at);
+            for line in self.lines.iter_mut().filter(|line| !line.cells.is_empty()) {
+                line.cells.remove(at);
+            }
+        }
     }
 
     fn weight(&self, branch: &Branch) -> u64 {
@@ -191,19 +201,29 @@ impl<'a> ScopeTable<'a> {
                 .and_then(show)
                 .unwrap_or_else(|| UNMEASURED.into())
         };
-        let cells = self.cells([
-            format_count(row.calls),
-            if row.calls > 0 {
-                format_ns(row.total_ns)
-            } else {
-                UNMEASURED.into()
-            },
-            figure(|memory| Some(if_sampled(memory, "≥") + &format_bytes(memory.peak_bytes))),
-            figure(|memory| Some(if_sampled(memory, "~") + &format_change(memory.net_bytes))),
-            figure(|memory| memory.allocated_bytes.map(format_bytes)),
-            figure(|memory| memory.reserved_peak_bytes.map(format_bytes)),
-            figure(|memory| Some(format_bytes(memory.process_rise_bytes))),
-        ]);
+        let held = self.holds.by(&row.path);
+        self.error_bytes = self
+            .error_bytes
+            .max(held.map_or(0, |held| held.error_bytes));
+        let cell = |column: &Column| match column {
+            Column::Calls => format_count(row.calls),
+            Column::Time if row.calls > 0 => format_ns(row.total_ns),
+            Column::Time => UNMEASURED.into(),
+            Column::Peak if self.is_unfinished && row.open_calls > 0 => {
+                figure(|memory| Some(format!("≥{}", format_bytes(memory.peak_bytes))))
+            }
+            Column::Peak => {
+                figure(|memory| Some(if_sampled(memory, "≥") + &format_bytes(memory.peak_bytes)))
+            }
+            Column::Holds => held.map_or_else(|| UNMEASURED.into(), |held| held.text()),
+            Column::Net => {
+                figure(|memory| Some(if_sampled(memory, "~") + &format_change(memory.net_bytes)))
+            }
+            Column::Churn => figure(|memory| memory.allocated_bytes.map(format_bytes)),
+            Column::Reserved => figure(|memory| memory.reserved_peak_bytes.map(format_bytes)),
+            Column::Rise => figure(|memory| Some(format_bytes(memory.process_rise_bytes))),
+        };
+        let cells = self.columns.iter().map(cell).collect();
         self.lines.push(Line {
             indent,
             suffix: if row.open_calls > 0 { " (open)" } else { "" },
@@ -238,6 +258,54 @@ impl<'a> ScopeTable<'a> {
             });
         }
     }
+}
+
+fn is_unfinished(profile: &Profile) -> bool {
+    profile
+        .process
+        .iter()
+        .any(|it| it.unfinished_at_unix_ns.is_some())
+}
+
+/// Those that have something to say, with their headings.
+fn columns(profile: &Profile, space: &SpaceSummary) -> Vec<(Column, String)> {
+    let any = |has: fn(Memory) -> bool| {
+        let rows = profile.scopes.iter();
+        rows.filter_map(|row| row.memory_so_far(&space.name))
+            .any(has)
+    };
+    let has_rise = any(|memory| {
+        memory.process_rise_bytes.saturating_sub(memory.peak_bytes) > MB.max(memory.peak_bytes / 10)
+    });
+    // RSS moves with every thread's work and with pages that were allocated long before.
+    let is_rss = space.is(Space::RSS);
+    // There `holds` is of the last moment, and a net from before it would contradict that.
+    let has_net = !(is_rss || is_unfinished(profile) && space.precision == Precision::Exact);
+    [
+        (Column::Calls, "calls", true),
+        (Column::Time, "time", true),
+        (
+            Column::Peak,
+            if is_rss { "process rose" } else { "peak" },
+            true,
+        ),
+        (Column::Holds, "holds", !is_rss),
+        (Column::Net, "net", has_net),
+        (
+            Column::Churn,
+            "churn",
+            any(|memory| memory.allocated_bytes.is_some()),
+        ),
+        (
+            Column::Reserved,
+            "reserved",
+            any(|memory| memory.reserved_peak_bytes.is_some()),
+        ),
+        (Column::Rise, "all threads", has_rise),
+    ]
+    .into_iter()
+    .filter_map(|(column, heading, is_shown)| is_shown.then(|| (column, heading.into())))
+    .collect()
 }
 
 fn patterns_of(row: &ScopeSummary) -> Vec<String> {

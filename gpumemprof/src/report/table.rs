@@ -8,7 +8,7 @@ use super::page::{Page, Style, WIDTH, shortened};
 
 const GAP: usize = 2;
 const BAR_WIDTH: usize = 8;
-const NARROWEST_NAME: usize = 16;
+pub(super) const NARROWEST_NAME: usize = 16;
 
 pub(crate) struct Line {
     pub style: Style,
@@ -41,7 +41,7 @@ impl Line {
         Self::new(style, headings[0], cells.collect())
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.indent.width() + self.name.width() + self.suffix.width()
     }
 

@@ -9,11 +9,12 @@ use super::scope_table::{ScopeTable, UNMEASURED};
 use super::table::Line;
 use super::{diagnosis, scope_table, table};
 use crate::base::units::{MB, format_bytes, format_bytes_signed};
-use crate::record::{Branch, Precision, Profile, Reconciliation, SpaceSummary};
+use crate::record::{Branch, Class, Finding, Precision, Profile, Reconciliation, SpaceSummary};
 use crate::{Space, Summary};
 
-const LEGEND: &str =
-    "(peak: most that one call held. net: allocated minus freed, churn: allocated, over all calls)";
+const LEGEND: &str = "(peak: most that one call held. holds: allocated in it and alive now. net: allocated minus freed, churn: allocated, over all calls)";
+const RSS_LEGEND: &str =
+    "(how far the whole process rose while one call was open, which need not be that call's doing)";
 
 const MOST_LINES: usize = 199;
 
@@ -66,14 +67,12 @@ impl fmt::Display for Report<'_> {
         for graph in &profile.graphs {
             super::graphs::write(page, graph)?;
         }
-        for space in profile
-            .spaces
-            .iter()
-            .filter(|space| is_worth_reconciling(space))
-        {
-            space
-                .reconciliation
+        for space in &profile.spaces {
+            let all = space
+                .reconciliation_at_peak
                 .iter()
+                .chain(&space.reconciliation);
+            all.filter(|terms| is_worth_showing(space, terms))
                 .try_for_each(|terms| reconciliation(page, space, terms))?;
         }
         Ok(())
@@ -81,15 +80,9 @@ impl fmt::Display for Report<'_> {
 }
 
 /// Any small program has a few megabytes of code and stacks beside its heap.
-fn is_worth_reconciling(space: &SpaceSummary) -> bool {
-    let beside_heap = |terms: &Reconciliation| {
-        Some(
-            terms
-                .bytes("process")?
-                .saturating_sub(terms.bytes("live").unwrap_or(0)),
-        )
-    };
-    !space.is(Space::RSS) || space.reconciliation.as_ref().and_then(beside_heap) >= Some(32 << 20)
+fn is_worth_showing(space: &SpaceSummary, terms: &Reconciliation) -> bool {
+    let beside_heap = |process: i64| process.saturating_sub(terms.bytes("live").unwrap_or(0));
+    !space.is(Space::RSS) || terms.bytes("process").map(beside_heap) >= Some(32 << 20)
 }
 
 fn main_space(profile: &Profile) -> Option<&SpaceSummary> {
@@ -123,16 +116,30 @@ fn peak(space: &SpaceSummary) -> Option<String> {
 }
 
 fn headline(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
-    let main =
-        main_space(profile).and_then(|space| Some(format!("{} in {}", peak(space)?, space.name)));
-    page.paragraph(
-        Style::Strong,
-        "",
-        &format!(
-            "gpumemprof: {}",
-            main.as_deref().unwrap_or("no peak was measured")
-        ),
-    )
+    let named = |space: &SpaceSummary| Some(format!("{} in {}", peak(space)?, space.name));
+    let main = main_space(profile);
+    let mut text = main
+        .and_then(named)
+        .unwrap_or_else(|| "no peak was measured".into());
+    // The main space alone would mislead beside one that is far larger.
+    let main_bytes = main.and_then(|main| main.peak_bytes).unwrap_or(u64::MAX);
+    let is_larger = |space: &&SpaceSummary| {
+        let is_story = match space.class {
+            Class::Resident => has_finding(profile, space),
+            Class::Mapped => false,
+            _ => true,
+        };
+        is_story && space.peak_bytes > Some(main_bytes.saturating_add(main_bytes.max(64 * MB)))
+    };
+    let larger = profile.spaces.iter().filter(is_larger);
+    if let Some(larger) = larger.max_by_key(|space| space.peak_bytes).and_then(named) {
+        text += &format!(", and {}", larger.trim_start_matches("peak "));
+    }
+    page.paragraph(Style::Strong, "", &format!("gpumemprof: {text}"))
+}
+
+fn has_finding(profile: &Profile, space: &SpaceSummary) -> bool {
+    profile.findings.iter().any(|it| it.space == space.name)
 }
 
 fn unfinished(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
@@ -146,7 +153,7 @@ fn unfinished(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
     };
     page.gap()?;
     let text = format!(
-        "unfinished: the program was killed, or is still running. Levels, holders and open scopes are from its last moment; the rest is from {} into the run.",
+        "unfinished: the program was killed, or is still running. Levels, what is held and open scopes are from its last moment; the rest is from {} into the run.",
         crate::base::units::format_ns(process.elapsed_ns)
     );
     page.paragraph(Style::Warning, "! ", &text)?;
@@ -186,14 +193,21 @@ fn findings(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
 
 /// The main space, and the others in which any scope did something.
 fn spaces_with_trees(profile: &Profile) -> Vec<&SpaceSummary> {
-    // RSS repeats the heap less exactly, unless the heap is not the story.
+    // RSS repeats the heap less exactly, unless the heap is not the story. Slack is no open scope's
+    // doing, and with several threads at work nothing says whose a rise is.
+    let is_unexplained = |it: &Finding| Space::RSS.is_named(&it.space) && it.kind != "slack";
+    let has_slack = |it: &Finding| Space::RSS.is_named(&it.space) && it.kind == "slack";
+    let threads = profile
+        .threads
+        .iter()
+        .filter(|it| Space::HEAP.is_named(&it.space));
+    let threads = threads.map(|it| it.running.saturating_add(it.ended));
     let rss_matters = !profile
         .space(Space::HEAP)
         .is_some_and(SpaceSummary::is_measured)
-        || profile
-            .findings
-            .iter()
-            .any(|finding| Space::RSS.is_named(&finding.space));
+        || profile.findings.iter().any(is_unexplained)
+            && !profile.findings.iter().any(has_slack)
+            && threads.fold(0, u64::saturating_add) <= 1;
     let main = main_space(profile);
     let others = profile.spaces.iter().filter(|space| {
         main.is_none_or(|main| main.name != space.name)
@@ -259,12 +273,17 @@ fn trees(
             space.name,
             facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
         ))?;
-        table::write(
-            page,
-            &ScopeTable::lines(space, &profile.scopes, roots, at > 0, most_rows),
-        )?;
-        if at == 0 {
+        let (lines, error_bytes) = ScopeTable::lines(profile, space, roots, at > 0, most_rows);
+        table::write(page, &lines)?;
+        if space.is(Space::RSS) {
+            page.paragraph(Style::Faint, "", RSS_LEGEND)?;
+        } else if at == 0 {
             page.paragraph(Style::Faint, "", LEGEND)?;
+        }
+        if error_bytes > 0 {
+            let error = format_bytes(error_bytes);
+            let text = format!("(~: small blocks are estimated from a sample, within {error})");
+            page.paragraph(Style::Faint, "", &text)?;
         }
         // Beside a GPU, the heap's details are seldom the question.
         if at == 0 || space.peak_bytes >= Some(16 << 20) {

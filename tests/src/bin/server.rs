@@ -57,6 +57,19 @@ fn main() {
             // SAFETY: it touches no memory.
             unsafe { libc::raise(libc::SIGKILL) };
         }
+        "task" => {
+            let request = async {
+                let _cache = profile_context!("prefill", { block(30 * MB) });
+                std::future::pending::<()>().await
+            };
+            let mut request = std::pin::pin!(gpumemprof::FutureExt::in_scope(request, "request"));
+            profile_context!("request", {});
+            assert!(gpumemprof_tests::poll_once(request.as_mut()).is_pending());
+            println!("ready");
+            loop {
+                std::thread::park();
+            }
+        }
         #[cfg(target_os = "linux")]
         // SAFETY: the child only profiles and sends itself a signal.
         "forked" => unsafe {

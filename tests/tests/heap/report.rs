@@ -1,7 +1,7 @@
 //! The text report.
 
-use gpumemprof::{Summary, profile_context};
-use gpumemprof_tests::{KB, block};
+use gpumemprof::{Space, Summary, profile_context};
+use gpumemprof_tests::{Child, KB, MB, block, isolated};
 use unicode_width::UnicodeWidthStr;
 
 use crate::profile;
@@ -100,4 +100,75 @@ fn colour_only_adds_escapes() {
         text.replace(&format!("\x1b[{code}m"), "")
     });
     assert_eq!(stripped, summary.to_string());
+}
+
+/// The cell of a row of the first tree under this heading. Names must have no double spaces.
+fn cell(report: &str, row: &str, heading: &str) -> String {
+    let cells = |line: &str| -> Vec<String> {
+        let cells = line
+            .trim_start_matches(['├', '└', '│', '─', ' '])
+            .split("  ");
+        cells
+            .map(|cell| cell.trim().to_owned())
+            .filter(|cell| !cell.is_empty())
+            .collect()
+    };
+    let mut lines = report
+        .lines()
+        .map(cells)
+        .skip_while(|cells| cells.first().is_none_or(|it| it != "scope"));
+    let column = lines
+        .next()
+        .unwrap()
+        .iter()
+        .position(|it| it == heading)
+        .unwrap();
+    lines.find(|cells| cells[0] == row).unwrap()[column].clone()
+}
+
+#[test]
+fn the_tree_shows_what_each_scope_holds_now() {
+    isolated(|| {
+        let mut outputs = Vec::with_capacity(10);
+        profile_context!("model", {
+            (0..10).for_each(|i| outputs.push(profile_context!("layer_{i}", { block(MB) })));
+            std::mem::forget(block(2 * MB));
+        });
+        outputs.truncate(3);
+        let _names: Vec<_> = (0..40_000)
+            .map(|_| profile_context!("name", { block(100) }))
+            .collect();
+        let report = gpumemprof::get_summary().to_string();
+        assert_eq!(cell(&report, "layer_#", "net"), "+10.00 MB");
+        assert_eq!(cell(&report, "layer_#", "holds"), "3.00 MB");
+        assert_eq!(cell(&report, "model", "holds"), "5.00 MB");
+        let estimate = cell(&report, "name", "holds");
+        let megabytes = estimate
+            .strip_prefix('~')
+            .and_then(|it| it.strip_suffix(" MB"));
+        assert!(
+            (3.4..4.2).contains(&megabytes.unwrap().parse::<f64>().unwrap()),
+            "{report}"
+        );
+        assert!(
+            report.contains("estimated from a sample, within"),
+            "{report}"
+        );
+    });
+}
+
+#[test]
+fn what_a_scope_holds_is_bounded_without_stacks_and_unknown_in_a_sampled_space() {
+    Child::new().env("GPUMEMPROF_STACKS", "off").run(|| {
+        let small = || (0..4000).map(|_| block(100)).collect::<Vec<_>>();
+        let _kept = profile_context!("load", { (block(MB), small()) });
+        let report = gpumemprof::get_summary().to_string();
+        assert_eq!(cell(&report, "load", "holds"), "≥1.09 MB");
+        Space::custom("device").sample_with(|| Some((1 << 30, 1 << 30)));
+        profile_context!("step", {});
+        assert_eq!(
+            cell(&gpumemprof::get_summary().to_string(), "step", "holds"),
+            "–"
+        );
+    });
 }

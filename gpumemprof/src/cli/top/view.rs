@@ -9,16 +9,15 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Sparkline, Table, TableState};
-use rustc_hash::FxHashMap;
 
-use crate::Summary;
-use crate::base::family;
 use crate::base::units::{format_bytes, format_change, format_count, format_ns};
 use crate::cli::sheet::{self, UNMEASURED};
-use crate::record::{Branch, Moment, OpenScope, Precision, Profile, ScopeSummary, SpaceSummary};
+use crate::record::{Branch, Moment, OpenScope, Profile, SpaceSummary};
 use crate::report::compare::{measured_spaces, path_name};
+use crate::report::holds::Holds;
 use crate::report::page::{printable, shortened};
 use crate::report::sites;
+use crate::{Space, Summary};
 
 /// A capture that has not been written for this long is not of a running program.
 const STALE_NS: u64 = 5_000_000_000;
@@ -227,30 +226,6 @@ fn history(profile: &Profile, space: &str, columns: u16) -> Option<Vec<u64>> {
     Some((1..=columns).map(column).collect())
 }
 
-/// What each row and the rows under it allocated, and is still alive.
-fn held_by_path<'a>(
-    profile: &Profile,
-    space: &str,
-    rows: &'a [ScopeSummary],
-) -> FxHashMap<&'a [String], u64> {
-    let mut held: FxHashMap<&[String], u64> = rows.iter().map(|row| (&row.path[..], 0)).collect();
-    for holder in profile.alive.iter().filter(|holder| holder.space == space) {
-        let mut path = Vec::new();
-        for name in holder.path.iter().flatten() {
-            path.push(name.clone());
-            if !held.contains_key(&path[..]) {
-                path.pop();
-                path.push(family::pattern(name));
-            }
-            let Some((&known, &bytes)) = held.get_key_value(&path[..]) else {
-                break;
-            };
-            held.insert(known, bytes.saturating_add(holder.bytes));
-        }
-    }
-    held
-}
-
 fn held_by_site(profile: &Profile, space: &SpaceSummary, area: Rect) -> Table<'static> {
     const FIGURE_COLUMNS: u16 = 11;
     let leaves = sites::leaves(&profile.sites.of(&space.name), Moment::Now);
@@ -286,17 +261,19 @@ fn held_by_site(profile: &Profile, space: &SpaceSummary, area: Rect) -> Table<'s
 }
 
 fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'static> {
-    let rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 4));
-    let held = held_by_path(profile, &space.name, &rows);
-    let figures = rows.iter().map(|row| {
-        let held = (space.precision == Precision::Exact).then(|| held[&row.path[..]]);
-        (row, row.memory_so_far(&space.name), held)
-    });
-    let mut rows: Vec<_> = figures.collect();
+    let roots = Branch::grow(&profile.scopes, &|members| members > 4);
+    let (holds, mut rows) = (Holds::of(profile, space, &roots), Vec::new());
+    let mut waiting: Vec<&Branch> = roots.iter().rev().collect();
+    while let Some(Branch { row, children }) = waiting.pop() {
+        rows.push((row, row.memory_so_far(&space.name), holds.by(&row.path)));
+        waiting.extend(children.iter().rev());
+    }
+    // A rise of RSS is the whole process's, and a sum of them is no scope's doing.
+    let is_rss = space.is(Space::RSS);
     rows.sort_by_key(|(_, memory, held)| {
         Reverse(match order {
             Order::Tree => None,
-            Order::Held => held.map(i128::from),
+            Order::Held => held.map(|held| i128::from(held.bytes)),
             Order::Peak => memory.map(|memory| memory.peak_bytes.into()),
             Order::Net => memory.map(|memory| memory.net_bytes.into()),
         })
@@ -311,18 +288,27 @@ fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'stati
             _ => path_name(&row.path),
         };
         let peak = memory.map(|memory| sheet::peak(memory.peak_bytes, memory.precision));
-        let net = memory.map(|memory| format_change(memory.net_bytes));
-        let [peak, net] = [peak, net].map(|cell| cell.unwrap_or_else(|| UNMEASURED.into()));
+        let net = memory
+            .filter(|_| !is_rss)
+            .map(|memory| format_change(memory.net_bytes));
+        let [held, peak, net] = [held.map(|held| held.text()), peak, net]
+            .map(|cell| cell.unwrap_or_else(|| UNMEASURED.into()));
         let name = if row.open_calls > 0 {
             line(&format!("{name} (open)")).bold()
         } else {
             line(&name)
         };
         let calls = format_count(row.calls);
-        cells(name, [calls, sheet::size(held), peak, net])
+        cells(name, [calls, held, peak, net])
     });
-    let widths = std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(11); 4]);
-    let headings = ["calls", "held", "peak", "net"].map(String::from);
+    let widths = std::iter::once(Constraint::Fill(1)).chain([Constraint::Length(12); 4]);
+    let headings = [
+        "calls",
+        "holds",
+        if is_rss { "process rose" } else { "peak" },
+        "net",
+    ]
+    .map(String::from);
     Table::new(rows, widths)
         .header(cells("scope".into(), headings).dim())
         .row_highlight_style(ratatui::style::Style::new().reversed())

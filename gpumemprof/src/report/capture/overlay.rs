@@ -1,10 +1,10 @@
 //! Bringing an unfinished capture's summary up to the live section's last moment.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::record::{
-    Branch, Class, Focus, Holder, OpenScope, Precision, Profile, RowPaths, ScopeSummary,
+    Branch, Class, Focus, Holder, Memory, OpenScope, Precision, Profile, RowPaths, ScopeSummary,
     SpaceSummary, main_space,
 };
 use crate::summary::sites::{self, Observed};
@@ -35,6 +35,8 @@ pub(super) struct Latest {
 }
 
 pub(super) fn apply(profile: &mut Profile, latest: Latest, written_at_unix_ns: u64) {
+    let open = profile.scopes.iter().filter(|row| row.open_calls > 0);
+    let was_open: BTreeSet<_> = open.map(|row| row.path.clone()).collect();
     reopen(profile, latest.threads.iter().map(|(path, _)| path));
     for level in &latest.levels {
         let holders = (level.precision == Precision::Exact && !latest.has_overflowed)
@@ -42,6 +44,13 @@ pub(super) fn apply(profile: &mut Profile, latest: Latest, written_at_unix_ns: u
         update_space(profile, level, holders);
         update_sites(profile, level);
     }
+    let mut roots = Branch::grow(&profile.scopes, &|_| false);
+    for space in &profile.spaces {
+        for root in &mut roots {
+            catch_up(root, &space.name, &was_open);
+        }
+    }
+    profile.scopes = Branch::flatten(roots);
     if latest.lacks_sites {
         profile
             .limits
@@ -71,6 +80,38 @@ fn reopen<'a>(profile: &mut Profile, paths: impl Iterator<Item = &'a Vec<String>
         })
         .collect();
     profile.scopes = Branch::flatten(Branch::grow(profile.scopes.iter().chain(&open), &|_| false));
+}
+
+/// Raises the peak of each call that the tree did not see to its end to that of its children: a
+/// task between two polls has no figures, nor has a call that is younger than the tree. Returns the peak.
+fn catch_up(
+    Branch { row, children }: &mut Branch,
+    space: &str,
+    was_open: &BTreeSet<Vec<String>>,
+) -> u64 {
+    let peaks = children
+        .iter_mut()
+        .map(|child| catch_up(child, space, was_open));
+    let least = peaks.max().unwrap_or(0);
+    let peak = row
+        .memory_so_far(space)
+        .map_or(0, |memory| memory.peak_bytes);
+    if least <= peak || row.open_calls == 0 && !was_open.contains(&row.path) {
+        return peak;
+    }
+    let so_far = Memory {
+        precision: Precision::Sampled,
+        peak_bytes: least,
+        net_bytes: 0,
+        allocated_bytes: None,
+        freed_bytes: None,
+        allocations: None,
+        process_peak_bytes: least,
+        process_rise_bytes: least,
+        reserved_peak_bytes: None,
+    };
+    row.add_open_memory(space, &so_far);
+    least
 }
 
 fn holders_of(profile: &Profile, level: &Level, all: &[Holder]) -> Vec<Holder> {

@@ -10,6 +10,7 @@ use crate::record::{
     Backtrace, Branch, Failure, Finding, Holder, Memory, Moment, OpenScope, Process, Profile,
     SpaceSummary, ThreadSummary,
 };
+use crate::report::holds::{Held, Holds};
 use crate::report::inverse::{self, Named};
 use crate::report::predictions::{self, Prediction};
 use crate::report::sites::{self, label::Labels};
@@ -70,6 +71,7 @@ struct Scope {
     total_ns: u64,
     /// Of finished and open calls together, by the index of the space.
     memory: BTreeMap<usize, Memory>,
+    holds: BTreeMap<usize, Held>,
     worst: BTreeMap<usize, String>,
     children: Vec<Scope>,
 }
@@ -82,6 +84,11 @@ impl<'a> Report<'a> {
             by_name: inverse::by_name(profile, &roots, summary),
             predictions: predictions::of(profile, summary),
         });
+        let holds = profile
+            .spaces
+            .iter()
+            .map(|space| Holds::of(profile, space, &roots));
+        let holds: Vec<_> = holds.collect();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             peak_space: profile.peak_space.as_deref(),
@@ -91,7 +98,7 @@ impl<'a> Report<'a> {
             findings: &profile.findings,
             limits: &profile.limits,
             spaces: spaces.collect(),
-            scopes: Scope::all(&roots, &profile.spaces),
+            scopes: Scope::all(&roots, &profile.spaces, &holds),
             at_peak: Owner::all(profile, &profile.at_peak, Moment::Peak),
             alive: Owner::all(profile, &profile.alive, Moment::Now),
             threads: &profile.threads,
@@ -166,7 +173,7 @@ impl<'a> Failed<'a> {
 }
 
 impl Scope {
-    fn all(branches: &[Branch], spaces: &[SpaceSummary]) -> Vec<Self> {
+    fn all(branches: &[Branch], spaces: &[SpaceSummary], holds: &[Holds<'_>]) -> Vec<Self> {
         let names = || spaces.iter().map(|space| &space.name).enumerate();
         let scopes = branches.iter().map(|Branch { row, children }| Self {
             name: row.name().to_owned(),
@@ -176,10 +183,13 @@ impl Scope {
             memory: names()
                 .filter_map(|(at, name)| Some((at, row.memory_so_far(name)?)))
                 .collect(),
+            holds: names()
+                .filter_map(|(at, _)| Some((at, holds[at].by(&row.path)?)))
+                .collect(),
             worst: names()
                 .filter_map(|(at, name)| Some((at, row.worst_call.get(name)?.to_string())))
                 .collect(),
-            children: Self::all(children, spaces),
+            children: Self::all(children, spaces, holds),
         });
         scopes.collect()
     }

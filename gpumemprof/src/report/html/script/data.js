@@ -12,18 +12,21 @@
  * @typedef {{program: string, pid: number, rank: Figure, elapsed_ns: number,
  *   unfinished_at_unix_ns?: number, open_scopes?: OpenScope[][]}} Process
  * @typedef {{label: string, bytes: Figure, is_sum?: boolean, reason?: string}} Term
+ * @typedef {{moment: string, terms: Term[]}} Reconciliation
  * @typedef {{name: string, rows: number, calls: number, at_peak_bytes: Figure, net_bytes: Figure,
  *   allocated_bytes: Figure}} Named
  * @typedef {{name: string, precision: Precision, method?: string, reason?: string, remedy?: string,
  *   live_bytes: Figure, peak_bytes: Figure, allocated_bytes?: number, allocations?: number,
  *   reserved_peak_bytes?: number, capacity_bytes?: number, within?: string, device_name?: string,
- *   open_at_peak?: string[][], reconciliation?: {moment: string, terms: Term[]}, by_name: Named[],
+ *   open_at_peak?: string[][], reconciliation?: Reconciliation,
+ *   reconciliation_at_peak?: Reconciliation, by_name: Named[],
  *   predictions: {path: string[], verdict: string, headroom: string[]}[]}} Space
  * @typedef {{precision: Precision, peak_bytes: number, net_bytes: number, allocated_bytes: Figure,
  *   allocations: Figure, process_rise_bytes: number, reserved_peak_bytes?: number}} Memory
+ * @typedef {{bytes: number, error_bytes: number, is_lower_bound: boolean}} Held
  * @typedef {{name: string, calls: number, open_calls: number, total_ns: number,
  *   memory: Partial<Record<number, Memory>>, worst: Partial<Record<number, string>>,
- *   children: Scope[]}} Scope
+ *   holds: Partial<Record<number, Held>>, children: Scope[]}} Scope
  * @typedef {{space: string, name: string, running: number, ended: number, peak_bytes: number,
  *   net_bytes: number, allocated_bytes: number}} Thread
  * @typedef {{path: string, kind: string, message: string}} Note

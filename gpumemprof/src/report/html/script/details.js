@@ -3,12 +3,16 @@ import { card, element, note, pair, prose } from "./dom.js";
 import { UNMEASURED, change, count, pathName, size } from "./format.js";
 import { colourAt } from "./owners.js";
 import { table } from "./table.js";
-/** @import { Footprint, Note, Report, Space } from "./data.js" */
+/** @import { Footprint, Note, Reconciliation, Report, Space } from "./data.js" */
 
 const MOST_NOTES = 12;
 
 /** @param {Space} space */
-export function reconciliationCard({ name, reconciliation }) {
+export const reconciliationCards = (space) =>
+  [space.reconciliation_at_peak, space.reconciliation].map((terms) => reconciliationCard(space.name, terms));
+
+/** @param {string} name @param {Reconciliation | undefined} reconciliation */
+function reconciliationCard(name, reconciliation) {
   if (!reconciliation) return null;
   const { terms } = reconciliation;
   const parts = terms.slice(0, Math.max(0, terms.findIndex((term) => term.is_sum)));

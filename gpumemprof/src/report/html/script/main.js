@@ -1,5 +1,5 @@
 // The page: its header, and the cards of the space that is chosen.
-import { footprintCard, methodsCard, predictionsCard, reconciliationCard, threadsCard } from "./details.js";
+import { footprintCard, methodsCard, predictionsCard, reconciliationCards, threadsCard } from "./details.js";
 import { button, choices, element, fill, note } from "./dom.js";
 import { flameCard } from "./flame.js";
 import { peak, printable } from "./format.js";
@@ -57,7 +57,7 @@ function showReport(report) {
       alerts(report),
       cards,
       ...report.footprints.map(footprintCard),
-      element("div", { class: "columns" }, ...report.spaces.map(reconciliationCard), methodsCard(report)),
+      element("div", { class: "columns" }, ...report.spaces.flatMap(reconciliationCards), methodsCard(report)),
     ),
     element("footer", {}, note(`gpumemprof ${report.version}. Sizes are in base 1024.`)),
   );

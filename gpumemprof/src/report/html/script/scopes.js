@@ -2,11 +2,19 @@
 import { card, choices, element, fill, note } from "./dom.js";
 import { change, count, duration, peak, size } from "./format.js";
 import { table } from "./table.js";
-/** @import { Report, Scope, Space } from "./data.js" */
+/** @import { Held, Report, Scope, Space } from "./data.js" */
 /** @import { Column } from "./table.js" */
 
-/** @param {Scope[]} scopes @param {number} space */
-function scopeTree(scopes, space) {
+const RSS_LEGEND = "How far the whole process rose while one call was open, which need not be that call's doing.";
+
+/** @param {number} bytes @param {Held | undefined} held */
+function heldText(bytes, held) {
+  if (held?.is_lower_bound) return `≥${size(bytes)}`;
+  return held?.error_bytes ? `~${size(bytes)} ±${size(held.error_bytes)}` : size(bytes);
+}
+
+/** @param {Scope[]} scopes @param {number} space @param {boolean} isRss */
+function scopeTree(scopes, space, isRss) {
   /** @param {Scope[]} rows @param {Column<Scope>} column @returns {boolean} */
   const isKnown = (rows, column) => rows.some((row) => column.value(row) != null || isKnown(row.children, column));
   /** @type {Column<Scope>[]} */
@@ -14,11 +22,20 @@ function scopeTree(scopes, space) {
     { title: "Calls", help: "Finished calls", value: (row) => row.calls, show: count },
     { title: "Time", help: "Wall time of the finished calls", value: (row) => (row.calls ? row.total_ns : null), show: duration },
     {
-      title: "Peak",
-      help: "The most that one call held above its entry level",
+      title: isRss ? "Process rose" : "Peak",
+      help: isRss ? RSS_LEGEND : "The most that one call held above its entry level",
       value: (row) => row.memory[space]?.peak_bytes,
       show: (bytes, row) => peak(bytes, row.memory[space]?.precision),
       hasBar: true,
+    },
+  ];
+  /** @type {Column<Scope>[]} */
+  const own = [
+    {
+      title: "Holds",
+      help: "Allocated in it, and alive now",
+      value: (row) => row.holds[space]?.bytes,
+      show: (bytes, row) => heldText(bytes, row.holds[space]),
     },
     {
       title: "Net",
@@ -41,7 +58,8 @@ function scopeTree(scopes, space) {
   ];
   const remark = (/** @type {Scope} */ row) =>
     [row.open_calls > 0 && `${count(row.open_calls)} open`, row.worst[space] && `worst: ${row.worst[space]}`].filter(Boolean).join("; ");
-  return table("Scope", scopes, [...always, ...whereKnown.filter((column) => isKnown(scopes, column))], remark);
+  const more = isRss ? [] : [...own, ...whereKnown.filter((column) => isKnown(scopes, column))];
+  return table("Scope", scopes, [...always, ...more], remark);
 }
 
 /** @param {Space} space */
@@ -60,9 +78,12 @@ export function scopesCard(report, space) {
     const advice = "No scope was recorded. Name parts with #[profile_function] or profile_context!.";
     return card("scopes", "Scopes", [], element("p", { class: "faint" }, advice));
   }
+  const isRss = space.name === "rss";
+  const sums = "Net: allocated minus freed. Churn: allocated.";
+  const treeLegend = `Figures include children. Peak: the most that one call held. Holds: allocated in it, and alive now. ${sums}`;
   const views = [
-    { ...scopeTree(report.scopes, report.spaces.indexOf(space)), legend: "Figures include children. Peak: the most that one call held." },
-    { ...inverseTable(space), legend: "What scopes did themselves, without their children, summed by name." },
+    { ...scopeTree(report.scopes, report.spaces.indexOf(space), isRss), legend: isRss ? RSS_LEGEND : treeLegend },
+    { ...inverseTable(space), legend: `What scopes did themselves, without their children, summed by name. ${sums}` },
   ];
   const query = element("input", { type: "search", placeholder: "Search  /", "aria-label": "Search scopes" });
   const body = element("div", {});
@@ -71,7 +92,7 @@ export function scopesCard(report, space) {
     const { view, search, legend } = views[which];
     query.oninput = () => search(query.value);
     search(query.value);
-    fill(body, [view, note(`${legend} Net: allocated minus freed. Churn: allocated. A dash: not measured.`)]);
+    fill(body, [view, note(`${legend} A dash: not measured.`)]);
   };
   show(0);
   return card("scopes", "Scopes", [query, space.by_name.length > 0 && choices("View", ["Tree", "By name"], 0, show)], body);
