@@ -87,7 +87,7 @@ fn children() -> Option<String> {
         (forks, None) => format!("The program forked {forks} times"),
     };
     Some(format!(
-        "{what}. Children's memory is not in these figures; `gpumemprof run` follows the programs that it starts."
+        "{what}. Children's memory is not in these figures. With GPUMEMPROF=run.json, a child that has the profiler writes run.PID.json, unless it is killed or leaves by `_exit`; `gpumemprof run` follows any child."
     ))
 }
 

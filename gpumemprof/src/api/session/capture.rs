@@ -28,7 +28,7 @@ pub(crate) struct Capture {
     newest: Descriptor,
 }
 
-fn identity(file: &File) -> io::Result<(u64, u64)> {
+pub(super) fn identity(file: &File) -> io::Result<(u64, u64)> {
     #[cfg(unix)]
     use std::os::unix::fs::MetadataExt;
     #[cfg(unix)]
@@ -112,6 +112,15 @@ pub(crate) fn write_finished(path: &Path, summary: &Summary, with_names: bool) -
     File::create_new(&draft)
         .and_then(write)
         .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// As `write_finished`, for a process that can have no live section and may yet be killed.
+pub(super) fn write_snapshot(path: &Path, summary: &Summary) -> io::Result<()> {
+    let mut profile = summary.profile().clone();
+    profile.limits.push(
+        "The process had not ended when this was written. A forked child's capture is rewritten whole, and misses the moments before a kill.".into(),
+    );
+    write_finished(path, &Summary::adopt(profile), false)
 }
 
 impl Capture {

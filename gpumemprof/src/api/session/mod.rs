@@ -1,6 +1,8 @@
 //! What `#[gpumemprof::main]` sets going: the report at the end, and what is written before then.
 
 pub(crate) mod capture;
+mod claims;
+mod forked;
 pub(crate) mod last_words;
 pub(crate) mod outputs;
 #[cfg(all(feature = "cli", can_preload))]
@@ -9,8 +11,8 @@ pub(crate) mod settings;
 #[cfg(unix)]
 mod signals;
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -21,21 +23,50 @@ use crate::base::system::KeepErrno;
 use crate::base::{internal, reserve};
 use crate::meter::{probes, sampler};
 
-/// What is still to be written.
-static PENDING: Mutex<Option<Outputs>> = Mutex::new(None);
-/// The process whose outputs they are.
-static OWNER: AtomicU32 = AtomicU32::new(0);
-/// Whether the session began before `main`, which is yet to take it over.
-static IS_UNCLAIMED: AtomicBool = AtomicBool::new(false);
-static IS_WRITTEN: AtomicBool = AtomicBool::new(false);
+const INHERITED_NOTE: &str = "This process was forked: its figures include what it inherited, which it shares with its parent until either writes to it.";
 
-/// A forked child leaves its parent's outputs alone, and their lock, which may be held for ever.
-fn pending() -> Option<MutexGuard<'static, Option<Outputs>>> {
-    is_owner().then(|| PENDING.lock().unwrap_or_else(PoisonError::into_inner))
+/// What a process has to itself. A forked child leaves its parent's, whose lock may be held for ever.
+struct Session {
+    pid: u32,
+    /// What is still to be written.
+    pending: Mutex<Option<Outputs>>,
+    is_written: AtomicBool,
 }
 
-fn is_owner() -> bool {
-    OWNER.load(Relaxed) == std::process::id()
+static SESSION: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
+/// Whether the session began before `main`, which is yet to take it over.
+static IS_UNCLAIMED: AtomicBool = AtomicBool::new(false);
+
+impl Session {
+    /// Safe in a signal handler.
+    fn own() -> Option<&'static Self> {
+        // SAFETY: it is null, or was leaked by `begin`.
+        unsafe { SESSION.load(Acquire).as_ref() }.filter(|it| it.pid == std::process::id())
+    }
+
+    /// Of two threads that begin it at once, one's is used. Call it as internal work.
+    fn begin(outputs: Outputs) -> Option<&'static Self> {
+        let inherited = SESSION.load(Acquire);
+        if Self::own().is_none() {
+            let session = Box::leak(Box::new(Self {
+                pid: std::process::id(),
+                pending: Mutex::new(Some(outputs)),
+                is_written: AtomicBool::new(false),
+            }));
+            let _ = SESSION.compare_exchange(inherited, session, AcqRel, Acquire);
+        }
+        Self::own()
+    }
+}
+
+fn pending() -> Option<MutexGuard<'static, Option<Outputs>>> {
+    let session = Session::own().or_else(|| Session::begin(forked::outputs()?))?;
+    Some(
+        session
+            .pending
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner),
+    )
 }
 
 /// Writes the report when `main` ends, whether it returns or panics.
@@ -88,10 +119,8 @@ impl Drop for ExitReport {
 
 fn arrange() -> bool {
     let (_own, _errno) = (internal(), KeepErrno::new());
-    if OWNER
-        .compare_exchange(0, std::process::id(), Relaxed, Relaxed)
-        .is_err()
-    {
+    static IS_ARRANGED: AtomicBool = AtomicBool::new(false);
+    if IS_ARRANGED.swap(true, Relaxed) {
         return false;
     }
     #[cfg_attr(not(unix), expect(unused_mut))]
@@ -110,11 +139,8 @@ fn arrange() -> bool {
             .complaints
             .extend(signals::install(settings.signals));
     }
-    let outputs = Outputs::open(settings);
-    pending()
-        .into_iter()
-        .zip([outputs])
-        .for_each(|(mut pending, outputs)| *pending = Some(outputs));
+    forked::bequeath(&settings);
+    Session::begin(Outputs::open(settings));
     sampler::also_run(in_background);
 
     // SAFETY: the handler is a plain function that lives as long as the program.
@@ -136,7 +162,9 @@ fn arrange() -> bool {
 /// Safe in a signal handler.
 #[cfg(unix)]
 fn has_report_to_write() -> bool {
-    is_owner() && !IS_WRITTEN.load(Relaxed)
+    // A child has no thread to write it until its first scope.
+    sampler::is_running()
+        && Session::own().map_or_else(forked::is_child, |own| !own.is_written.load(Relaxed))
 }
 
 /// Summaries are taken with no lock held, since they call the program's own functions.
@@ -180,7 +208,7 @@ fn write_last(summarise: fn() -> Summary) {
         } else if std::thread::panicking() {
             last_words::say();
         }
-        IS_WRITTEN.store(true, Relaxed);
+        Session::own().inspect(|own| own.is_written.store(true, Relaxed));
     }
     #[cfg(unix)]
     crate::base::halt::die();
@@ -196,7 +224,12 @@ fn write_report() {
     let (own, _errno) = (internal(), KeepErrno::new());
     if !own.is_nested() {
         let before = reserve::prefer(true);
-        write_last(crate::summary::at_exit);
+        // A child that has asked no source so far starts no such thing now: a source's locks, or
+        // those of the program's own functions, may be held by a thread that is gone.
+        write_last(match forked::is_child() && !sampler::is_running() {
+            true => crate::summary::as_last_read,
+            false => crate::summary::at_exit,
+        });
         reserve::prefer(before);
     }
 }

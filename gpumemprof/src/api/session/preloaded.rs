@@ -247,7 +247,9 @@ impl Probe for Inherited {
 
     fn limits(&self) -> Vec<&'static str> {
         let is_forked = Process::current().is_some_and(|process| process.is_forked);
-        let note = "This process was forked: its figures include what it inherited, which it shares with its parent until either writes to it.";
-        is_forked.then_some(note).into_iter().collect()
+        is_forked
+            .then_some(super::INHERITED_NOTE)
+            .into_iter()
+            .collect()
     }
 }

@@ -20,11 +20,11 @@ pub(crate) enum Signals {
     None,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub text: bool,
-    pub files: Vec<(PathBuf, Format)>,
-    pub capture: Option<PathBuf>,
+    pub files: Vec<(Name, Format)>,
+    pub capture: Option<Name>,
     pub interval: Option<Duration>,
     pub signals: Signals,
     /// What was not understood.
@@ -67,10 +67,10 @@ impl Settings {
             .filter(|item| !item.is_empty())
         {
             match Format::of(item) {
-                Some(format) => self.files.push((resolve(item), format)),
+                Some(format) => self.files.push((Name::new(item), format)),
                 None if item.eq_ignore_ascii_case("text") => self.text = true,
                 None if item.to_ascii_lowercase().ends_with(".gmp") && self.capture.is_none() => {
-                    self.capture = Some(resolve(item))
+                    self.capture = Some(Name::new(item))
                 }
                 None => wrong.push(format!("`{item}`")),
             }
@@ -133,16 +133,47 @@ impl Settings {
     }
 }
 
-/// Fills in the placeholders, and fixes the folder now, in case the program moves to another.
-fn resolve(file: &str) -> PathBuf {
-    let rank = crate::summary::process::rank();
-    let is_own = file.contains("{rank}") || file.contains("{pid}");
-    let mut file = file.replace("{pid}", &std::process::id().to_string());
-    let ending_at = file.len() - Format::ending_of(&file).map_or(".gmp".len(), str::len);
-    // Each process of a job needs a file of its own, whether or not the name allows for that.
-    if let Some(rank) = rank.filter(|_| crate::summary::process::is_one_of_several() && !is_own) {
-        file.insert_str(ending_at, &format!(".rank{rank}"));
+/// A file's name, which each process completes for itself.
+#[derive(Clone)]
+pub(crate) struct Name {
+    /// That in which the program started, in case it moves to another.
+    folder: PathBuf,
+    /// It may still have `{pid}`.
+    file: String,
+    ending_length: usize,
+}
+
+impl Name {
+    fn new(file: &str) -> Self {
+        let rank = crate::summary::process::rank();
+        let is_own = file.contains("{rank}") || file.contains("{pid}");
+        let ending_length = Format::ending_of(file).map_or(".gmp".len(), str::len);
+        let mut file = file.replace("{rank}", &rank.unwrap_or(0).to_string());
+        // Each process of a job needs a file of its own, whether or not the name allows for that.
+        if let Some(rank) = rank.filter(|_| crate::summary::process::is_one_of_several() && !is_own)
+        {
+            file.insert_str(file.len() - ending_length, &format!(".rank{rank}"));
+        }
+        Self {
+            folder: env::current_dir().unwrap_or_default(),
+            file,
+            ending_length,
+        }
     }
-    let file = file.replace("{rank}", &rank.unwrap_or(0).to_string());
-    std::path::absolute(&file).unwrap_or_else(|_| file.into())
+
+    pub fn path(&self) -> PathBuf {
+        let file = self.file.replace("{pid}", &std::process::id().to_string());
+        self.folder.join(file).components().collect()
+    }
+
+    /// For a process whose ancestor has the plain name. A pipe or a device is for all to write to.
+    pub fn path_of_child(&self) -> PathBuf {
+        let mut own = self.clone();
+        let is_shared = std::fs::metadata(self.path()).is_ok_and(|it| !it.is_file());
+        if !self.file.contains("{pid}") && !is_shared {
+            own.file
+                .insert_str(self.file.len() - self.ending_length, ".{pid}");
+        }
+        own.path()
+    }
 }
