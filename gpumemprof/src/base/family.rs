@@ -121,9 +121,30 @@ pub(crate) fn is_member(name: &str, family: &str) -> bool {
     is_numbered || has_pattern(name, family)
 }
 
-/// Whether `wanted` is this name or the name of its family.
+/// The name of one of several layers that are all called `name`.
+pub(crate) fn with_position(name: &str, position: u16) -> String {
+    format!("{name}[{position}]")
+}
+
+/// `block` for `block[3]` and `block[#]`, and any other name as it is.
+pub(crate) fn without_position(name: &str) -> &str {
+    let is_position = |text: &str| {
+        text == "#" || !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    match name
+        .strip_suffix(']')
+        .and_then(|name| name.rsplit_once('['))
+    {
+        Some((stem, position)) if is_position(position) => stem,
+        _ => name,
+    }
+}
+
+/// Whether `wanted` is this name or the name of its family, with its position or without.
 pub(crate) fn matches(name: &str, wanted: &str) -> bool {
-    name == wanted || has_pattern(name, wanted)
+    [name, without_position(name)]
+        .iter()
+        .any(|name| *name == wanted || has_pattern(name, wanted))
 }
 
 /// Whether `wanted` names this path, each step by name or by family.

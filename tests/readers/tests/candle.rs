@@ -36,6 +36,10 @@ fn bert_has_a_row_for_each_layer_and_a_call_for_each_pass() {
         .scope(&["model", "encoder", "layer", "attn", "self-attn", "softmax"])
         .unwrap();
     assert_eq!(softmax.calls, (passes * layers) as u64);
+    let last = summary
+        .scope(&["model", "encoder", "layer[1]", "attn"])
+        .unwrap();
+    assert_eq!(last.calls, passes as u64);
     // Each call leaves its result behind: one f32 for each head and pair of tokens.
     let kept = softmax.memory(Space::HEAP).unwrap().net_bytes as usize / (passes * layers);
     let scores = heads * tokens * tokens * size_of::<f32>();

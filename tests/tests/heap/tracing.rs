@@ -254,3 +254,112 @@ fn the_layers_own_memory_is_in_no_scope_and_does_not_grow() {
         assert_near(own_after(20), own_after(200), MB / 4);
     });
 }
+
+/// As candle-transformers' llama has them: no span around the blocks, and one name for many parts.
+struct Llama {
+    blocks: Vec<[Span; 4]>,
+    head: Span,
+}
+
+impl Llama {
+    fn load(layers: usize) -> Self {
+        let linear = || trace_span!("linear");
+        let head = linear();
+        let block = |_| {
+            [
+                trace_span!("attn"),
+                linear(),
+                linear(),
+                trace_span!("block"),
+            ]
+        };
+        Self {
+            head,
+            blocks: (0..layers).map(block).collect(),
+        }
+    }
+
+    /// Block `i` needs `i + 1` MB.
+    fn forward(&self) {
+        for (i, [attn, query, key, whole]) in (1..).zip(&self.blocks) {
+            let _whole = whole.enter();
+            let _attn = attn.enter();
+            query.in_scope(|| drop(block(i * MB)));
+            key.in_scope(|| ());
+        }
+        self.head.in_scope(|| ());
+    }
+}
+
+#[test]
+fn layers_that_keep_their_spans_have_positions_and_their_old_paths() {
+    let summary = traced(|_| {
+        // The second model takes the positions that the first has left.
+        for _ in 0..2 {
+            let model = Llama::load(30);
+            (0..5).for_each(|_| model.forward());
+        }
+    });
+    for i in 0..30 {
+        assert_eq!(
+            row(&summary, &[&format!("block[{i}]"), "attn"]),
+            (10, 0, i + 1)
+        );
+    }
+    assert_eq!(row(&summary, &["block[#]"]), (300, 0, 30));
+    assert_eq!(row(&summary, &["block", "attn", "linear"]), (600, 0, 30));
+    assert_eq!(paths(&summary).len(), 30 * 3 + 1);
+    assert_eq!(paths(&summary).last().unwrap(), "linear");
+
+    let plain = traced_by(TracingLayer::new().without_positions(), |_| {
+        Llama::load(30).forward()
+    });
+    assert_eq!(
+        paths(&plain),
+        ["block", "block/attn", "block/attn/linear", "linear"]
+    );
+}
+
+fn forward_with_fresh_spans() {
+    let _forward = info_span!("forward").entered();
+    (1..=30).for_each(|i| trace_span!("layer").in_scope(|| drop(block(i * MB))));
+}
+
+#[test]
+fn layers_that_make_a_span_at_each_call_have_positions_from_the_third_pass() {
+    let summary = traced(|_| (0..5).for_each(|_| forward_with_fresh_spans()));
+    for i in 0..30 {
+        assert_eq!(
+            row(&summary, &["forward", &format!("layer[{i}]")]),
+            (3, 0, i + 1)
+        );
+    }
+    assert_eq!(row(&summary, &["forward", "layer"]), (150, 0, 30));
+}
+
+#[test]
+fn the_turns_of_a_loop_do_not_become_rows() {
+    let rows = |lengths: &[usize], turn: fn()| {
+        let serve = || {
+            for &turns in lengths {
+                let _request = info_span!("request").entered();
+                (0..turns).for_each(|_| info_span!("turn").in_scope(turn));
+            }
+        };
+        // A thread remembers what it has learnt of a name.
+        let summary = traced(|_| on_another_thread(serve));
+        let calls = summary.scope(&["request", "turn"]).unwrap().calls;
+        assert_eq!(calls as usize, lengths.iter().sum::<usize>());
+        summary
+            .scopes()
+            .iter()
+            .filter(|row| row.path.len() == 2)
+            .count()
+    };
+    assert_eq!(rows(&[100], || ()), 1);
+    assert_eq!(rows(&[1000; 4], || ()), 1);
+    assert_eq!(rows(&[20; 4], forward_with_fresh_spans), 1);
+    assert_eq!(rows(&[40, 50, 50, 50, 90], || ()), 1);
+    // Until a request has another number, three turns may be three layers.
+    assert_eq!(rows(&[3, 3, 50, 50, 50], || ()), 4);
+}

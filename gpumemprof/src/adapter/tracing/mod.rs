@@ -4,6 +4,8 @@
 //! them as the program's memory. Scopes refuse to open inside the profiler's own work, so calls are
 //! taken out of the table to be entered and left.
 
+mod kept;
+mod positions;
 mod spans;
 
 use std::fmt;
@@ -13,6 +15,7 @@ use tracing_core::{Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
+use self::positions::Position;
 use self::spans::{Entry, Numbers, Span, Spans, Thread};
 use crate::Profiler;
 use crate::scope::Waiting;
@@ -23,6 +26,9 @@ use crate::scope::Waiting;
 /// is a span at level `TRACE` without fields, of the kind that candle's layers keep and enter on
 /// each forward pass: there each entry is a call. [`each_entry_is_a_call`](Self::each_entry_is_a_call)
 /// changes the rule.
+///
+/// The layers of a model whose spans have one name get positions: `block[0]`, `block[1]` and so on.
+/// [`Summary::scope`](crate::Summary::scope) takes `block` for all of them together.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
@@ -36,6 +42,7 @@ use crate::scope::Waiting;
 pub struct TracingLayer {
     profiler: Option<Profiler>,
     is_reused: fn(&Metadata<'_>) -> bool,
+    has_positions: bool,
     spans: Spans,
 }
 
@@ -45,6 +52,7 @@ impl TracingLayer {
         Self {
             profiler: None,
             is_reused: |span| *span.level() == Level::TRACE && span.fields().is_empty(),
+            has_positions: true,
             spans: Spans::new(),
         }
     }
@@ -59,6 +67,12 @@ impl TracingLayer {
     /// span closes.
     pub fn each_entry_is_a_call(mut self, rule: fn(&Metadata<'_>) -> bool) -> Self {
         self.is_reused = rule;
+        self
+    }
+
+    /// Gives the spans of one name one row, even where they are a model's layers.
+    pub fn without_positions(mut self) -> Self {
+        self.has_positions = false;
         self
     }
 
@@ -83,12 +97,14 @@ impl TracingLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if crate::base::OFF {
+        if spans::is_inactive() {
             return;
         }
         let is_reused = (self.is_reused)(attributes.metadata());
         let mut span = Span::new(attributes.metadata(), is_reused);
         attributes.record(&mut span.numbers);
+        let name = attributes.metadata().name();
+        span.position = self.has_positions.then(|| Position::new(name, is_reused));
         self.spans.insert(id, span);
         if is_reused {
             self.pin_ancestors(id, 1, &context);
@@ -106,14 +122,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             return;
         };
         thread.end_orphans();
-        let Some(plan) = self.spans.with(id, |span| span.enter(&thread)) else {
+        let Some(mut plan) = self.spans.with(id, |span| span.enter(&thread)) else {
             return;
         };
         if plan.unpins {
             self.pin_ancestors(id, -1, &context);
         }
         let registry = self.profiler.as_ref().map(Profiler::registry);
-        let new = || Waiting::new(registry, plan.name);
+        let has_tags = plan.numbers.iter().next().is_some();
+        let at = plan.position.as_mut().and_then(|it| it.enter(has_tags));
+        let new = || Waiting::new(registry, plan.name, at);
         let waiting = (!plan.is_repeat).then(|| plan.waiting.unwrap_or_else(new));
         let call = waiting.and_then(Waiting::enter);
         // Tagged now for the report of a failure inside it, and again at its end for later values.
@@ -123,16 +141,21 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             call,
             may_wait: plan.may_wait,
         };
-        self.spans.with(id, |span| span.entries.push(entry));
+        self.spans.with(id, |span| {
+            span.position = plan.position;
+            span.entries.push(entry);
+        });
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
         let thread = Thread::current();
         thread.as_ref().inspect(|thread| thread.end_orphans());
-        let exit = |span: &mut Span| Some((span.exit(thread.as_ref())?, span.numbers));
-        let Some((entry, numbers)) = self.spans.with(id, exit).flatten() else {
+        let exit =
+            |span: &mut Span| Some((span.exit(thread.as_ref())?, span.numbers, span.position));
+        let Some((entry, numbers, position)) = self.spans.with(id, exit).flatten() else {
             return;
         };
+        position.inspect(Position::exit);
         let may_wait = entry.may_wait;
         let Some(call) = entry.into_call_on(thread.as_ref()) else {
             return;
@@ -151,6 +174,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let Some(mut span) = self.spans.remove(&id) else {
             return;
         };
+        span.position.inspect(Position::close);
         if span.is_pinning {
             self.pin_ancestors(&id, -1, &context);
         }

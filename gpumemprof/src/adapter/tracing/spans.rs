@@ -11,6 +11,7 @@ use tracing_core::Metadata;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::Id;
 
+use super::positions::Position;
 use crate::base::{Lock, fork, internal};
 use crate::scope::{Running, Waiting};
 
@@ -26,6 +27,8 @@ pub struct Span {
     /// How many spans under this one are pinning it. While any is, its call ends at its exit.
     pub pins: usize,
     pub numbers: Numbers,
+    /// `None` where the layer gives no positions.
+    pub position: Option<Position>,
     /// Its call, between two entries.
     pub waiting: Option<Waiting>,
     pub entries: Vec<Entry>,
@@ -43,6 +46,7 @@ pub struct Entry {
 pub struct Plan {
     pub name: &'static str,
     pub numbers: Numbers,
+    pub position: Option<Position>,
     pub waiting: Option<Waiting>,
     pub may_wait: bool,
     /// Whether the span's one call is on this thread's stack already.
@@ -58,6 +62,7 @@ impl Span {
             is_pinning: is_reused,
             pins: 0,
             numbers: Numbers::default(),
+            position: None,
             waiting: None,
             entries: Vec::new(),
         }
@@ -71,6 +76,7 @@ impl Span {
         Plan {
             name: self.metadata.name(),
             numbers: self.numbers,
+            position: self.position,
             waiting: self.waiting.take(),
             may_wait: !self.is_reused && self.entries.is_empty(),
             is_repeat: !self.is_reused && self.entries.iter().any(|entry| entry.thread.is(thread)),
@@ -172,7 +178,7 @@ impl Drop for Spans {
     }
 }
 
-fn is_inactive() -> bool {
+pub fn is_inactive() -> bool {
     crate::base::OFF || fork::is_torn()
 }
 

@@ -54,8 +54,15 @@ fn children<'a>(sides: &Sides<'a>, depth: usize) -> BTreeMap<String, Sides<'a>> 
             && !old.contains(pattern)
             && !new.contains(pattern)
     };
+    let plain: BTreeSet<&str> = named().map(|(_, _, name)| name.as_str()).collect();
     let mut children: BTreeMap<String, Sides<'a>> = BTreeMap::new();
     for (side, row, name) in named() {
+        // Layers that have positions in one run may have none in the other.
+        let stem = family::without_position(name);
+        if stem != name && plain.contains(stem) {
+            children.entry(stem.into()).or_default()[side].push(row);
+            continue;
+        }
         let pattern = family::pattern(name);
         let is_apart = stays_apart(&families[&pattern], &pattern);
         let shown = if is_apart { name.clone() } else { pattern };

@@ -90,5 +90,6 @@ impl Pattern {
 fn is_name_or_family(wanted: &WildMatch, name: &str) -> bool {
     // A `?` that stood for the `#` would take `batch_10` for `batch_?`.
     wanted.matches(name)
+        || wanted.matches(family::without_position(name))
         || wanted.pattern_chars().contains(&'#') && wanted.matches(&family::pattern(name))
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Registry, State, Task};
 use crate::ScopeGuard;
-use crate::base::internal;
+use crate::base::{family, internal};
+use crate::scope::threads;
 
 /// A call that is on no thread's stack: not yet begun, or between two stretches.
 pub(crate) struct Waiting(Task);
@@ -16,9 +17,27 @@ pub(crate) struct Running {
 }
 
 impl Waiting {
-    pub fn new(registry: Option<&Arc<Registry>>, name: &'static str) -> Self {
+    pub fn new(
+        registry: Option<&Arc<Registry>>,
+        name: &'static str,
+        position: Option<u16>,
+    ) -> Self {
         let _own = internal();
-        Self(Task(State::NotStarted(registry.cloned(), name.into())))
+        let name = position.map_or(name.into(), |at| family::with_position(name, at).into());
+        Self(Task(State::NotStarted(registry.cloned(), name)))
+    }
+
+    /// The call that one begun now would be within: a number that tells it from the thread's
+    /// others, and what `read` makes of its name.
+    pub fn parent<T>(read: impl FnOnce(&str) -> T) -> Option<(u64, T)> {
+        let own = internal();
+        if own.is_nested() || !threads::has_open_scopes() {
+            return None;
+        }
+        threads::with_stack(|stack| {
+            let top = stack.open_frames().last()?;
+            Some((top.id, read(&stack.tables.node(top.place).name)))
+        })
     }
 
     /// `None` if the call is not recorded.
