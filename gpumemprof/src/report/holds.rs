@@ -43,32 +43,27 @@ struct Sum {
 }
 
 /// The figures of one tree in one space.
-pub(crate) struct Holds<'a> {
+pub(crate) struct Holds {
     /// Empty where the space has no record of blocks.
-    sums: FxHashMap<&'a [String], Sum>,
+    rows: FxHashMap<*const Branch, Sum>,
     /// In small blocks, in all scopes and outside them.
     small_bytes: u64,
     has_sites: bool,
 }
 
-impl<'a> Holds<'a> {
-    pub fn of(profile: &Profile, space: &SpaceSummary, roots: &'a [Branch]) -> Self {
+impl Holds {
+    pub fn of(profile: &Profile, space: &SpaceSummary, roots: &[Branch]) -> Self {
         let holders = profile.alive.iter().filter(|it| it.space == space.name);
         let sites = profile.sites.0.iter().filter(|it| it.space == space.name);
         let small = holders.clone().find(|holder| holder.path.is_none());
         let mut holds = Self {
-            sums: FxHashMap::default(),
+            rows: FxHashMap::default(),
             small_bytes: small.map_or(0, |holder| holder.bytes),
             has_sites: sites.clone().next().is_some(),
         };
         let is_recorded = holders.clone().next().is_some() || space.live_bytes == Some(0);
         if space.precision != Precision::Exact || !is_recorded {
             return holds;
-        }
-        let mut waiting: Vec<&Branch> = roots.iter().collect();
-        while let Some(branch) = waiting.pop() {
-            holds.sums.insert(&branch.row.path, Sum::default());
-            waiting.extend(&branch.children);
         }
         let mut own: FxHashMap<&[String], Sum> = FxHashMap::default();
         for holder in holders {
@@ -81,39 +76,43 @@ impl<'a> Holds<'a> {
             let sum = own.entry(&site.path).or_default();
             sum.by_sites = sum.by_sites.plus(site.held(Moment::Now));
         }
-        for (path, mut sum) in own {
+        for sum in own.values_mut() {
             // Without small blocks, only the split between a scope's sites is estimated.
             if sum.by_sites.bytes <= sum.recorded {
                 sum.by_sites = Estimate::exactly(sum.recorded);
             }
-            holds.add(path, sum);
         }
+        holds.share_out(roots, 0, own.into_iter().collect());
         holds
     }
 
-    /// Adds to the row of `path` and those around it, any of which may be a family's.
-    fn add(&mut self, path: &[String], more: Sum) {
-        let mut shown = Vec::new();
-        for name in path {
-            shown.push(name.clone());
-            if !self.sums.contains_key(&shown[..]) {
-                shown.pop();
-                shown.push(family::pattern(name));
+    /// Gives each of the rows at this depth, which may be a family's, the paths that lie under it.
+    fn share_out(&mut self, siblings: &[Branch], depth: usize, own: Vec<(&[String], Sum)>) {
+        let by_name = siblings
+            .iter()
+            .map(|branch| (branch.row.name(), Vec::new()));
+        let mut shares: FxHashMap<&str, Vec<_>> = by_name.collect();
+        for (path, sum) in own.into_iter().filter(|(path, _)| path.len() > depth) {
+            if let Some(share) = shares.get_mut(&*path[depth]) {
+                share.push((path, sum));
+            } else if let Some(share) = shares.get_mut(&*family::pattern(&path[depth])) {
+                share.push((path, sum));
             }
-            let Some((&known, sum)) = self.sums.get_key_value(&shown[..]) else {
-                break;
-            };
-            let sum = Sum {
+        }
+        for branch in siblings {
+            let share = shares.remove(branch.row.name()).unwrap_or_default();
+            let sum = share.iter().fold(Sum::default(), |sum, (_, more)| Sum {
                 recorded: sum.recorded.saturating_add(more.recorded),
                 by_sites: sum.by_sites.plus(more.by_sites),
-            };
-            self.sums.insert(known, sum);
+            });
+            self.rows.insert(branch, sum);
+            self.share_out(&branch.children, depth + 1, share);
         }
     }
 
-    /// `None` where it was not measured.
-    pub fn by(&self, path: &[String]) -> Option<Held> {
-        let Sum { recorded, by_sites } = *self.sums.get(path)?;
+    /// For a branch of the tree that it was made from. `None` where it was not measured.
+    pub fn by(&self, branch: &Branch) -> Option<Held> {
+        let Sum { recorded, by_sites } = *self.rows.get(&std::ptr::from_ref(branch))?;
         // Less than this does not change the digits that are shown.
         let unseen = by_sites.bytes / 1000;
         let sampled = by_sites.bytes.saturating_sub(recorded);

@@ -39,7 +39,7 @@ pub(super) struct ScopeTable<'a> {
     only_active: bool,
     /// Whether open calls have gone on since their figures were taken.
     is_unfinished: bool,
-    holds: Holds<'a>,
+    holds: Holds,
     /// The largest error among the estimates of what the rows hold.
     error_bytes: u64,
     heaviest: u64,
@@ -65,7 +65,7 @@ impl<'a> ScopeTable<'a> {
     pub fn lines(
         profile: &Profile,
         space: &'a SpaceSummary,
-        roots: &'a [Branch],
+        roots: &[Branch],
         only_active: bool,
         most_rows: usize,
     ) -> (Vec<Line>, u64) {
@@ -201,7 +201,7 @@ impl<'a> ScopeTable<'a> {
                 .and_then(show)
                 .unwrap_or_else(|| UNMEASURED.into())
         };
-        let held = self.holds.by(&row.path);
+        let held = self.holds.by(branch);
         self.error_bytes = self
             .error_bytes
             .max(held.map_or(0, |held| held.error_bytes));
@@ -304,7 +304,8 @@ fn columns(profile: &Profile, space: &SpaceSummary) -> Vec<(Column, String)> {
         (Column::Rise, "all threads", has_rise),
     ]
     .into_iter()
-    .filter_map(|(column, heading, is_shown)| is_shown.then(|| (column, heading.into())))
+    .filter(|(.., is_shown)| *is_shown)
+    .map(|(column, heading, _)| (column, heading.into()))
     .collect()
 }
 

@@ -320,6 +320,16 @@ fn layers_that_keep_their_spans_have_positions_and_their_old_paths() {
     );
 }
 
+#[test]
+fn a_model_may_be_loaded_on_one_thread_and_run_on_another() {
+    let summary = traced(|_| {
+        let model = Llama::load(2);
+        on_another_thread(|| model.forward());
+    });
+    assert_eq!(row(&summary, &["block[0]"]), (1, 0, 1));
+    assert_eq!(row(&summary, &["block[1]"]), (1, 0, 2));
+}
+
 fn forward_with_fresh_spans() {
     let _forward = info_span!("forward").entered();
     (1..=30).for_each(|i| trace_span!("layer").in_scope(|| drop(block(i * MB))));

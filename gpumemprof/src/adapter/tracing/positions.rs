@@ -29,6 +29,8 @@ type Name = u64;
 pub struct Position {
     key: Key,
     may_be_kept: bool,
+    /// Whether it was made straight after another that may be kept, as in a model that is being built.
+    is_in_burst: bool,
     state: State,
 }
 
@@ -85,12 +87,20 @@ impl Position {
         } else {
             Key::of_fresh(name)
         };
-        let new = Self {
+        let mut new = Self {
             key,
             may_be_kept,
+            is_in_burst: false,
             state: State::NotEntered,
         };
-        with_local(|local| local.replace_newest(Some(new)));
+        with_local(|local| {
+            new.is_in_burst = may_be_kept && local.newest.is_some_and(|it| it.may_be_kept);
+            // The last span of a model must not wait for this thread, which may never use it.
+            if new.is_in_burst {
+                key.remember();
+            }
+            local.replace_newest(Some(new));
+        });
         new
     }
 
@@ -148,7 +158,7 @@ impl Position {
     }
 
     pub fn close(&self) {
-        if self.may_be_kept && !matches!(self.state, State::Fresh) {
+        if self.is_in_burst || self.may_be_kept && !matches!(self.state, State::Fresh) {
             let _own = internal();
             with_local(|local| local.newest.take_if(|it| it.key == self.key));
             self.key.forget();
@@ -161,7 +171,7 @@ impl Local {
     fn replace_newest(&mut self, new: Option<Position>) {
         let earlier = std::mem::replace(&mut self.newest, new);
         earlier
-            .filter(|it| it.may_be_kept)
+            .filter(|it| it.may_be_kept && !it.is_in_burst)
             .inspect(|it| it.key.remember());
     }
 

@@ -264,8 +264,8 @@ fn scopes(profile: &Profile, space: &SpaceSummary, order: Order) -> Table<'stati
     let roots = Branch::grow(&profile.scopes, &|members| members > 4);
     let (holds, mut rows) = (Holds::of(profile, space, &roots), Vec::new());
     let mut waiting: Vec<&Branch> = roots.iter().rev().collect();
-    while let Some(Branch { row, children }) = waiting.pop() {
-        rows.push((row, row.memory_so_far(&space.name), holds.by(&row.path)));
+    while let Some(branch @ Branch { row, children }) = waiting.pop() {
+        rows.push((row, row.memory_so_far(&space.name), holds.by(branch)));
         waiting.extend(children.iter().rev());
     }
     // A rise of RSS is the whole process's, and a sum of them is no scope's doing.

@@ -173,24 +173,26 @@ impl<'a> Failed<'a> {
 }
 
 impl Scope {
-    fn all(branches: &[Branch], spaces: &[SpaceSummary], holds: &[Holds<'_>]) -> Vec<Self> {
+    fn all(branches: &[Branch], spaces: &[SpaceSummary], holds: &[Holds]) -> Vec<Self> {
         let names = || spaces.iter().map(|space| &space.name).enumerate();
-        let scopes = branches.iter().map(|Branch { row, children }| Self {
-            name: row.name().to_owned(),
-            calls: row.calls,
-            open_calls: row.open_calls,
-            total_ns: row.total_ns,
-            memory: names()
-                .filter_map(|(at, name)| Some((at, row.memory_so_far(name)?)))
-                .collect(),
-            holds: names()
-                .filter_map(|(at, _)| Some((at, holds[at].by(&row.path)?)))
-                .collect(),
-            worst: names()
-                .filter_map(|(at, name)| Some((at, row.worst_call.get(name)?.to_string())))
-                .collect(),
-            children: Self::all(children, spaces, holds),
-        });
+        let scopes = branches
+            .iter()
+            .map(|branch @ Branch { row, children }| Self {
+                name: row.name().to_owned(),
+                calls: row.calls,
+                open_calls: row.open_calls,
+                total_ns: row.total_ns,
+                memory: names()
+                    .filter_map(|(at, name)| Some((at, row.memory_so_far(name)?)))
+                    .collect(),
+                holds: names()
+                    .filter_map(|(at, _)| Some((at, holds[at].by(branch)?)))
+                    .collect(),
+                worst: names()
+                    .filter_map(|(at, name)| Some((at, row.worst_call.get(name)?.to_string())))
+                    .collect(),
+                children: Self::all(children, spaces, holds),
+            });
         scopes.collect()
     }
 }

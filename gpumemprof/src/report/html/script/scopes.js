@@ -2,12 +2,12 @@
 import { card, choices, element, fill, note } from "./dom.js";
 import { change, count, duration, peak, size } from "./format.js";
 import { table } from "./table.js";
-/** @import { Held, Report, Scope, Space } from "./data.js" */
+/** @import { Figure, Held, Report, Scope, Space } from "./data.js" */
 /** @import { Column } from "./table.js" */
 
 const RSS_LEGEND = "How far the whole process rose while one call was open, which need not be that call's doing.";
 
-/** @param {number} bytes @param {Held | undefined} held */
+/** @param {Figure} bytes @param {Held | undefined} held */
 function heldText(bytes, held) {
   if (held?.is_lower_bound) return `≥${size(bytes)}`;
   return held?.error_bytes ? `~${size(bytes)} ±${size(held.error_bytes)}` : size(bytes);
