@@ -5,6 +5,7 @@ mod fit;
 mod growth;
 mod headroom;
 mod least_squares;
+mod resident;
 mod scaling;
 mod waste;
 
@@ -19,13 +20,15 @@ use crate::record::{Finding, Profile, SpaceSummary};
 
 /// The kinds of finding, the most pressing first. What is untracked leads, since it says how far
 /// the rest can be trusted.
-const RANKING: [&str; 9] = [
+const RANKING: [&str; 11] = [
     "untracked",
     "growth",
     "slack",
+    "mapped",
     "accumulates",
     "spike",
     "quadratic",
+    "pooled",
     "unattached",
     "unscoped",
     "churn",
@@ -36,7 +39,8 @@ const MOST_FINDINGS: usize = 6;
 /// Gives a profile its findings, the most important first, and its sites their roles.
 pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     let mut all = coverage::findings(profile);
-    all.extend(waste::findings(profile, &evidence));
+    all.extend(waste::findings(profile, evidence.is_final));
+    all.extend(resident::findings(profile, evidence.is_final));
     let growth = growth::judge(profile, evidence);
     // A rise that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {
@@ -54,7 +58,9 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
         let of_kind = all.iter().filter(move |finding| finding.kind == kind);
         of_kind.take(MOST_OF_A_KIND)
     });
-    profile.findings = ranked.take(MOST_FINDINGS).cloned().collect();
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_by_key(|finding| !resident::leads(finding, &all));
+    profile.findings = ranked.into_iter().take(MOST_FINDINGS).cloned().collect();
 }
 
 impl Finding {
