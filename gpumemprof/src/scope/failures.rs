@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::holders::node_of;
 use super::names::Node;
-use super::stack::Stack;
+use super::shared::SharedCall;
+use super::stack::{Role, Stack};
 use super::tags::Tag;
 use super::threads;
 use crate::base::fixed_text::FixedText;
@@ -116,18 +117,22 @@ fn note_open_scopes(stack: &mut Stack, failure: &mut Failure) -> Option<()> {
 }
 
 /// The real names and tags of the open calls on the innermost one's path, by depth, innermost first.
+/// Those that the thread is attached to are among them.
 pub(super) fn details(stack: &Stack) -> impl Iterator<Item = (u32, Detail)> {
     let innermost = stack
         .open_frames()
         .last()
         .map(|top| stack.tables.node(top.place));
-    let labelled = stack
-        .open_frames()
-        .iter()
-        .rev()
-        .filter(|frame| !frame.call.label.is_empty());
-    labelled.flat_map(move |frame| {
-        let (node, label) = (stack.tables.node(frame.place), &frame.call.label);
+    let calls = stack.open_frames().iter().rev().flat_map(|frame| {
+        let is_attachment = frame.role == Role::Attachment;
+        let own = (!is_attachment).then(|| (stack.tables.node(frame.place), &frame.call.label));
+        let parent = frame.call.shared.as_deref().filter(|_| is_attachment);
+        let elsewhere = parent.into_iter().flat_map(SharedCall::chain);
+        own.into_iter()
+            .chain(elsewhere.map(|call| (&call.node, &call.label)))
+    });
+    let labelled = calls.filter(|(_, label)| !label.is_empty());
+    labelled.flat_map(move |(node, label)| {
         let name = (!label.real_name.is_empty())
             .then(|| Detail::RealName(FixedText::of(&label.real_name)));
         let is_on_path = innermost

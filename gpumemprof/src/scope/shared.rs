@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::names::Node;
 use super::registry::Registry;
 use super::rows::RowTables;
-use super::stats::{ExactCall, slot};
+use super::stats::{ExactCall, Label, slot};
 use crate::base::{Flow, Lock, clock};
 
 /// A call to which threads can attach. Its own thread adds here too, so the peak is the joint one.
 pub(super) struct SharedCall {
     pub registry: Arc<Registry>,
     pub node: Arc<Node>,
+    /// As it was when the call was first shared, so that a failing thread reads it without a lock.
+    pub label: Label,
     /// The call that this one ran inside when it was first shared.
     outer: Option<Arc<SharedCall>>,
     is_recursive: bool,
@@ -31,6 +33,7 @@ impl SharedCall {
     pub fn new(
         registry: Arc<Registry>,
         node: Arc<Node>,
+        label: Label,
         outer: Option<Arc<Self>>,
         is_recursive: bool,
         flows: Vec<Flow>,
@@ -42,6 +45,7 @@ impl SharedCall {
             is_in_cycle,
             registry,
             node,
+            label,
             outer,
             is_recursive,
             chain_length,

@@ -475,6 +475,7 @@ impl Stack {
                 call.shared = Some(SharedCall::new(
                     registry,
                     node.clone(),
+                    call.label.clone(),
                     outer.clone(),
                     call.is_recursive,
                     flows,

@@ -9,7 +9,7 @@ use crate::meter::{Highs, Meter};
 use crate::record::{Memory, Precision, TaggedPeaks};
 
 /// What tells one call from the others of its row.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Label {
     /// The name that the call was given, if its row has another.
     pub real_name: String,

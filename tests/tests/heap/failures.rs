@@ -68,3 +68,27 @@ fn the_first_and_the_latest_failure_keep_their_scopes_tags_and_holders() {
         assert_eq!(gpumemprof::get_summary().failures(), []);
     });
 }
+
+#[test]
+fn a_failure_on_an_attached_thread_has_the_tags_of_its_parents() {
+    isolated(|| {
+        let _request = gpumemprof::profile_context("request").tag("rows", 9000);
+        let _batch = gpumemprof::profile_context("batch").tag("longest", 128);
+        let work = gpumemprof::current().wrap(|| {
+            profile_context!("encode", layer = 3, {
+                std::hint::black_box(&mut Vec::<u8>::new()).try_reserve(1 << 50)
+            })
+        });
+        assert!(std::thread::spawn(work).join().unwrap().is_err());
+        let summary = gpumemprof::get_summary();
+        let scopes = summary.failures()[0].open_scopes.iter();
+        assert_eq!(
+            scopes.map(ToString::to_string).collect::<Vec<_>>(),
+            [
+                "request, rows = 9000",
+                "batch, longest = 128",
+                "encode, layer = 3"
+            ]
+        );
+    });
+}
