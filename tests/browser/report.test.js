@@ -63,7 +63,7 @@ onPage("saved", "trouble comes first, and figures read as in the text report", a
   assert.match(await text(page, ".danger"), /24\.00 PB failed with 56\.00 MB in use: finish › save \(format = raw\)/);
   assert.deepEqual(await cells(page, "step"), ["50", "1.38 ms", "5.00 MB", "+50.00 MB", "150.00 MB", "90", "5.00 MB"]);
   assert.match(await text(page, "[data-card=timeline]"), /No timeline was recorded/);
-  assert.match(await text(page, "[data-card=predictions]"), /peak ≈ 1\.00 MB × n \+ 1\.00 MB 22\.76 GB fits n up to about 23,249/);
+  assert.match(await text(page, "[data-card=predictions]"), /peak ≈ 1\.00 MB × n \+ 1\.00 MB 22\.76 GB fits n up to 32 at least/);
   assert.match(await text(page, "[data-card=reconciliation]"), /-11\.19 MB = this process, as top shows it 6\.52 MB/);
   assert.match(await text(page, "[data-card=threads]"), /main 1 0 60\.00 MB/);
   assert.match(await text(page, "[data-card=methods]"), /no NVIDIA driver is loaded/);

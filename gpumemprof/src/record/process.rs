@@ -21,4 +21,18 @@ pub struct Process {
     /// In such a summary, the scopes that each thread had open at the last moment, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_scopes: Vec<Vec<super::OpenScope>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) mapping_limits: Vec<MappingLimit>,
+}
+
+/// A limit on what the process may map, whether or not it touches it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MappingLimit {
+    /// `RLIMIT_AS` or `RLIMIT_DATA`.
+    pub name: String,
+    pub limit_bytes: u64,
+    /// What counted against it when the summary was taken.
+    pub used_bytes: u64,
+    /// That, and as much as the address space has fallen from its peak.
+    pub peak_bytes: u64,
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::base::units::{format_bytes, format_count};
 use crate::record::{Profile, SpaceSummary};
-use crate::summary::analysis::{Fit, tagged_rows};
+use crate::summary::analysis::{Fit, Forecast, Sizes, tagged_rows};
 
 #[derive(Serialize)]
 pub(super) struct Prediction {
@@ -17,8 +17,8 @@ pub(super) struct Prediction {
 
 pub(super) fn of(profile: &Profile, space: &SpaceSummary) -> Vec<Prediction> {
     let predictions = tagged_rows(profile, space).into_iter().map(|row| {
-        let (verdict, headroom) = match Fit::of(profile, &row, space) {
-            Ok(fit) => (format!("peak ≈ {fit}"), headroom(&fit)),
+        let (verdict, headroom) = match Forecast::of(profile, &row, space) {
+            Ok(forecast) => (verdict(&forecast), headroom(&forecast)),
             Err(why) => (format!("the data allow no prediction: {why}"), Vec::new()),
         };
         Prediction {
@@ -30,15 +30,72 @@ pub(super) fn of(profile: &Profile, space: &SpaceSummary) -> Vec<Prediction> {
     predictions.collect()
 }
 
-fn headroom(fit: &Fit) -> Vec<String> {
-    let sentences = fit.tags().filter_map(|(tag, seen)| {
-        let limit = fit.limit_bytes()?;
-        let largest = format_count(fit.largest_within(tag, limit)?);
-        let mut text = format!("{} fits {tag} up to about {largest}", format_bytes(limit));
-        for (other, value) in fit.tags().filter(|(other, _)| *other != tag) {
-            text += &format!(" at {other} = {value}");
+fn verdict(forecast: &Forecast) -> String {
+    match (Fit::of(forecast), forecast.hoarder()) {
+        (_, Some((tags, bytes))) => {
+            let tags: Vec<_> = tags
+                .map(|(tag, value)| format!("{tag} = {value}"))
+                .collect();
+            format!(
+                "one call, at {}, took {} and kept it, as an arena that grows does; no other took a quarter of that",
+                tags.join(", "),
+                format_bytes(bytes)
+            )
         }
-        Some(format!("{text}; the largest seen is {seen}"))
+        (Ok(fit), None) => format!("peak ≈ {fit}"),
+        (Err(why), None) => why,
+    }
+}
+
+fn headroom(forecast: &Forecast) -> Vec<String> {
+    let Some(limit) = forecast.limit_bytes() else {
+        return Vec::new();
+    };
+    let room = match forecast.mapping_limit() {
+        Some((name, bytes)) => format!(
+            "{}, what {name} leaves of {},",
+            format_bytes(limit),
+            format_bytes(bytes)
+        ),
+        None => format_bytes(limit),
+    };
+    let sentences = forecast.tags().filter_map(|(tag, seen)| {
+        let others = forecast.tags().filter(|(other, _)| *other != tag);
+        let at: String = others
+            .map(|(other, value)| format!(" at {other} = {value}"))
+            .collect();
+        Some(format!(
+            "{room} {}",
+            range(&forecast.sizes(tag, limit)?, tag, &at, seen)
+        ))
     });
     sentences.collect()
+}
+
+fn range(sizes: &Sizes, tag: &str, at: &str, seen: f64) -> String {
+    let (safe, seen_text) = (
+        format_count(sizes.safe),
+        format!("the largest seen is {seen}"),
+    );
+    if sizes.safe == 0 {
+        return format!("may be too little for any {tag}{at}; {seen_text}");
+    }
+    if sizes.is_out_of_reach {
+        return format!(
+            "fits {tag} up to {safe} at least{at}; {seen_text}, too small to tell how much more. Try {tag} = {safe} next."
+        );
+    }
+    let more = match sizes.likely {
+        Some(likely) if likely <= sizes.safe => String::new(),
+        Some(likely) => format!(", and {} if the formula holds", format_count(likely)),
+        None => ", and perhaps more".into(),
+    };
+    let is_wide = sizes
+        .likely
+        .is_none_or(|likely| likely as f64 > 1.1 * sizes.safe as f64);
+    let next = match is_wide && sizes.safe as f64 > 1.1 * seen {
+        true => format!(". Try {tag} = {safe} next."),
+        false => String::new(),
+    };
+    format!("fits {tag} up to about {safe}{at}{more}; {seen_text}{next}")
 }

@@ -270,9 +270,9 @@ fn trees(
         if at == 0 || space.peak_bytes >= Some(16 << 20) {
             super::inverse::write(page, profile, roots, space)?;
             diagnosis::holders(page, profile, space)?;
-            diagnosis::fits(page, profile, space)?;
             diagnosis::threads(page, profile, space)?;
         }
+        diagnosis::fits(page, profile, space)?;
     }
     for space in profile
         .spaces

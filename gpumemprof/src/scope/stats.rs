@@ -125,7 +125,7 @@ impl Cell {
     }
 
     #[inline(never)]
-    fn add_tagged(&mut self, tags: &[Tag], peak_bytes: u64) {
+    fn add_tagged(&mut self, tags: &[Tag], memory: &Memory) {
         let numbers = tags.iter().filter_map(|&(key, value)| match value {
             Inline::Number(number) => Some((key, number)),
             Inline::Text(_) => None,
@@ -133,7 +133,7 @@ impl Cell {
         self.labelled
             .get_or_insert_default()
             .peaks
-            .add(numbers, peak_bytes);
+            .add_call(numbers, memory);
     }
 }
 
@@ -160,7 +160,7 @@ impl Stats {
             cell.checkpoint(meter, node);
         }
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
-            cell.add_tagged(&label.tags, figures.memory.peak_bytes);
+            cell.add_tagged(&label.tags, &figures.memory);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::base::{Once, clock};
-use crate::record::Process;
+use crate::record::{MappingLimit, Process};
 
 /// As torchrun, Open MPI, MPICH, PMIx and Slurm set them; the more specific launcher first.
 const RANK_VARIABLES: [&str; 5] = [
@@ -56,8 +56,43 @@ pub(crate) fn describe() -> Process {
         pid: std::process::id(),
         rank,
         elapsed_ns: clock::to_ns()(clock::now()),
+        mapping_limits: mapping_limits(),
         ..Process::default()
     }
+}
+
+#[cfg(all(target_os = "linux", not(miri)))]
+fn mapping_limits() -> Vec<MappingLimit> {
+    use crate::base::disk::{kibibytes, read_proc};
+
+    let kinds = [
+        (libc::RLIMIT_AS, "RLIMIT_AS", "VmSize:"),
+        (libc::RLIMIT_DATA, "RLIMIT_DATA", "VmData:"),
+    ];
+    let limits = kinds.into_iter().filter_map(|(resource, name, used)| {
+        let mut limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: the call only writes to the record.
+        unsafe { libc::getrlimit(resource, &raw mut limit) };
+        let is_set = limit.rlim_cur != libc::RLIM_INFINITY;
+        let status = is_set.then(|| read_proc("/proc/self/status"))??;
+        let [used_bytes, size, peak] =
+            [used, "VmSize:", "VmPeak:"].map(|key| kibibytes(&status, key));
+        Some(MappingLimit {
+            name: name.into(),
+            limit_bytes: limit.rlim_cur as _,
+            used_bytes: used_bytes?,
+            peak_bytes: used_bytes? + peak?.saturating_sub(size?),
+        })
+    });
+    limits.collect()
+}
+
+#[cfg(not(all(target_os = "linux", not(miri))))]
+fn mapping_limits() -> Vec<MappingLimit> {
+    Vec::new()
 }
 
 /// What the process did, or lacked, that its figures do not show.

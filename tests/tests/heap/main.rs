@@ -17,6 +17,7 @@ mod limits;
 mod metrics;
 mod models;
 mod numbers;
+mod predictions;
 mod profilers;
 mod property;
 mod report;

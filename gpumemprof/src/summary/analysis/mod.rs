@@ -1,16 +1,21 @@
 //! Findings and fits: pure functions of a profile and of the evidence gathered with it.
 
+mod ceiling;
 mod coverage;
 mod fit;
+mod forecast;
+mod formula;
 mod growth;
 mod headroom;
 mod least_squares;
+mod samples;
 mod scaling;
 mod waste;
 
 use std::cmp::Reverse;
 
 pub use fit::Fit;
+pub(crate) use forecast::{Forecast, Sizes};
 pub(crate) use scaling::tagged_rows;
 
 use crate::base::family;
