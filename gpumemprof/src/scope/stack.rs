@@ -482,6 +482,7 @@ impl Stack {
                 call.shared = Some(SharedCall::new(
                     registry,
                     node.clone(),
+                    call.label.clone(),
                     outer.clone(),
                     call.is_recursive,
                     flows,

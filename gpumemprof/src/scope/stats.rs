@@ -6,7 +6,7 @@ use crate::meter::{Highs, Meter};
 use crate::record::{Memory, Precision, TaggedPeaks};
 
 /// What tells one call from the others of its row.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Label {
     /// The name that the call was given, if its row has another.
     pub real_name: String,
@@ -110,7 +110,7 @@ impl Cell {
     }
 
     #[inline(never)]
-    fn add_tagged(&mut self, tags: &[Tag], peak_bytes: u64) {
+    fn add_tagged(&mut self, tags: &[Tag], memory: &Memory) {
         let numbers = tags.iter().filter_map(|&(key, value)| match value {
             Inline::Number(number) => Some((key, number)),
             Inline::Text(_) => None,
@@ -118,7 +118,7 @@ impl Cell {
         self.labelled
             .get_or_insert_default()
             .peaks
-            .add(numbers, peak_bytes);
+            .add_call(numbers, memory);
     }
 }
 
@@ -144,7 +144,7 @@ impl Stats {
     pub(super) fn add_call(&mut self, meter: &Meter, figures: &Figures, label: Option<&Label>) {
         let cell = self.add(meter.index, figures, label);
         if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
-            cell.add_tagged(&label.tags, figures.memory.peak_bytes);
+            cell.add_tagged(&label.tags, &figures.memory);
         }
     }
 
