@@ -29,6 +29,7 @@
 //! | Include other threads | [`current`] |
 //! | Keep scopes apart | [`Profiler`], [`GpuMemoryProfiler`], [`CpuMemoryProfiler`], [`TfMemoryProfiler`] |
 //! | Set a budget in a test | [`memory_test`], [`measure`] |
+//! | Learn what outlives some work | [`checkpoint`], [`assert_leaves_at_most`] |
 //! | Be warned before memory runs out | [`Watchdog`] |
 //! | Profile and weigh a model | [`Profiled`](struct@Profiled), [`Footprint`] |
 //! | Ask about a device, clean up, time | [`get_gpu_info`], [`memory_summary`], [`MemoryContext`], [`cleanup_on_oom`], [`Timer`] |
@@ -96,6 +97,7 @@ pub use adapter::ort::share_ort_arena;
 #[cfg(feature = "tracing")]
 pub use adapter::tracing::TracingLayer;
 pub use api::budget::{measure, memory_test};
+pub use api::checkpoint::{Checkpoint, Survivors, assert_leaves_at_most, checkpoint};
 pub use api::macros::{main, profile_function};
 pub use api::model::{Footprint, Forward, ForwardMut, Profiled, ProfiledModule, Scale};
 pub use api::profiler::{

@@ -1,6 +1,7 @@
 //! What programs call: profilers, the session, budgets, the watchdog, models and the toolbox.
 
 pub(crate) mod budget;
+pub(crate) mod checkpoint;
 #[cfg(all(feature = "hardware-check", target_os = "linux"))]
 pub(crate) mod hardware_check;
 #[cfg(all(feature = "cli", can_preload))]

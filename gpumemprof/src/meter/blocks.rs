@@ -185,6 +185,14 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         taken
     }
 
+    /// One shard at a time. Call it as internal work.
+    pub fn each_block(&self, mut visit: impl FnMut(&Block)) {
+        for shard in &self.0 {
+            let shard = shard.lock();
+            shard.newest.iter().chain(&shard.older).for_each(&mut visit);
+        }
+    }
+
     /// Gives back the room of shards that are mostly empty.
     pub fn trim(&self) {
         self.0.iter().for_each(|shard| shard.lock().trim());

@@ -2,10 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Holder, Meter};
+use rustc_hash::FxHashMap;
+
+use super::blocks::Entered;
+use super::meters::BLOCKS;
+use super::{Held, Holder, Meter};
+use crate::base::Registered;
 use crate::record::life::Life;
 use crate::record::past::Past;
 use crate::record::{Amount, Trace};
+
+/// Visits the blocks of a source that keeps them itself, each with its meter's index.
+pub(crate) type EachBlock = fn(&mut dyn FnMut(usize, Entered));
+
+pub(crate) static OWN_TABLES: Registered<EachBlock> = Registered::new();
 
 /// The blocks of one origin in one ledger.
 pub(crate) struct Lived {
@@ -18,6 +28,35 @@ pub(crate) struct Lived {
 }
 
 impl Meter {
+    /// The live blocks that were born at `work` or later, by origin. Call it as internal work.
+    pub fn born_since(&self, work: u64) -> Vec<Held> {
+        let mut counts: FxHashMap<_, u64> = FxHashMap::default();
+        let mut count = |meter: usize, block: Entered| {
+            if meter == self.index && block.birth >= work {
+                *counts
+                    .entry((block.ledger, block.row, block.bytes))
+                    .or_default() += 1;
+            }
+        };
+        BLOCKS.each_block(|block| count(block.meter.into(), block.entered()));
+        OWN_TABLES.iter().for_each(|each| each(&mut count));
+        let held = |((ledger, row, bytes), blocks): ((u8, Option<_>, u64), u64)| {
+            let ledger = self.stripe(ledger.into()).ledger.lock();
+            let row = ledger.row(row?)?;
+            let one = row
+                .trace
+                .map_or([bytes, 1, 0, 0], |trace| trace.amount_of(bytes).to_words());
+            Some(Held {
+                holder: row.holder.clone(),
+                trace: row.trace,
+                now: Amount::from_words(one.map(|word| word.saturating_mul(blocks))),
+                at_peak: Amount::default(),
+                allocated: (0, 0),
+            })
+        };
+        counts.into_iter().filter_map(held).collect()
+    }
+
     /// The life of each row, and the space's level as each ledger has seen it.
     pub fn lives(&self) -> (Vec<Lived>, Vec<Past>) {
         let (mut rows, mut levels) = (Vec::new(), Vec::new());

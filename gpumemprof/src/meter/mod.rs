@@ -9,7 +9,7 @@ pub(crate) mod idle;
 mod ledger;
 mod level;
 pub(crate) mod live;
-mod lives;
+pub(crate) mod lives;
 pub(crate) mod meters;
 mod polled;
 pub(crate) mod probes;

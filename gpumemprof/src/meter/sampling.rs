@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::stacks::{self, Mode};
-use crate::base::{LARGE_BLOCK_BYTES, Tally, clock, marks};
+use crate::base::{LARGE_BLOCK_BYTES, Tally, TallyKind, clock, marks};
 use crate::record::{Tier, Trace};
 
 /// From this size, every block has its stack.
@@ -26,12 +26,40 @@ const MOST_LASTING_DOUBLINGS: u64 = 5;
 /// And for each so many small samples that are alive.
 const ALIVE_PER_DOUBLING: u64 = 2048;
 
+/// Up to so many small blocks are all recorded for a [`Census`].
+const MOST_IN_A_CENSUS: u64 = 1 << 16;
+
+static CENSUSES: AtomicU64 = AtomicU64::new(0);
 /// When the samples so far would have been due.
 static DUE: AtomicU64 = AtomicU64::new(0);
 static TAKEN: AtomicU64 = AtomicU64::new(0);
 static ALIVE: AtomicU64 = AtomicU64::new(0);
 
+/// While there is one, every block is sampled: at once on its own thread and on new ones, and on
+/// the others from their next sample on.
+pub(crate) struct Census(());
+
+impl Census {
+    /// Call it as internal work.
+    pub fn start() -> Self {
+        CENSUSES.fetch_add(1, Relaxed);
+        let tallies = [TallyKind::Heap, TallyKind::Native].map(crate::base::tally);
+        tallies.into_iter().flatten().for_each(start);
+        Self(())
+    }
+}
+
+impl Drop for Census {
+    fn drop(&mut self) {
+        CENSUSES.fetch_sub(1, Relaxed);
+    }
+}
+
+/// It is 0 for every block.
 fn wanted_interval_bits(now: u64) -> u8 {
+    if CENSUSES.load(Relaxed) > 0 && ALIVE.load(Relaxed) < MOST_IN_A_CENSUS {
+        return 0;
+    }
     let ahead = DUE.load(Relaxed).saturating_sub(now) / TICKS_PER_SAMPLE;
     let doublings = (ahead / SAMPLES_PER_DOUBLING).max(ALIVE.load(Relaxed) / ALIVE_PER_DOUBLING);
     let lasting = (TAKEN.load(Relaxed) / SAMPLES_PER_DOUBLING).min(MOST_LASTING_DOUBLINGS);
@@ -46,13 +74,17 @@ fn draw(tally: &Tally, interval_bits: u8) {
     let interval = 1u64 << interval_bits;
     let distance = -(1.0 - random.f64()).ln() * interval as f64;
     let certain_bytes = match stacks::mode() {
-        Mode::Backtraces => LARGE_BLOCK_BYTES as u64,
+        Mode::Backtraces => interval.min(LARGE_BLOCK_BYTES as u64),
         _ => interval.min(ALWAYS_BYTES),
     };
     sampler.seed.store(random.get_seed(), Relaxed);
     sampler.interval_bits.store(interval_bits, Relaxed);
     sampler.certain_bytes.store(certain_bytes, Relaxed);
-    tally.sample_after(distance as u64);
+    tally.sample_after(if interval_bits == 0 {
+        0
+    } else {
+        distance as u64
+    });
 }
 
 /// Starts sampling on a tally that this thread has just been given.
@@ -105,12 +137,14 @@ fn odds(tally: &Tally, bytes: u64, is_certain: bool) -> (Tier, u8) {
     let (now, drawn_at) = (clock::now(), tally.sampler.interval_bits.load(Relaxed));
     let doublings = u64::from(INTERVAL_BITS[1] - INTERVAL_BITS[0]) + 1;
     let latest = now + doublings * SAMPLES_PER_DOUBLING * TICKS_PER_SAMPLE;
-    // Threads that race lose a sample from the count, which does no harm.
-    TAKEN.store(TAKEN.load(Relaxed) + 1, Relaxed);
-    DUE.store(
-        (DUE.load(Relaxed).max(now) + TICKS_PER_SAMPLE).min(latest),
-        Relaxed,
-    );
+    if drawn_at > 0 {
+        // Threads that race lose a sample from the count, which does no harm.
+        TAKEN.store(TAKEN.load(Relaxed) + 1, Relaxed);
+        DUE.store(
+            (DUE.load(Relaxed).max(now) + TICKS_PER_SAMPLE).min(latest),
+            Relaxed,
+        );
+    }
     draw(tally, wanted_interval_bits(now));
     let tier = if bytes < LARGE_BLOCK_BYTES as u64 {
         Tier::Small

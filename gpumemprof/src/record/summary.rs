@@ -25,6 +25,9 @@ pub(crate) struct Profile {
     pub alive: Vec<Holder>,
     #[serde(default)]
     pub sites: super::Sites,
+    /// What was made since the previous report signal, and still lives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_signal: Option<super::Sites>,
     #[serde(default)]
     pub threads: Vec<ThreadSummary>,
     #[serde(default)]
@@ -61,7 +64,9 @@ impl Profile {
             .timeline
             .iter_mut()
             .flat_map(|timeline| &mut timeline.sites);
+        let since_signal = self.since_signal.iter_mut().flat_map(|sites| &mut sites.0);
         failed
+            .chain(since_signal.map(|site| &mut site.stack))
             .chain(self.findings.iter_mut().map(|finding| &mut finding.stack))
             .chain(self.sites.0.iter_mut().map(|site| &mut site.stack))
             .chain(bands.map(|band| &mut band.stack))

@@ -9,7 +9,7 @@ use super::table::Line;
 use super::{family_path, predictions, sites, table, widen};
 use crate::Space;
 use crate::base::units::{MB, format_bytes, format_change, format_count};
-use crate::record::{Failure, Holder, Moment, OpenScope, Profile, SpaceSummary};
+use crate::record::{Failure, Holder, Moment, OpenScope, Profile, SpaceSummary, Stack};
 
 const MOST_HOLDERS: usize = 8;
 const MOST_THREADS: usize = 8;
@@ -49,18 +49,24 @@ fn failure_details(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
     failure_sites(page, failure)
 }
 
+/// The functions of a stack and its line, if it is known.
+pub(super) fn stack(page: &mut Page<'_>, lead: &str, stack: &Stack) -> fmt::Result {
+    if stack.frames().is_empty() {
+        return Ok(());
+    }
+    let steps = sites::label::Labels::default().steps(&[], stack);
+    page.line(
+        Style::Plain,
+        &format!("  {lead} {}", sites::label::fitted(&steps, 84)),
+    )?;
+    sites::label::place(stack).map_or(Ok(()), |place| {
+        page.paragraph(Style::Faint, "  at ", &place)
+    })
+}
+
 /// Where the request came from, and the sites that held the most.
 pub(crate) fn failure_sites(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
-    if !failure.stack.frames().is_empty() {
-        let steps = sites::label::Labels::default().steps(&[], &failure.stack);
-        page.line(
-            Style::Plain,
-            &format!("  asked for by {}", sites::label::fitted(&steps, 84)),
-        )?;
-        if let Some(place) = sites::label::place(&failure.stack) {
-            page.paragraph(Style::Faint, "  at ", &place)?;
-        }
-    }
+    stack(page, "asked for by", &failure.stack)?;
     let leaves = sites::leaves(&failure.sites.0, Moment::Now);
     if leaves.is_empty() {
         return Ok(());

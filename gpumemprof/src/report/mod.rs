@@ -13,16 +13,14 @@ mod html;
 mod inverse;
 pub(crate) mod page;
 mod predictions;
+mod roles;
 mod scope_table;
 pub(crate) mod sites;
+pub(crate) mod survivors;
 pub(crate) mod table;
 mod text;
 
-use crate::base::family;
-
-fn family_path(path: &[String]) -> Vec<String> {
-    path.iter().map(|name| family::pattern(name)).collect()
-}
+use crate::base::family::{self, patterns as family_path};
 
 /// Puts the family's name wherever `other`, a path of the same families, has another member's.
 fn widen(path: &mut [String], other: &[String]) {

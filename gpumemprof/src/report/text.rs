@@ -59,9 +59,14 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (page, profile) = (&mut Page::new(f, self.colour), self.profile);
         headline(page, profile)?;
+        main_space(profile).map_or(Ok(()), |space| super::roles::write(page, profile, space))?;
         unfinished(page, profile)?;
         diagnosis::failures(page, profile)?;
         findings(page, profile)?;
+        if let Some(survivors) = &profile.since_signal {
+            page.gap()?;
+            super::survivors::write(page, survivors, "the previous signal")?;
+        }
         trees(page, self)?;
         footprints(page, profile)?;
         for graph in &profile.graphs {
@@ -186,6 +191,7 @@ fn findings(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
             "! ",
             &format!("{}: {}", finding.kind, finding.message),
         )?;
+        diagnosis::stack(page, "allocated by", &finding.stack)?;
         page.paragraph(Style::Plain, "  ", &finding.remedy)?;
     }
     Ok(())

@@ -80,7 +80,7 @@ pub(super) fn gather(profile: &Profile, sources: &[Description], registry: &Regi
 }
 
 /// The rows, and the paths that they refer to.
-fn observe(
+pub(super) fn observe(
     held: &[Held],
     row_paths: &RowPaths<'_>,
     registry: &Registry,

@@ -8,24 +8,28 @@ pub(crate) mod process;
 mod rows;
 pub(crate) mod sites;
 mod spaces;
+pub(crate) mod survivors;
 mod threads;
 mod timeline;
 mod twins;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::system::KeepErrno;
 use crate::base::{OFF, fork, internal, units};
 use crate::meter::probes::Edge;
-use crate::meter::{meters, probes, stacks};
+use crate::meter::{meters, probes, stacks, work};
 use crate::record::evidence::Evidence;
-use crate::record::{Class, Profile, RowPaths, SpaceSummary, Stack, Summary, main_space};
+use crate::record::{Class, Profile, RowPaths, Sites, SpaceSummary, Stack, Summary, main_space};
 use crate::scope::{Registry, Snapshot};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Occasion {
     Now,
+    /// The user has asked, and did so before at this reading of the work clock.
+    Again(u64),
     /// `main` has ended, and has freed what it held.
     Exit,
     /// No source may be asked anything.
@@ -34,6 +38,16 @@ enum Occasion {
 
 pub(crate) fn now(registry: &Arc<Registry>) -> Summary {
     take(registry, Occasion::Now)
+}
+
+/// With what was made since the previous one of these, and still lives.
+pub(crate) fn on_signal() -> Summary {
+    static PREVIOUS: AtomicU64 = AtomicU64::new(0);
+    let occasion = match PREVIOUS.swap(work::mark(), Relaxed) {
+        0 => Occasion::Now,
+        previous => Occasion::Again(previous),
+    };
+    take(Registry::global(), occasion)
 }
 
 pub(crate) fn at_exit() -> Summary {
@@ -72,6 +86,10 @@ fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
         });
     }
     let (mut profile, evidence) = gather(registry, occasion);
+    if let Occasion::Again(work) = occasion {
+        let spaces = survivors::since(work, registry, &profile.scopes).into_iter();
+        profile.since_signal = Some(Sites(spaces.flat_map(|space| space.sites).collect()));
+    }
     analysis::judge(&mut profile, evidence);
     Stack::name_later(profile.stacks_mut(), names::of_own);
     profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);

@@ -1,5 +1,6 @@
 //! The heap, under the counting allocator.
 
+mod checkpoints;
 mod corners;
 mod disorder;
 mod exports;

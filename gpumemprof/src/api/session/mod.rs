@@ -175,7 +175,10 @@ fn in_background() {
             signals::Request::None => {}
             signals::Request::Last => return write_last(crate::get_summary),
             request => {
-                let summary = crate::get_summary();
+                let summary = match request {
+                    signals::Request::Files => crate::get_summary(),
+                    _ => crate::summary::on_signal(),
+                };
                 with_outputs(|outputs| match request {
                     signals::Request::Files => outputs.write_files(&summary),
                     _ => _ = outputs.write_all(&summary, false),

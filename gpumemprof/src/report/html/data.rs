@@ -25,7 +25,7 @@ pub(super) struct Report<'a> {
     profiler_bytes: Option<u64>,
     process: Option<&'a Process>,
     failures: Vec<Failed<'a>>,
-    findings: &'a [Finding],
+    findings: Vec<Found<'a>>,
     limits: &'a [String],
     spaces: Vec<Space<'a>>,
     scopes: Vec<Scope>,
@@ -42,6 +42,30 @@ struct Owner {
     #[serde(flatten)]
     holder: Holder,
     error_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Found<'a> {
+    kind: &'a str,
+    space: &'a str,
+    message: &'a str,
+    remedy: &'a str,
+    /// The steps to the allocation.
+    site: Vec<String>,
+}
+
+impl<'a> Found<'a> {
+    fn of(finding: &'a Finding) -> Self {
+        let has_stack = !finding.stack.frames().is_empty();
+        let site = has_stack.then(|| Labels::default().steps(&[], &finding.stack));
+        Self {
+            kind: &finding.kind,
+            space: &finding.space,
+            message: &finding.message,
+            remedy: &finding.remedy,
+            site: site.unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -95,7 +119,7 @@ impl<'a> Report<'a> {
             profiler_bytes: profile.profiler_bytes,
             process: profile.process.as_ref(),
             failures: profile.failures.iter().map(Failed::of).collect(),
-            findings: &profile.findings,
+            findings: profile.findings.iter().map(Found::of).collect(),
             limits: &profile.limits,
             spaces: spaces.collect(),
             scopes: Scope::all(&roots, &profile.spaces, &holds),

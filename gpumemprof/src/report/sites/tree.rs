@@ -150,6 +150,18 @@ impl<'a> Row<'a> {
     }
 }
 
+/// The steps that most of the bytes take, as far as that goes.
+pub(crate) fn main_line(leaves: &[Leaf], columns: usize) -> Option<String> {
+    let mut row = Row::new(leaves.iter().collect(), 0);
+    let total_bytes = row.held.bytes;
+    while let Some(next) = row.next_steps(1).into_iter().next()
+        && (row.end_step == 0 || next.held.bytes >= total_bytes / 2)
+    {
+        row = next;
+    }
+    (row.end_step > 0).then(|| row.label(columns))
+}
+
 /// Up to `most_rows` rows, each before those under it. A row is opened only for `least_children`.
 pub(crate) fn rows(leaves: &[Leaf], most_rows: usize, least_children: usize) -> Vec<Row<'_>> {
     let root = Row::new(

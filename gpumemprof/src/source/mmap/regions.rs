@@ -3,17 +3,29 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::base::{Lock, fork, reserve};
+use crate::base::{Lock, fork, register, reserve};
 use crate::meter::blocks::Entered;
+use crate::meter::lives::OWN_TABLES;
 use crate::record::Trace;
 use crate::source::Hook;
 
 pub(super) static REGIONS: Lock<Regions> = Lock::new(Regions(BTreeMap::new()));
 
 fork::keep!(Sources, REGIONS);
+register!(OWN_TABLES, each_block);
 
 /// By start: the end, and the block, unless it cannot be accessed and so only holds addresses.
 pub(super) struct Regions(BTreeMap<usize, (usize, Option<Entered>)>);
+
+fn each_block(visit: &mut dyn FnMut(usize, Entered)) {
+    let regions = REGIONS.lock();
+    for (&start, &(end, block)) in &regions.0 {
+        if let Some((block, source)) = block.and_then(|block| Some((block, super::source()?))) {
+            let bytes = (end - start) as u64;
+            visit(source.index, Entered { bytes, ..block });
+        }
+    }
+}
 
 impl Regions {
     /// The last part of `range` that is in a region, and whether it can be accessed.

@@ -8,7 +8,7 @@
  *   backtraces?: {bytes: number, frames: string[]}[]}} Holder
  * @typedef {{space: string, requested_bytes: number, live_bytes: number, open_scopes: OpenScope[],
  *   site: string[], holders: Holder[]}} Failure
- * @typedef {{kind: string, space: string, message: string, remedy: string}} Finding
+ * @typedef {{kind: string, space: string, message: string, remedy: string, site: string[]}} Finding
  * @typedef {{program: string, pid: number, rank: Figure, elapsed_ns: number,
  *   unfinished_at_unix_ns?: number, open_scopes?: OpenScope[][]}} Process
  * @typedef {{label: string, bytes: Figure, is_sum?: boolean, reason?: string}} Term

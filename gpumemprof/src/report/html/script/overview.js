@@ -43,8 +43,14 @@ function outOfMemory(failure, at, all) {
 
 /** @param {Report} report */
 export function alerts(report) {
-  const findings = report.findings.map(({ kind, space, message, remedy }) =>
-    notice("", `${kind} in ${space}`, element("p", {}, ...prose(message)), element("p", { class: "faint" }, ...prose(remedy))),
+  const findings = report.findings.map(({ kind, space, message, remedy, site }) =>
+    notice(
+      "",
+      `${kind} in ${space}`,
+      element("p", {}, ...prose(message)),
+      site.length > 0 && element("p", {}, "Allocated by ", element("code", {}, pathName(site))),
+      element("p", { class: "faint" }, ...prose(remedy)),
+    ),
   );
   const ending = report.process && unfinished(report.process);
   return element("div", { class: "stack" }, ending, ...report.failures.map(outOfMemory), ...findings);
