@@ -15,6 +15,7 @@ fn block(address: u64, bytes: u64) -> Block {
     Block {
         address,
         bytes,
+        birth: 0,
         note: 0,
         addresses: ADDRESSES,
         meter: 0,
