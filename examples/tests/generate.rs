@@ -26,6 +26,30 @@ fn run_within(flag: &str, megabytes: u64, contexts: &str) -> Result<Summary, Str
     }
 }
 
+/// Each finding of growth, with its site.
+fn leaks(arguments: &str) -> Vec<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let json = folder.path().join("profile.json");
+    let mut command = Command::new(GENERATE);
+    command.args(arguments.split(' ')).env("GPUMEMPROF", &json);
+    assert!(command.output().unwrap().status.success());
+    let summary: serde_json::Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
+    let findings = summary["findings"].as_array().unwrap().iter();
+    let growth = findings.filter(|finding| finding["kind"] == "growth");
+    growth.map(ToString::to_string).collect()
+}
+
+#[test]
+fn generation_is_no_leak_but_a_cache_that_outlives_its_request_is() {
+    assert_eq!(leaks("--tokens 200"), [""; 0]);
+    assert_eq!(leaks("--tokens 30 --requests 8"), [""; 0]);
+    let found = leaks("--tokens 30 --requests 8 --keep-cache");
+    let is_cache = |leak: &String| {
+        leak.contains("Tensor::cat") && leak.contains("CausalSelfAttention::forward")
+    };
+    assert!(found.len() == 1 && is_cache(&found[0]), "{found:?}");
+}
+
 #[test]
 fn the_predicted_longest_context_fits_and_is_most_of_the_longest_that_does() {
     let download = Command::new(GENERATE).args(["--tokens", "0"]).output();

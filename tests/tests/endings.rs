@@ -150,7 +150,7 @@ fn a_leak_is_found_although_main_frees_it_at_the_end() {
     let finding = &summary.findings()[0];
     assert_eq!(
         (&*finding.kind, finding.path.as_ref().unwrap().join("/")),
-        ("growth", "finish/step".into())
+        ("growth", "step".into())
     );
     assert_eq!(
         Run::of("return", &[("GPUMEMPROF", "run.json")])

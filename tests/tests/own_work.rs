@@ -38,9 +38,9 @@ fn calls_under_two_profilers_share_their_owner() {
             figures(&summary, &["inner"], Space::HEAP).net_bytes,
             20_000 * 4096
         );
-        // The table of blocks takes 0.8 MB, and a holder for each would take 4 MB more.
+        // The table of blocks takes 1.3 MB, and a holder for each would take 4 MB more.
         assert!(
-            summary.profiler_bytes().unwrap() < 3 * MB / 2,
+            summary.profiler_bytes().unwrap() < 2 * MB,
             "{:?}",
             summary.profiler_bytes()
         );

@@ -1,7 +1,7 @@
 //! Programs that are stopped from outside: signals, intervals and the crash-safe capture.
 #![cfg(target_os = "linux")]
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -35,6 +35,7 @@ impl Server {
             })
         };
         let mut child = command
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr)
             .spawn()
@@ -141,6 +142,40 @@ fn a_chosen_signal_gives_a_report_each_time_and_the_program_goes_on() {
         });
     }
     assert_eq!(server.child.try_wait().unwrap(), None);
+}
+
+#[test]
+fn a_signal_shows_what_was_made_since_the_previous_one() {
+    let variables = [
+        ("GPUMEMPROF_SIGNAL", "USR1"),
+        ("GPUMEMPROF", "run.json,text"),
+    ];
+    let mut server = Server::start("asked", &variables);
+    let mut since_signal = |bytes: u64| {
+        writeln!(server.child.stdin.as_mut().unwrap(), "{bytes}").unwrap();
+        let mut answers = BufReader::new(server.child.stdout.as_mut().unwrap());
+        answers.read_line(&mut String::new()).unwrap();
+        let reports = || server.stderr().matches("How it was measured").count();
+        let (before, _) = (reports(), std::fs::remove_file(server.path("run.json")));
+        server.send(libc::SIGUSR1);
+        let text = eventually(|| std::fs::read(server.path("run.json")).ok());
+        eventually(|| (reports() > before).then_some(()));
+        let json: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        let sites = json["since_signal"].as_array()?.iter();
+        let own = sites.filter(|site| site["path"][0] == "request");
+        own.map(|site| site["alive_bytes"].as_u64())
+            .sum::<Option<u64>>()
+    };
+    assert_eq!(
+        [MB, 2 * MB, 4 * MB].map(&mut since_signal),
+        [None, Some(2 * MB), Some(4 * MB)]
+    );
+    let text = server.stderr();
+    assert_eq!(
+        text.matches("Made since the previous signal").count(),
+        2,
+        "{text}"
+    );
 }
 
 #[test]

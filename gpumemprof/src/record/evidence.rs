@@ -56,6 +56,8 @@ pub(crate) struct RowLife {
     pub ledger: u8,
     /// How many blocks each of its own stands for.
     pub odds: f64,
+    /// When its last fall began, if that was timed.
+    pub fall_ns: Option<u64>,
     pub life: Life,
 }
 

@@ -5,9 +5,13 @@
 use std::ops::Range;
 
 use super::past::{Past, Pile};
+use crate::base::clock;
 
 /// A level that sets so many highs in a row has been built up, and not just made.
 pub(crate) const STEPS_OF_A_CLIMB: u64 = 4;
+
+/// Only a fall of so many bytes is worth a look at the clock.
+const TIMED_FALL_BYTES: u64 = 64 << 10;
 
 /// Who frees a block.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +25,8 @@ pub(crate) struct Freer {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fall {
     pub since: u64,
+    /// By the real clock, or 0 for a small one.
+    pub ticks: u64,
     pub freed: Pile,
     pub bytes_in_scopes: u64,
     /// That of the thread which freed the last of it.
@@ -149,6 +155,9 @@ impl Life {
                 self.fall.since = now;
             }
             self.fall.freed.add(freed);
+            if self.fall.ticks == 0 && self.fall.freed.bytes >= TIMED_FALL_BYTES {
+                self.fall.ticks = clock::now();
+            }
             self.fall.bytes_in_scopes += if by.is_in_scope { freed.bytes } else { 0 };
             self.fall.ledger = by.ledger;
         }

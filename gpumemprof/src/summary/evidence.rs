@@ -60,6 +60,7 @@ fn lives(source: &Description, registry: &Registry) -> Option<SpaceLives> {
         return None;
     }
     let ((rows, levels), mut paths) = (meter.lives(), FxHashMap::default());
+    let to_ns = clock::to_ns();
     let rows = rows.into_iter().map(|row| {
         let holder = row.holder.as_ref();
         let path = paths.entry(holder.map(|it| it.id)).or_insert_with(|| {
@@ -72,6 +73,9 @@ fn lives(source: &Description, registry: &Registry) -> Option<SpaceLives> {
             site: row.trace.map(Trace::stack),
             ledger: row.ledger,
             odds: row.odds,
+            fall_ns: Some(row.life.fall.ticks)
+                .filter(|&ticks| ticks > 0)
+                .map(to_ns),
             life: row.life,
         }
     });

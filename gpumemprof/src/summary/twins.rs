@@ -21,12 +21,14 @@ struct Seen {
     doubles: bool,
     births: u64,
     held_blocks: u64,
+    first_birth: u64,
     latest_birth: u64,
     latest_death: u64,
 }
 
 /// Gives twins one `site`. They are nearer to each other than to any other stack of their scope,
-/// make blocks of like sizes, and no thread has two of them. Or they take turns to grow one list.
+/// make blocks of like sizes at the same time, and no thread has two of them. Or they take turns to
+/// grow one list.
 pub(super) fn unite(rows: &mut [RowLife]) {
     let mut by_path: BTreeMap<&[String], BTreeMap<StackId, Seen>> = BTreeMap::new();
     for (at, row) in rows.iter().enumerate() {
@@ -39,6 +41,7 @@ pub(super) fn unite(rows: &mut [RowLife]) {
                     frames: stacks::inner_frames(stack, MOST_FRAMES),
                     is_container: true,
                     doubles: true,
+                    first_birth: u64::MAX,
                     ..Seen::default()
                 });
             seen.threads |= 1 << row.ledger;
@@ -47,6 +50,7 @@ pub(super) fn unite(rows: &mut [RowLife]) {
             seen.doubles &= row.life.doubles();
             seen.births += row.life.births;
             seen.held_blocks += row.life.held.blocks;
+            seen.first_birth = seen.first_birth.min(row.life.first_birth);
             seen.latest_birth = seen.latest_birth.max(row.life.latest_birth);
             seen.latest_death = seen.latest_death.max(row.life.latest_death);
             seen.is_container &= row.life.largest_births >= row.life.births / 2;
@@ -77,6 +81,14 @@ fn find(seen: &[Seen], depth: usize, twins: &mut Vec<Vec<usize>>) {
     let sizes = seen.iter().map(|it| it.largest_block);
     let are_alike = sizes.clone().max().map(|most| most / 4) <= sizes.min()
         || seen.iter().all(|it| it.is_container);
+    let longest = seen
+        .iter()
+        .max_by_key(|it| it.latest_birth.saturating_sub(it.first_birth));
+    let are_concurrent = longest.is_some_and(|longest| {
+        seen.iter().all(|it| {
+            it.first_birth <= longest.latest_birth && longest.first_birth <= it.latest_birth
+        })
+    });
     // Each lost its last block just as another made a larger one, but for the one that has it now.
     let was_replaced = |it: &&Seen| {
         let replaces = |other: &Seen| {
@@ -91,7 +103,7 @@ fn find(seen: &[Seen], depth: usize, twins: &mut Vec<Vec<usize>>) {
         && seen.iter().all(|it| it.doubles && it.held_blocks <= 1)
         && seen.iter().any(|it| it.births > 2)
         && seen.iter().filter(was_replaced).count() == seen.len() - 1;
-    if depth > 0 && (are_apart && are_alike || is_one_list) {
+    if depth > 0 && (are_apart && are_alike && are_concurrent || is_one_list) {
         return twins.push(seen.iter().flat_map(|it| &it.rows).copied().collect());
     }
     for alike in seen.chunk_by(|a, b| a.frames.get(depth) == b.frames.get(depth)) {

@@ -416,7 +416,7 @@ fn gpu_blocks_have_their_stacks_whatever_their_size() {
 fn a_program_that_links_the_profiler_is_counted_once_with_or_without_its_attribute() {
     for (role, scope, megabytes) in [("exit", "batch_#", 8), ("plain", "hold", 200)] {
         let (ran, summary) = profile(&["sh", "-c", &format!("exec {}", quoted(&playing(role)))]);
-        assert!(!ran.err.contains("processes"), "{ran:?}");
+        assert!(!ran.err.contains("were captured"), "{ran:?}");
         assert!(
             summary
                 .scope(&[scope])

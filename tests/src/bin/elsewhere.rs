@@ -24,7 +24,7 @@ fn leave_slack() {
             threads.spawn(move || {
                 let _reply = profile_context!("rerank", {
                     let _buffers: Vec<_> = (0..600).map(|_| touched(64 << 10)).collect();
-                    touched(100 << 10)
+                    touched(32 << 10)
                 });
                 done.send(()).unwrap();
                 end.wait();

@@ -24,7 +24,7 @@ fn main() -> Result<(), String> {
             profile_context!("forward", { drop(block(MB + i * 1024)) })
         });
     }
-    let _scope = gpumemprof::profile_context("finish");
+    let scope = gpumemprof::profile_context("finish");
     let _held = block(2 * MB);
     match ending.as_str() {
         "error" => return Err("it went wrong".into()),
@@ -49,6 +49,8 @@ fn main() -> Result<(), String> {
             profile_context!("hoard", { std::mem::forget(block(5000)) });
         },
         "leak" => {
+            // What is freed inside a scope has only accumulated there.
+            drop(scope);
             let mut losses = Vec::with_capacity(50);
             for n in 0..50 {
                 losses.push(profile_context!("step", n = n % 5, {

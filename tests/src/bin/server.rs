@@ -42,6 +42,16 @@ fn main() {
             println!("ready");
             serve(2)
         }
+        "asked" => {
+            println!("ready");
+            for line in std::io::stdin().lines() {
+                profile_context!("request", {
+                    let _working = block(9 * MB);
+                    std::mem::forget(block(line.unwrap().parse().unwrap()));
+                });
+                println!("done");
+            }
+        }
         #[cfg(unix)]
         "graceful" => shut_down_gracefully(),
         #[cfg(target_os = "linux")]

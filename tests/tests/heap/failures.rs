@@ -57,8 +57,8 @@ fn the_first_and_the_latest_failure_keep_their_scopes_tags_and_holders() {
         assert!(
             summary
                 .to_string()
-                .lines()
-                .nth(2)
+                .split("\n\n")
+                .nth(1)
                 .unwrap()
                 .starts_with("! out of memory (the first)"),
             "{summary}"

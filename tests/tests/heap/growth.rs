@@ -80,10 +80,11 @@ fn a_leak_is_found_behind_a_large_warm_up_and_before_a_later_phase() {
     let program = |kept: &mut Kept| {
         for i in 0..400 {
             kept.push_back(profile_context!("train", {
+                let _working = [MB; 4].map(block);
                 block(if i == 0 { 500 * MB } else { 16 * KB })
             }));
         }
-        (0..50).for_each(|_| profile_context!("evaluate", { drop(block(MB)) }));
+        (0..20).for_each(|_| profile_context!("evaluate", { drop(block(MB)) }));
     };
     assert_growth(&["train"], program, |summary| {
         assert_eq!(growth(summary).bytes_per_call, Some(16 * KB))
@@ -143,7 +144,7 @@ fn beside_a_healthy_producer_and_consumer_the_third_scope_is_named() {
 }
 
 #[test]
-fn small_blocks_that_no_one_scope_explains_get_suspects() {
+fn small_blocks_that_two_scopes_leak_are_told_apart() {
     let program = |kept: &mut Kept| {
         for _ in 0..20_000 {
             kept.extend([
@@ -152,12 +153,9 @@ fn small_blocks_that_no_one_scope_explains_get_suspects() {
             ]);
         }
     };
-    assert_growth(&["?"], program, |summary| {
-        let message = &growth(summary).message;
-        assert!(
-            message.contains("`first`") && message.contains("`second`"),
-            "{message}"
-        );
+    assert_growth(&["second", "first"], program, |summary| {
+        let paces = summary.findings().iter().map(|it| it.bytes_per_call);
+        assert_eq!(paces.collect::<Vec<_>>(), [Some(120), Some(100)]);
     });
 }
 
@@ -254,20 +252,17 @@ fn a_buffer_that_scopes_take_turns_to_replace_is_counted_once() {
         }
     };
     assert_growth(&["request"], program, |summary| {
-        assert_eq!(growth(summary).bytes_per_call, Some(100 * KB))
+        assert_eq!(growth(summary).bytes_per_call, Some(100 * KB), "{summary}")
     });
 }
 
 #[test]
-fn a_hint_inside_another_word_is_no_hint() {
-    for (name, expected) in [
-        ("send_payload", &["send_payload"][..]),
-        ("ModelLoader::next", &[]),
-    ] {
+fn a_name_that_suggests_loading_hides_no_leak() {
+    for name in ["send_payload", "ModelLoader::next", "init_layer"] {
         let program = |kept: &mut Kept| {
             (0..32).for_each(|_| kept.push_back(profile_context!(name, { block(MB) })))
         };
-        assert_growth(expected, program, |_| {});
+        assert_growth(&[name], program, |_| {});
     }
 }
 
@@ -278,6 +273,88 @@ fn loading_small_blocks_does_not_hide_a_later_leak_of_them() {
         (0..20_000).for_each(|_| kept.push_back(profile_context!("request", { block(100) })));
     };
     assert_growth(&["request"], program, |_| {});
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_leak_is_still_found_after_it_has_taken_all_there_is() {
+    let program = |kept: &mut Kept| {
+        let limit = |rlim_cur| {
+            let limits = libc::rlimit {
+                rlim_cur,
+                rlim_max: libc::RLIM_INFINITY,
+            };
+            // SAFETY: it only reads the structure.
+            assert_eq!(
+                unsafe { libc::setrlimit(libc::RLIMIT_DATA, &raw const limits) },
+                0
+            );
+        };
+        limit(400 * MB);
+        for _ in 0..1000 {
+            profile_context!("step", {
+                let mut entry = Vec::new();
+                let granted = std::hint::black_box(&mut entry).try_reserve_exact(2 << 20);
+                kept.extend(granted.ok().map(|()| entry));
+            });
+        }
+        limit(libc::RLIM_INFINITY);
+    };
+    assert_growth(&["step"], program, |summary| {
+        assert!(!summary.failures().is_empty());
+        assert_eq!(growth(summary).bytes, summary.alive()[0].bytes);
+    });
+}
+
+#[test]
+fn a_leak_on_a_pool_of_threads_names_the_scope_during_which_it_happened() {
+    let program = |kept: &mut Kept| {
+        let ((ask, jobs), (answer, results)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
+        std::thread::spawn(move || {
+            jobs.into_iter()
+                .for_each(|()| answer.send(block(200 * KB)).unwrap())
+        });
+        for _ in 0..300 {
+            profile_context!("request", {
+                profile_context!("read", { drop(block(30 * KB)) });
+                profile_context!("encode", {
+                    ask.send(()).unwrap();
+                    kept.push_back(results.recv().unwrap());
+                });
+            });
+        }
+    };
+    assert_growth(&["request/encode"], program, |summary| {
+        assert_eq!(growth(summary).bytes, 60_000 * KB)
+    });
+}
+
+#[test]
+fn spans_hide_no_leak() {
+    use tracing_subscriber::prelude::*;
+
+    let program = |kept: &mut Kept| {
+        tracing_subscriber::registry()
+            .with(gpumemprof::TracingLayer::new())
+            .init();
+        let layers: Vec<_> = (0..30).map(|_| tracing::trace_span!("block")).collect();
+        for _ in 0..40 {
+            let _step = tracing::info_span!("step").entered();
+            for layer in &layers {
+                let _layer = layer.enter();
+                drop(block(MB));
+                // Each layer's share is too small to report.
+                kept.push_back(block(5 * KB));
+            }
+        }
+    };
+    isolated(|| {
+        let mut kept = Kept::with_capacity(1200);
+        program(&mut kept);
+        let summary = gpumemprof::get_summary();
+        assert_eq!(named(&summary, "growth").len(), 1, "{summary}");
+        assert_near(growth(&summary).bytes, 6000 * KB, 300 * KB);
+    });
 }
 
 #[test]
@@ -304,6 +381,11 @@ fn of_thousands_of_leaking_scopes_the_worst_is_named_first() {
                 }
             }
         }
-        assert_eq!(named(&gpumemprof::get_summary(), "growth")[0], "hh/bc");
+        let summary = gpumemprof::get_summary();
+        // All the others together leak more, and are one finding without a scope.
+        let first_named = named(&summary, "growth")
+            .into_iter()
+            .find(|path| !path.is_empty());
+        assert_eq!(first_named.unwrap(), "hh/bc", "{summary}");
     });
 }

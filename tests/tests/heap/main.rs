@@ -22,6 +22,8 @@ mod predictions;
 mod profilers;
 mod property;
 mod report;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod roles;
 mod runtime;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sites;

@@ -204,7 +204,11 @@ fn the_report_leads_with_a_c_librarys_memory() {
         assert_near(first.bytes, 510 * MB, 15 * MB);
         let report = summary.to_string();
         assert!(
-            report.lines().nth(2).unwrap().starts_with("! untracked: 5"),
+            report
+                .split("\n\n")
+                .nth(1)
+                .unwrap()
+                .starts_with("! untracked: 5"),
             "{report}"
         );
     });

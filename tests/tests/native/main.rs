@@ -236,7 +236,8 @@ fn a_librarys_own_threads_have_a_row_and_leave_nothing_behind() {
             });
             (kept, gpumemprof::get_summary())
         };
-        let ((_, early), (kept, late)) = (run(10), run(3000));
+        // The first have by then used every ledger.
+        let ((_, early), (kept, late)) = (run(200), run(3000));
         let live = |summary: &Summary| summary.space(Space::NATIVE).unwrap().live_bytes.unwrap();
         assert_eq!(live(&late) - live(&early), kept);
         assert!(late.profiler_bytes().unwrap() < early.profiler_bytes().unwrap() + 128 * KB);
@@ -245,7 +246,7 @@ fn a_librarys_own_threads_have_a_row_and_leave_nothing_behind() {
             .iter()
             .find(|row| row.space == "native" && row.name == "c-worker")
             .unwrap();
-        assert_eq!((row.running, row.ended, row.peak_bytes / MB), (0, 3010, 8));
+        assert_eq!((row.running, row.ended, row.peak_bytes / MB), (0, 3200, 8));
         assert_eq!(native(&late, &["wait"]).process_rise_bytes / MB, 8);
     });
 }

@@ -126,6 +126,8 @@ fn implementation(word: &str) -> Option<(&str, Option<&str>)> {
         }
     };
     let of_type = of_type.trim_start_matches('&').trim_start_matches("mut ");
+    // The type that a function pointer returns says nothing of whose code this is.
+    let of_type = split(of_type, "-> ").next()?;
     Some((of_type.trim_start_matches("dyn "), of_trait))
 }
 
@@ -260,6 +262,11 @@ mod tests {
                 true,
             ),
             ("<[u8]>::to_vec", "to_vec", true),
+            (
+                "<fn() -> core::result::Result<(), u8> as core::ops::FnOnce<()>>::call_once",
+                "FnOnce::call_once",
+                true,
+            ),
             (
                 "hashbrown::raw::RawTable<T,A>::reserve_rehash",
                 "RawTable::reserve_rehash",

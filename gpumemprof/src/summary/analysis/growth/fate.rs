@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::course::Course;
 use super::owner::{Owner, Rise, Sign};
+use crate::meter::stacks;
 use crate::meter::work::MOST_OF_A_BLOCK;
 use crate::record::Tier;
 use crate::record::evidence::Family;
@@ -14,7 +15,10 @@ use crate::record::stack::StackId;
 const BIRTHS_OF_A_PHASE: u64 = 16;
 /// So many containers that are all rewritten at each step are a model's state, one for each layer.
 const FEWEST_LAYERS: f64 = 8.0;
+const MOST_FRAMES: usize = 64;
 const NOTABLE_CPU_NS: u64 = 50_000_000;
+/// A program that runs so long after it freed something was not just ending.
+const LONGEST_ENDING_NS: u64 = 500_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -38,6 +42,7 @@ pub(super) struct Risen<'a> {
 
 /// What surrounds the rises of one space.
 pub(super) struct Setting<'a> {
+    pub space: &'a str,
     pub course: &'a Course,
     pub owners: &'a [Owner],
     pub families: &'a BTreeMap<Vec<String>, Family>,
@@ -82,16 +87,46 @@ impl<'a> Risen<'a> {
     }
 }
 
-impl Setting<'_> {
+impl<'a> Setting<'a> {
     /// A scope and those around it, the outermost first.
     pub fn lineage<'p>(&'p self, path: &'p [String]) -> impl Iterator<Item = &'p Family> + Clone {
         (1..=path.len()).filter_map(|depth| self.families.get(&path[..depth]))
     }
 
+    /// The sites in other scopes that take turns to replace a container: for each of its owners, the
+    /// one of like size whose stack is nearest.
+    pub fn partners(&self, risen: &Risen<'_>) -> Vec<&'a Owner> {
+        let late = risen.rise.start.midpoint(self.course.end().work);
+        let frames = |owner: &Owner| {
+            owner
+                .stack
+                .map_or_else(Vec::new, |it| stacks::inner_frames(it, MOST_FRAMES))
+        };
+        let partner = |own: &&Owner| {
+            let others = self.owners.iter().filter(|it| {
+                it.latest_birth >= late
+                    && it.path != own.path
+                    && it.path.first() == own.path.first()
+                    && it.is_container()
+                    && it.most(|life| life.largest_block) >= own.most(|life| life.largest_block) / 2
+            });
+            let inner = frames(own);
+            others.max_by_key(|it| {
+                std::iter::zip(&inner, frames(it))
+                    .take_while(|(a, b)| *a == b)
+                    .count()
+            })
+        };
+        match risen.is_container() && risen.rise.is_of_space {
+            true => risen.owners.iter().filter_map(partner).collect(),
+            false => Vec::new(),
+        }
+    }
+
     pub fn fate(&self, risen: &Risen<'_>) -> Fate {
         let (owner, end) = (risen.owners[0], self.course.end().work);
         let is_freed = risen.is_freed() && !self.has_failed;
-        if is_freed && (!self.is_final || self.was_used(risen)) {
+        if is_freed && (!self.is_final || self.was_used(risen) || self.was_outlived(risen)) {
             return Fate::Used;
         } else if !self.has_failed && self.is_followed(risen) {
             return Fate::Kept;
@@ -134,6 +169,14 @@ impl Setting<'_> {
             .map(|it| it.most(|life| life.highest_climb.bytes));
         in_scopes >= risen.bytes / 2 && !self.lineage(&risen.owners[0].path).any(is_cancelled)
             || made.max() >= Some(risen.bytes / 2) && !risen.is_container()
+    }
+
+    /// Whether much of the run came after it was freed.
+    fn was_outlived(&self, risen: &Risen<'_>) -> bool {
+        let rows = risen.owners.iter().flat_map(|owner| &owner.rows);
+        let freed_ns = rows.filter_map(|row| row.fall_ns).max();
+        freed_ns
+            .is_some_and(|ns| self.course.end().ns.saturating_sub(ns) >= ns.max(LONGEST_ENDING_NS))
     }
 
     /// Whether it was freed by threads that neither made it nor end the program.
@@ -181,6 +224,13 @@ impl Setting<'_> {
         let births: u64 = later
             .filter(|&births| births >= BIRTHS_OF_A_PHASE / 2)
             .sum();
+        // Scopes count the small blocks that no sample fell on.
+        let scopes = self
+            .families
+            .values()
+            .filter(|it| it.path.len() == 1 && it.first_entry >= stop.work);
+        let in_scopes = scopes.filter_map(|it| it.memory.get(self.space));
+        let births = births.max(in_scopes.filter_map(|it| it.allocations).sum::<u64>() / 4);
         let share = (end.work - stop.work) as f64 / (end.work + 1 - start.work) as f64;
         births >= BIRTHS_OF_A_PHASE && (share >= 0.12 || share >= 0.01 && self.keeps_most(risen))
     }

@@ -31,6 +31,7 @@ pub(super) fn judge(profile: &mut Profile, mut evidence: Evidence) -> Vec<Findin
     for mut lives in std::mem::take(&mut evidence.spaces) {
         let owners = owner::gather(std::mem::take(&mut lives.rows), course.end().work);
         let setting = Setting {
+            space: &lives.space,
             course: &course,
             owners: &owners,
             families: &evidence.families,
@@ -65,14 +66,15 @@ pub(super) fn judge(profile: &mut Profile, mut evidence: Evidence) -> Vec<Findin
         let Some(space) = profile.spaces.iter().position(|it| it.name == lives.space) else {
             continue;
         };
-        let roles = roles::of_owners(&setting, &verdicts, profile, &lives.space);
+        let roles = roles::of_owners(&setting, &verdicts, profile);
         let wording = Wording {
             profile,
             space: &profile.spaces[space],
             setting: &setting,
+            roles: &roles,
         };
         findings.extend(wording.leaks(&verdicts));
-        findings.extend(wording.accumulation(&verdicts, &roles));
+        findings.extend(wording.accumulation(&verdicts));
         findings.extend(unexplained.and_then(|floor| nets::finding(&wording, &floor)));
         roles::give(&mut profile.sites.0, &lives.space, &roles);
     }

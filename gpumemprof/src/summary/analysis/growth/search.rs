@@ -102,7 +102,9 @@ pub(super) fn verdicts<'a>(
         };
         (risen, fate)
     };
-    (risen.into_iter().map(judge).collect(), floor)
+    let mut verdicts: Vec<_> = risen.into_iter().map(judge).collect();
+    verdicts.extend(search.doubts(since).map(|risen| (risen, Fate::Unknown)));
+    (verdicts, floor)
 }
 
 impl<'a> Search<'a, '_> {
@@ -214,6 +216,30 @@ impl<'a> Search<'a, '_> {
                 .any(|&it| std::ptr::eq(it, owner))
         });
         risen
+    }
+
+    /// What a loop left behind in passing until its last call, before a shorter phase. Training that
+    /// leaks and is then evaluated looks like an index that is built and then asked.
+    fn doubts(&self, since: u64) -> impl Iterator<Item = Risen<'a>> {
+        let stopped = self.all().filter(|(owner, rise)| {
+            rise.is_none()
+                && owner.held.bytes >= NOTABLE_BYTES
+                && owner.latest_birth >= self.end / 2
+        });
+        stopped.take(MOST_RISES).filter_map(move |(owner, _)| {
+            let course = self.setting.course.until(owner.latest_birth + 1);
+            let scope = self.setting.families.get(&owner.path)?;
+            let rise = owner
+                .rise(&course, since)
+                .filter(|it| it.sign == Sign::Survivors)?;
+            let risen = Risen {
+                owners: vec![owner],
+                rise,
+                bytes: owner.held.bytes,
+            };
+            let was_cut_short = scope.latest_entry <= owner.latest_birth + Life::instant(self.end);
+            (was_cut_short && !self.setting.keeps_most(&risen)).then_some(risen)
+        })
     }
 
     /// Whether a container grew with blocks that have stopped rising, and so has stopped too.

@@ -6,10 +6,9 @@ use super::fate::{Fate, Risen, Setting};
 use super::owner::Sign;
 use super::roles::{Cast, Roles};
 use super::{NOTABLE_BYTES, Verdict};
-use crate::base::family;
 use crate::base::units::{MB, format_bytes, format_count, format_ns};
 use crate::record::evidence::Family;
-use crate::record::{Estimate, Finding, Moment, Profile, Role, Site, SpaceSummary, Stack};
+use crate::record::{Estimate, Finding, Profile, Role, SpaceSummary, Stack};
 use crate::summary::analysis::{headroom, quote};
 
 /// A scope with fewer is no loop.
@@ -27,6 +26,7 @@ pub(super) struct Wording<'a> {
     pub profile: &'a Profile,
     pub space: &'a SpaceSummary,
     pub setting: &'a Setting<'a>,
+    pub roles: &'a Roles<'a>,
 }
 
 pub(super) struct Leak<'a> {
@@ -111,7 +111,11 @@ impl<'a> Wording<'a> {
     }
 
     fn leak_in_loop(&self, mut all: Vec<&Risen<'a>>) -> Finding {
-        let path = covering(&all.iter().flat_map(|it| parts_of(it)).collect::<Vec<_>>());
+        let mut parts: Vec<_> = all.iter().flat_map(|it| parts_of(it)).collect();
+        // Which of them had a container last is chance.
+        let partners = self.setting.partners(all[0]).into_iter();
+        parts.extend(partners.map(|it| (&it.path[..], it.sum(|life| life.highest_climb.bytes))));
+        let path = covering(&parts);
         all.retain(|risen| risen.owners.iter().any(|it| it.path.starts_with(path)));
         let (largest, own) = (all[0], self.setting.families.get(path));
         let mut held = all
@@ -120,7 +124,12 @@ impl<'a> Wording<'a> {
         // The scope's net is exact, where it is of the same thing.
         let net =
             own.and_then(|scope| u64::try_from(scope.memory.get(&self.space.name)?.net_bytes).ok());
-        if let Some(net) = net.filter(|net| net.abs_diff(held.bytes) <= held.error_bytes) {
+        let tolerance = held.error_bytes.max(if largest.rise.is_of_space {
+            held.bytes / 5
+        } else {
+            0
+        });
+        if let Some(net) = net.filter(|net| net.abs_diff(held.bytes) <= tolerance) {
             held = Estimate::exactly(net);
         }
         let bytes = held.bytes.min(self.space.peak_bytes.unwrap_or(u64::MAX));
@@ -153,21 +162,9 @@ impl<'a> Wording<'a> {
         if !risen.owners.iter().any(|it| it.is_sampled()) {
             return Estimate::exactly(risen.bytes);
         }
-        let own: BTreeSet<_> = risen.sites().map(|(path, stack)| (stack, path)).collect();
-        let is_its = |site: &&Site| {
-            let stack = site.stack.id();
-            let paths = own
-                .range((stack, &[][..])..)
-                .take_while(|(it, _)| *it == stack);
-            site.space == self.space.name
-                && paths
-                    .into_iter()
-                    .any(|(_, path)| **path == family::patterns(&site.path))
-        };
-        let sites = self.profile.sites.0.iter().filter(is_its);
-        let alive = sites.fold(Estimate::default(), |sum, site| {
-            sum.plus(site.held(Moment::Now))
-        });
+        let own: BTreeSet<_> = risen.sites().collect();
+        let sites = own.into_iter().filter_map(|site| self.roles.get(&site));
+        let alive = sites.fold(Estimate::default(), |sum, site| sum.plus(site.alive));
         let lives = risen
             .owners
             .iter()
@@ -232,6 +229,11 @@ impl<'a> Wording<'a> {
             (false, false) => "are still alive",
         };
         match risen.rise.sign {
+            Sign::Survivors if risen.rise.is_of_space => {
+                format!(
+                    "The least in use rose all through the run, and sampled blocks from that time {ending}."
+                )
+            }
             Sign::Survivors => format!("It is {about}{blocks} blocks of all ages, which {ending}."),
             Sign::Floor if risen.is_container() => {
                 format!(
@@ -311,8 +313,9 @@ impl<'a> Wording<'a> {
     }
 
     /// What was built up call by call, if it made much of the peak.
-    pub fn accumulation(&self, verdicts: &[Verdict<'a>], roles: &Roles<'a>) -> Option<Finding> {
-        let mut all: Vec<&Cast<'_>> = roles
+    pub fn accumulation(&self, verdicts: &[Verdict<'a>]) -> Option<Finding> {
+        let mut all: Vec<&Cast<'_>> = self
+            .roles
             .values()
             .filter(|it| it.role == Role::Accumulating)
             .collect();
@@ -348,9 +351,12 @@ impl<'a> Wording<'a> {
         // The share of its births that the highest climb took is that of the calls too.
         let share =
             owner.estimate(|life| life.highest_climb.births) / owner.estimate(|life| life.births);
+        // Each thread has a climb of its own, and they need not coincide.
+        let together =
+            all[0].at_peak_bytes as f64 / owner.sum(|life| life.highest_climb.bytes).max(1) as f64;
         let scope = self.setting.families.get(path);
         let calls = scope
-            .map(|it| it.calls as f64 * share)
+            .map(|it| it.calls as f64 * share * if together < 0.6 { together } else { 1.0 })
             .filter(|&calls| calls >= FEWEST_CALLS as f64);
         if calls.is_none() && !is_unknown {
             return None;
@@ -365,7 +371,7 @@ impl<'a> Wording<'a> {
             .unwrap_or_default();
         let (outcome, remedy) = match is_unknown {
             true => (
-                "It rose for as long as this run worked, which cannot tell whether the next piece of work would free it.",
+                "It rose for as long as that work went on, and this run cannot tell whether it has a bound.",
                 EXPERIMENT,
             ),
             false => (
