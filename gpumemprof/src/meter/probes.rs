@@ -187,7 +187,10 @@ fn in_background() {
     if started >= NEXT_TREND.load(Relaxed) && !crate::base::reserve::is_low() {
         read(Occasion::Trend);
         trends::record(&describe(false));
+        // One slow reading may only have waited for a processor.
+        static EARLIER_COST: AtomicU64 = AtomicU64::new(0);
         let cost = now().saturating_sub(started);
+        let cost = cost.min(EARLIER_COST.swap(cost, Relaxed));
         NEXT_TREND.store(
             started + TREND_INTERVAL_NS.max(cost * TREND_TIME_SHARE),
             Relaxed,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc;
 
 use gpumemprof::{Space, Summary, profile_context};
-use gpumemprof_tests::{KB, MB, block, isolated};
+use gpumemprof_tests::{Child, KB, MB, block, isolated};
 
 use crate::{assert_near, named};
 
@@ -326,6 +326,20 @@ fn a_leak_on_a_pool_of_threads_names_the_scope_during_which_it_happened() {
     };
     assert_growth(&["request/encode"], program, |summary| {
         assert_eq!(growth(summary).bytes, 60_000 * KB)
+    });
+}
+
+#[test]
+fn without_stacks_the_scope_is_still_named() {
+    Child::new().env("GPUMEMPROF_STACKS", "off").run(|| {
+        let mut kept = Kept::with_capacity(100_000);
+        for _ in 0..10_000 {
+            profile_context!("score", { drop(block(50 * KB)) });
+            kept.push_back(profile_context!("log", { block(500) }));
+        }
+        let summary = gpumemprof::get_summary();
+        assert_eq!(named(&summary, "growth"), ["log"], "{summary}");
+        assert_eq!(growth(&summary).bytes_per_call, Some(500));
     });
 }
 
