@@ -46,7 +46,11 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     let mut all = coverage::findings(profile);
     all.extend(waste::findings(profile, evidence.is_final));
     all.extend(resident::findings(profile, evidence.is_final));
-    let growth = growth::judge(profile, evidence);
+    let mut growth = growth::judge(profile, evidence);
+    growth.retain(|rise| {
+        !all.iter()
+            .any(|it| (&it.kind, &it.space) == (&rise.kind, &rise.space))
+    });
     // A rise that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {
         let is_inside = |other: &Finding| {

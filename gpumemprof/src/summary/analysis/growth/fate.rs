@@ -175,8 +175,9 @@ impl<'a> Setting<'a> {
     fn was_outlived(&self, risen: &Risen<'_>) -> bool {
         let rows = risen.owners.iter().flat_map(|owner| &owner.rows);
         let freed_ns = rows.filter_map(|row| row.fall_ns).max();
-        freed_ns
-            .is_some_and(|ns| self.course.end().ns.saturating_sub(ns) >= LONGEST_ENDING_NS.max(ns / 4))
+        freed_ns.is_some_and(|ns| {
+            self.course.end().ns.saturating_sub(ns) >= LONGEST_ENDING_NS.max(ns / 4)
+        })
     }
 
     /// Whether it was freed by threads that neither made it nor end the program.

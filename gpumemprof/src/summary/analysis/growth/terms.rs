@@ -111,10 +111,16 @@ fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
             "It is not in any counted allocation. Look at the C libraries in use, and at handles, streams or threads that are never closed."
         }
     };
+    // Freed memory is no leak, however it rises.
+    let kind = if term.key.ends_with("_slack") {
+        "slack"
+    } else {
+        "growth"
+    };
     Some(Finding {
         bytes_per_second: Some(slope as u64),
         seconds_left,
-        ..Finding::new("growth", space, steady.bytes as u64, message, remedy)
+        ..Finding::new(kind, space, steady.bytes as u64, message, remedy)
     })
 }
 
