@@ -63,10 +63,9 @@ fn covering<'p>(parts: &[(&'p [String], u64)]) -> &'p [String] {
             |(path, bytes)| if path.starts_with(outer) { *bytes } else { 0 },
         )
     };
-    let lineage = (0..=largest.len()).map(|depth| &largest[..depth]);
-    lineage
-        .filter(|outer| under(outer) >= under(&[]) / 5 * 4)
-        .next_back()
+    (0..=largest.len())
+        .map(|depth| &largest[..depth])
+        .rfind(|outer| under(outer) >= under(&[]) / 5 * 4)
         .unwrap_or_default()
 }
 
