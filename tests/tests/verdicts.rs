@@ -97,7 +97,11 @@ fn neither_other_names_nor_a_busy_machine_change_the_verdicts() {
     let (calm, is_done) = (all(0), AtomicBool::new(false));
     let busy = std::thread::scope(|threads| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            threads.spawn(|| while !is_done.load(Relaxed) {});
+            threads.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
         }
         let busy = threads.spawn(|| all(1)).join();
         is_done.store(true, Relaxed);
