@@ -34,6 +34,40 @@ pub fn profile(program: &mut Command) -> (String, Summary) {
     (String::from_utf8(output.stdout).unwrap(), summary)
 }
 
+/// Checks that the line which keeps each leak of `diagnose` gets nine tenths of it.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub fn assert_keepers_are_named(space: &str, command: impl Fn(&str) -> Command) {
+    use gpumemprof_tests::{KEEPERS, Keepers};
+    let losses = include_str!("../../src/bin/diagnose/losses.rs");
+    let history = include_str!("../../src/bin/diagnose/history.rs");
+    // 20 steps keep six activations of 128 × 128 floats each, and 200 tokens a cache of 64 × 128.
+    for (case, source, call, function, leaked) in [
+        (
+            "losses",
+            losses,
+            "losses.push(",
+            "::run",
+            20 * 6 * (64 << 10),
+        ),
+        (
+            "history",
+            history,
+            "Tensor::cat(",
+            "::slide",
+            200 * (32 << 10),
+        ),
+    ] {
+        let mut program = command(env!("CARGO_BIN_EXE_diagnose"));
+        let (_, summary) = profile(program.arg(case).env(KEEPERS.0, KEEPERS.1));
+        let line = 1 + source.lines().position(|it| it.contains(call)).unwrap();
+        let keepers = Keepers::of(&summary, space);
+        let keeper = keepers.assert_keeps(function, leaked, leaked + leaked / 8);
+        let mut frames = keeper["stack"].as_array().unwrap().iter();
+        assert!(frames.any(|frame| frame["line"] == line), "{keeper:#}");
+        keepers.assert_says(&["growing: ", &format!("{case}.rs:{line} keep")]);
+    }
+}
+
 /// The bytes of the tensors that the encoder uses, by the header of the model's weights file.
 pub fn weight_bytes() -> i64 {
     let file = fs::read(model().join("model.safetensors")).unwrap();

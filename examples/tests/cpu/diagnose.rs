@@ -58,6 +58,18 @@ fn a_kv_cache_that_is_never_cleared() {
 }
 
 #[test]
+fn a_kv_cache_that_keeps_its_history() {
+    assert_findings(&run(&["history"]), &["growth heap "]);
+    assert_findings(&run(&["history", "--fixed"]), &[]);
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_lines_that_keep_graphs_are_named() {
+    crate::common::assert_keepers_are_named("heap", |program| Command::new(program));
+}
+
+#[test]
 fn attention_is_predicted_at_four_times_the_longest_length() {
     for (flags, findings) in [
         (&[][..], &["quadratic heap attention"][..]),

@@ -36,6 +36,11 @@ fn train_equals_the_ledger() {
     assert_eq!(scopes["epoch_3"].net, 0);
 }
 
+#[test]
+fn the_lines_that_keep_graphs_on_the_gpu_are_named() {
+    common::assert_keepers_are_named("cuda:0", |program| Sim::new().command(program));
+}
+
 /// Checks `program`'s profile on each machine, and returns the figures of its scopes.
 fn agreed(program: &str, replay: impl FnOnce()) -> BTreeMap<String, Figures> {
     let folder = tempfile::tempdir().unwrap();

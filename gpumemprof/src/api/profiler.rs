@@ -75,6 +75,7 @@ impl Profiler {
             let _own = internal();
             crate::meter::probes::everything();
             meters::all().for_each(crate::meter::Meter::reset_peak);
+            crate::meter::scan::forget();
             crate::meter::trends::clear();
             scope::failures::forget();
             meters::trim();

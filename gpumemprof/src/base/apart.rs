@@ -4,6 +4,8 @@
 //! get it again, or may be about to close with all the others. Those threads themselves must
 //! share the program's, since they call drivers and the program's functions.
 
+#[cfg(has_unwinder)]
+pub(crate) use linux::run_for_any_thread;
 #[cfg(all(target_os = "linux", not(miri)))]
 pub(crate) use linux::{is_running, run, serve_this_thread, start};
 
@@ -44,27 +46,14 @@ mod linux {
 
     thread_local!(static IS_SERVED: Cell<bool> = const { Cell::new(false) });
 
-    fn futex(operation: libc::c_int, value: u32) {
-        // SAFETY: the word is a static's, and there is no timeout to read.
-        unsafe {
-            libc::syscall(
-                libc::SYS_futex,
-                STATE.as_ptr(),
-                operation | libc::FUTEX_PRIVATE_FLAG,
-                value,
-                0usize,
-            )
-        };
-    }
-
     fn set(state: u32) {
         STATE.store(state, Release);
-        futex(libc::FUTEX_WAKE, i32::MAX as u32);
+        system::futex(&STATE, libc::FUTEX_WAKE, i32::MAX as u32);
     }
 
     fn wait_while(state: u32) {
         while STATE.load(Acquire) == state {
-            futex(libc::FUTEX_WAIT, state);
+            system::futex(&STATE, libc::FUTEX_WAIT, state);
         }
     }
 
@@ -112,6 +101,11 @@ mod linux {
         if !IS_SERVED.get() || fork::is_torn() {
             return work();
         }
+        run_for_any_thread(work)
+    }
+
+    /// For work that must also keep off the caller's stack. Call it as internal work.
+    pub fn run_for_any_thread<R: Send>(work: impl FnOnce() -> R + Send) -> R {
         wait_while(STARTING);
         if STATE.load(Acquire) == ABSENT {
             return work();

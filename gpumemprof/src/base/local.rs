@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, compiler_fence};
 
-use super::{ExitHook, Flow, Tally, tallies};
+use super::{ExitHook, Flow, Tally, keepers, tallies};
 
 /// Host blocks of at least this size are recorded one by one, and smaller ones only tallied.
 pub const LARGE_BLOCK_BYTES: usize = 4096;
@@ -138,6 +138,9 @@ pub(crate) fn quick_native() -> Option<&'static Tally> {
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[inline]
 pub(crate) fn allow_quick_native() {
+    if keepers::are_wanted() {
+        return;
+    }
     LOCAL.with(|local| {
         let quick = Quick {
             native: tally(TallyKind::Native),
@@ -156,7 +159,10 @@ fn set_tally(kind: TallyKind, tally: Option<&'static Tally>) {
         match kind {
             TallyKind::Heap => {
                 HEAP_TALLY.set(tally);
-                quick.heap_below = tally.map_or(0, |_| LARGE_BLOCK_BYTES);
+                quick.heap_below = match tally {
+                    Some(_) if !keepers::are_wanted() => LARGE_BLOCK_BYTES,
+                    _ => 0,
+                };
             }
             TallyKind::Native => quick.native = None,
         }

@@ -12,6 +12,7 @@ mod flow;
 pub(crate) mod fork;
 #[cfg(unix)]
 pub(crate) mod halt;
+pub(crate) mod keepers;
 pub(crate) mod local;
 mod lock;
 pub(crate) mod marks;

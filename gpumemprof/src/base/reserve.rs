@@ -117,6 +117,11 @@ pub(crate) fn owns(block: *mut u8) -> bool {
     block.addr().wrapping_sub(REGION.0.get().addr()) < BYTES
 }
 
+#[cfg(has_unwinder)]
+pub(crate) fn addresses() -> std::ops::Range<usize> {
+    REGION.0.get().addr()..REGION.0.get().addr() + BYTES
+}
+
 pub(crate) fn used_bytes() -> u64 {
     USED.load(Relaxed) as u64
 }

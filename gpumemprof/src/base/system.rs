@@ -57,6 +57,8 @@ pub(crate) fn spawn(name: &'static std::ffi::CStr, stack_bytes: usize, run: fn()
     extern "C" fn entry(run: *mut libc::c_void) -> *mut libc::c_void {
         // SAFETY: it is the function that `spawn` was given.
         let run = unsafe { std::mem::transmute::<*mut libc::c_void, fn()>(run) };
+        #[cfg(has_unwinder)]
+        own_threads::add_this();
         run();
         null_mut()
     }
@@ -86,6 +88,38 @@ pub(crate) fn spawn(name: &'static std::ffi::CStr, stack_bytes: usize, run: fn()
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         is_created
     }
+}
+
+/// The threads that [`spawn`] has started.
+#[cfg(has_unwinder)]
+pub(crate) mod own_threads {
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicI32, AtomicUsize};
+
+    static LATEST: [AtomicI32; 8] = [const { AtomicI32::new(0) }; _];
+
+    pub(super) fn add_this() {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        LATEST[COUNT.fetch_add(1, Relaxed) % LATEST.len()].store(super::thread_id(), Relaxed);
+    }
+
+    pub fn contains(id: i32) -> bool {
+        LATEST.iter().any(|own| own.load(Relaxed) == id)
+    }
+}
+
+#[cfg(has_unwinder)]
+pub(crate) fn thread_id() -> i32 {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
+
+/// Sleeps while the word has this value, or wakes so many who do.
+#[cfg(all(target_os = "linux", not(miri)))]
+pub(crate) fn futex(word: &std::sync::atomic::AtomicU32, operation: libc::c_int, value: u32) {
+    let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the word outlives the call, and there is no timeout to read.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, 0usize) };
 }
 
 #[cfg(not(unix))]

@@ -90,6 +90,9 @@ pub(super) struct Run {
     /// Preload nothing: a program without annotations is only sampled from outside
     #[arg(long)]
     pub no_preload: bool,
+    /// Record every block, and say who keeps the memory; slower
+    #[arg(long)]
+    pub keepers: bool,
     /// Seconds between samples from outside
     #[arg(long, value_name = "SECONDS", default_value = "0.05", value_parser = seconds)]
     pub interval: Duration,

@@ -174,6 +174,15 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         }
     }
 
+    pub fn set_note(&self, addresses: Addresses, address: u64, note: u64) {
+        let Shard { newest, older } = &mut *self.shard(addresses, address);
+        let is_it = |block: &Block| block.is_at(addresses, address);
+        let newest = newest.as_mut().filter(|block| is_it(block));
+        if let Some(block) = newest.or_else(|| older.find_mut(hash(address), is_it)) {
+            block.note = note;
+        }
+    }
+
     /// For a source that uses `insert`.
     pub fn take_all(&self, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Block> {
         let mut taken = Vec::new();

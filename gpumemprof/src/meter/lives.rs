@@ -12,8 +12,15 @@ use crate::record::life::Life;
 use crate::record::past::Past;
 use crate::record::{Amount, Trace};
 
-/// Visits the blocks of a source that keeps them itself, each with its meter's index.
-pub(crate) type EachBlock = fn(&mut dyn FnMut(usize, Entered));
+/// Visits the blocks of a source that keeps them itself, each with its meter's index and its address.
+pub(crate) type EachBlock = fn(&mut dyn FnMut(usize, u64, Entered));
+
+/// Every recorded block, with its meter, its address and its note. Call it as internal work.
+pub(super) fn each_block(mut visit: impl FnMut(usize, u64, Entered, u64)) {
+    BLOCKS.each_block(|it| visit(it.meter.into(), it.address, it.entered(), it.note));
+    let mut visit = |meter, address, block| visit(meter, address, block, 0);
+    OWN_TABLES.iter().for_each(|each| each(&mut visit));
+}
 
 pub(crate) static OWN_TABLES: Registered<EachBlock> = Registered::new();
 
@@ -31,15 +38,13 @@ impl Meter {
     /// The live blocks that were born at `work` or later, by origin. Call it as internal work.
     pub fn born_since(&self, work: u64) -> Vec<Held> {
         let mut counts: FxHashMap<_, u64> = FxHashMap::default();
-        let mut count = |meter: usize, block: Entered| {
+        each_block(|meter, _, block, _| {
             if meter == self.index && block.birth >= work {
                 *counts
                     .entry((block.ledger, block.row, block.bytes))
                     .or_default() += 1;
             }
-        };
-        BLOCKS.each_block(|block| count(block.meter.into(), block.entered()));
-        OWN_TABLES.iter().for_each(|each| each(&mut count));
+        });
         let held = |((ledger, row, bytes), blocks): ((u8, Option<_>, u64), u64)| {
             let ledger = self.stripe(ledger.into()).ledger.lock();
             let row = ledger.row(row?)?;

@@ -15,6 +15,7 @@ mod polled;
 pub(crate) mod probes;
 pub(crate) mod sampler;
 pub(crate) mod sampling;
+pub(crate) mod scan;
 pub(crate) mod series;
 pub(crate) mod stacks;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::stacks::{self, Mode};
-use crate::base::{LARGE_BLOCK_BYTES, Tally, TallyKind, clock, marks};
+use crate::base::{LARGE_BLOCK_BYTES, Tally, TallyKind, clock, keepers, marks};
 use crate::record::{Tier, Trace};
 
 /// From this size, every block has its stack.
@@ -57,7 +57,8 @@ impl Drop for Census {
 
 /// It is 0 for every block.
 fn wanted_interval_bits(now: u64) -> u8 {
-    if CENSUSES.load(Relaxed) > 0 && ALIVE.load(Relaxed) < MOST_IN_A_CENSUS {
+    let is_census = CENSUSES.load(Relaxed) > 0 && ALIVE.load(Relaxed) < MOST_IN_A_CENSUS;
+    if is_census || keepers::are_wanted() {
         return 0;
     }
     let ahead = DUE.load(Relaxed).saturating_sub(now) / TICKS_PER_SAMPLE;
@@ -133,6 +134,14 @@ fn odds(tally: &Tally, bytes: u64, is_certain: bool) -> (Tier, u8) {
         tally.postpone_sample(bytes);
         return (Tier::Large, 0);
     }
+    let tier = if bytes < LARGE_BLOCK_BYTES as u64 {
+        Tier::Small
+    } else {
+        Tier::Medium
+    };
+    if keepers::are_wanted() {
+        return (tier, 0);
+    }
     let _errno = crate::base::system::KeepErrno::new();
     let (now, drawn_at) = (clock::now(), tally.sampler.interval_bits.load(Relaxed));
     let doublings = u64::from(INTERVAL_BITS[1] - INTERVAL_BITS[0]) + 1;
@@ -146,11 +155,6 @@ fn odds(tally: &Tally, bytes: u64, is_certain: bool) -> (Tier, u8) {
         );
     }
     draw(tally, wanted_interval_bits(now));
-    let tier = if bytes < LARGE_BLOCK_BYTES as u64 {
-        Tier::Small
-    } else {
-        Tier::Medium
-    };
     (tier, if is_certain { 0 } else { drawn_at })
 }
 

@@ -1,5 +1,6 @@
 //! Plain data: what a profiler found, the same whether it is live or read from a file.
 
+pub(crate) mod block_graph;
 pub(crate) mod evidence;
 mod failure;
 mod finding;
@@ -7,6 +8,7 @@ pub(crate) mod footprint;
 mod graph;
 mod holder;
 mod json;
+mod keeper;
 pub(crate) mod life;
 pub(crate) mod live_layout;
 mod memory;
@@ -30,6 +32,7 @@ pub(crate) use footprint::Footprints;
 pub(crate) use graph::Tracking;
 pub use graph::{TrackedAllocator, TrackedGraph, TrackedTensor};
 pub use holder::{Backtrace, Holder};
+pub(crate) use keeper::{Container, Hold, Keeper, KeeperScan};
 pub use memory::{Memory, Precision};
 pub(crate) use process::MappingLimit;
 pub use process::Process;

@@ -34,6 +34,11 @@ pub(crate) struct Profile {
     pub failures: Vec<Failure>,
     #[serde(default)]
     pub findings: Vec<Finding>,
+    /// The largest first. Their stacks always have names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keepers: Option<Vec<super::Keeper>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keeper_scans: Vec<super::KeeperScan>,
     #[serde(default)]
     pub limits: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -11,6 +11,7 @@ mod graphs;
 pub(crate) mod holds;
 mod html;
 mod inverse;
+pub(crate) mod keepers;
 pub(crate) mod page;
 mod predictions;
 mod roles;

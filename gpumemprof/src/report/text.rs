@@ -63,6 +63,7 @@ impl fmt::Display for Report<'_> {
         unfinished(page, profile)?;
         diagnosis::failures(page, profile)?;
         findings(page, profile)?;
+        super::keepers::write(page, profile)?;
         if let Some(survivors) = &profile.since_signal {
             page.gap()?;
             super::survivors::write(page, survivors, "the previous signal")?;

@@ -199,6 +199,9 @@ impl Source {
         self.failed_at.fetch_min(work::now(), Relaxed);
         scope::failures::record(self.0, bytes, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
+        if crate::base::keepers::are_wanted() {
+            crate::meter::scan::after_failure(self.0);
+        }
     }
 
     /// Takes what an exact source's allocator holds now, in use or not. Call it as internal work.

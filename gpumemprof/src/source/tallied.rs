@@ -3,10 +3,10 @@
 use super::{Hook, Source, rise};
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
 use crate::base::system::KeepErrno;
-use crate::base::{Tally, TallyKind, fork, internal, marks};
+use crate::base::{Tally, TallyKind, fork, internal, keepers, marks};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
-use crate::meter::{Origin, OriginKey, Step, sampling};
+use crate::meter::{Origin, OriginKey, Step, sampling, scan};
 use crate::record::Trace;
 use crate::scope;
 
@@ -118,6 +118,10 @@ fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
 /// Counts a block of any size that is about to be freed.
 #[inline(never)]
 pub(super) fn count_free<A: Tallied>(block: *mut u8, bytes: usize) {
+    if keepers::are_wanted() && scan::attend(bytes) {
+        count_move::<A>(bytes, claim::<A>(block, bytes), block, 0);
+        return scan::clear_dead_stack();
+    }
     let Some((source, tally)) = ready_for_large::<A>(bytes) else {
         return count_move::<A>(bytes, claim::<A>(block, bytes), block, 0);
     };
@@ -215,10 +219,19 @@ pub(super) fn count_realloc<A: Tallied>(
     old_bytes: usize,
     call: impl FnOnce() -> Result<(*mut u8, usize), usize>,
 ) -> *mut u8 {
+    let moving = (keepers::are_wanted() && scan::attend(0)).then(scan::Moving::start);
     let ended = claim::<A>(old, old_bytes);
     match call() {
         Ok((new, new_bytes)) => {
+            if let Some(added) = new_bytes
+                .checked_sub(old_bytes)
+                .filter(|_| moving.is_some())
+            {
+                // SAFETY: the block has just grown by these bytes.
+                unsafe { scan::clear_new(new.wrapping_add(old_bytes), added) };
+            }
             count_move::<A>(old_bytes, ended, new, new_bytes);
+            moving.inspect(|_| scan::clear_dead_stack());
             new
         }
         Err(bytes) => {
@@ -228,10 +241,24 @@ pub(super) fn count_realloc<A: Tallied>(
                 }
                 ended.map(|block| keep::<A>(source, old.addr() as u64, block))
             });
+            drop(moving);
             failed::<A>(bytes);
             std::ptr::null_mut()
         }
     }
+}
+
+/// Spares scans a block whose alignment shows that it has no pointers. Bytes may be anything.
+#[cold]
+pub(super) fn note_alignment<A: Tallied>(block: *mut u8, bytes: usize, align: usize) -> *mut u8 {
+    if bytes >= LARGE_BLOCK_BYTES && matches!(align, 2 | 4) {
+        let note = |_, _: Hook<'_>| {
+            BLOCKS.set_note(A::ADDRESSES, block.addr() as u64, scan::HOLDS_NUMBERS);
+            Some(())
+        };
+        with_source::<A, _>(note);
+    }
+    block
 }
 
 #[cold]
@@ -249,6 +276,11 @@ pub(super) fn failed<A: Tallied>(bytes: usize) {
 pub(super) extern "C" fn count_new_slowly<A: Tallied>(block: *mut u8, bytes: usize) -> *mut u8 {
     if block.is_null() {
         failed::<A>(bytes);
+    } else if keepers::are_wanted() && scan::attend(0) {
+        // SAFETY: the allocator has just given it out, with this size.
+        unsafe { scan::clear_new(block, bytes) };
+        count_move::<A>(0, None, block, bytes);
+        scan::clear_dead_stack();
     } else {
         count_alloc::<A>(block, bytes);
     }

@@ -3,6 +3,7 @@
 pub(crate) mod analysis;
 mod evidence;
 pub(crate) mod holders;
+pub(crate) mod keepers;
 pub(crate) mod names;
 pub(crate) mod process;
 mod rows;
@@ -20,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::base::system::KeepErrno;
 use crate::base::{OFF, fork, internal, units};
 use crate::meter::probes::Edge;
-use crate::meter::{meters, probes, stacks, work};
+use crate::meter::{meters, probes, scan, stacks, work};
 use crate::record::evidence::Evidence;
 use crate::record::{Class, Profile, RowPaths, Sites, SpaceSummary, Stack, Summary, main_space};
 use crate::scope::{Registry, Snapshot};
@@ -28,6 +29,8 @@ use crate::scope::{Registry, Snapshot};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Occasion {
     Now,
+    /// For what is kept current, which is no reason to stop the program for a scan.
+    Routine,
     /// The user has asked, and did so before at this reading of the work clock.
     Again(u64),
     /// `main` has ended, and has freed what it held.
@@ -38,6 +41,10 @@ enum Occasion {
 
 pub(crate) fn now(registry: &Arc<Registry>) -> Summary {
     take(registry, Occasion::Now)
+}
+
+pub(crate) fn routine(registry: &Arc<Registry>) -> Summary {
+    take(registry, Occasion::Routine)
 }
 
 /// With what was made since the previous one of these, and still lives.
@@ -85,12 +92,21 @@ fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
             ..Profile::default()
         });
     }
+    match occasion {
+        _ if !registry.is_global || !crate::base::keepers::are_wanted() => {}
+        Occasion::Now | Occasion::Again(_) => scan::take(scan::Occasion::Running),
+        Occasion::Exit => scan::take(scan::Occasion::Exit),
+        Occasion::Routine | Occasion::WithinLibrary => {}
+    }
     let (mut profile, evidence) = gather(registry, occasion);
     if let Occasion::Again(work) = occasion {
         let spaces = survivors::since(work, registry, &profile.scopes).into_iter();
         profile.since_signal = Some(Sites(spaces.flat_map(|space| space.sites).collect()));
     }
     analysis::judge(&mut profile, evidence);
+    if registry.is_global {
+        keepers::add(&mut profile, registry);
+    }
     Stack::name_later(profile.stacks_mut(), names::of_own);
     profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);
     Summary::adopt(profile)

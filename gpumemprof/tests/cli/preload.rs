@@ -79,6 +79,23 @@ fn profile(command: &[&str]) -> (Ran, Summary) {
     (ran, summary)
 }
 
+#[test]
+fn keepers_are_found_in_a_program_that_was_never_rebuilt() {
+    let (folder, program) = (Folder::new(), built("keeper", "cc", "keeper.c"));
+    let mut run = Command::new(COMMAND);
+    run.args(["run", "--keepers", "-o", "run.json", "--", &program]);
+    let ran = Ran::from(run.current_dir(folder.path("")).output().unwrap());
+    ran.expect(0, &[]);
+    let summary = Summary::load(folder.path("run.json")).unwrap();
+    let keepers = gpumemprof_tests::Keepers::of(&summary, "native");
+    keepers.assert_keeps("remember", 4 * MB, 4 * MB + 10_000);
+    keepers.assert_says(&["in `remember` keep", "made in `make_body`", "from a static"]);
+    assert_eq!(
+        keepers.assert_keeps("lose", MB, MB + 10_000)["held_by"],
+        "nothing"
+    );
+}
+
 /// glibc maps a large block, with its header, in whole pages.
 #[track_caller]
 fn assert_holds(sites: &Sites, function: &str, megabytes: u64) {

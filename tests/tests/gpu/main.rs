@@ -5,6 +5,8 @@ mod audit;
 mod custom;
 mod diagnosis;
 mod exact;
+#[cfg(target_arch = "x86_64")]
+mod keepers;
 mod kinds;
 mod lifetime;
 mod linking;

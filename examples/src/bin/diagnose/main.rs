@@ -1,6 +1,7 @@
 //! Programs with a common memory fault, each with its fix. `docs/walkthroughs.md` reads their reports.
 
 mod attention;
+mod history;
 mod kv_cache;
 mod losses;
 mod pool;
@@ -15,6 +16,7 @@ usage: diagnose CASE [--fixed]
 
   losses          losses kept with their autograd graph
   kv-cache        a KV cache that is never cleared
+  history         a KV cache that keeps its history
   attention [N]   a peak that is quadratic in sequence length; with N, one run at that length
   weights         weights held twice at load
   small-blocks    a leak of 100-byte blocks
@@ -35,6 +37,7 @@ fn main() -> Result<()> {
     match words[..] {
         ["losses"] => losses::run(&device()?, fixed),
         ["kv-cache"] => kv_cache::run(&device()?, fixed),
+        ["history"] => history::run(&device()?, fixed),
         ["attention"] => attention::run(&device()?, &attention::LENGTHS, fixed),
         ["attention", length] => {
             let length: std::num::NonZeroU16 = length

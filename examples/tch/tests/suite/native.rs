@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use gpumemprof::{Space, Summary, get_summary, is_out_of_memory, profile_context};
-use gpumemprof_tests::{KB, MB, figures, isolated};
+use gpumemprof_tests::{Child, KB, KEEPERS, Keepers, MB, figures, isolated};
 use tch::{Device, Kind, Tensor};
 
 use crate::tensor;
@@ -25,6 +25,21 @@ fn a_tensor_is_in_its_scope_at_its_size() {
         assert_eq!(scratch.net_bytes, 0);
         assert!(near(kept.net_bytes as u64, 3 * MB), "{kept:?}");
         assert_eq!(row("scratch", Space::HEAP).peak_bytes, 0);
+    });
+}
+
+#[test]
+fn a_list_of_tensors_keeps_their_storage() {
+    #[inline(never)]
+    fn remember(list: &mut Vec<Tensor>, tensor: Tensor) {
+        list.push(tensor);
+    }
+    Child::new().env(KEEPERS.0, KEEPERS.1).run(|| {
+        let mut list = Vec::new();
+        (0..100).for_each(|_| remember(&mut list, tensor(MB, Device::Cpu)));
+        let keepers = Keepers::of(&get_summary(), "native");
+        keepers.assert_keeps("::remember", 100 * MB, 101 * MB);
+        keepers.assert_says(&["the `Vec` grown at"]);
     });
 }
 

@@ -50,7 +50,7 @@ impl Metrics {
     pub fn publish(&mut self) {
         let (summary, resets) = loop {
             let resets = self.profiler.registry().resets();
-            let summary = self.profiler.get_summary();
+            let summary = crate::summary::routine(self.profiler.registry());
             if resets == self.profiler.registry().resets() {
                 break (summary, resets);
             }

@@ -71,6 +71,9 @@ fn say_sites() {
         Stack::name_later(profile.stacks_mut(), names::of_own);
         diagnosis::failure_sites(&mut Page::new(&mut text, false), profile.failures.last()?)
             .ok()?;
+        to_stderr(&std::mem::take(&mut text));
+        crate::summary::keepers::add(&mut profile, Registry::global());
+        crate::report::keepers::write(&mut Page::new(&mut text, false), &profile).ok()?;
         to_stderr(&text);
         Some(())
     });

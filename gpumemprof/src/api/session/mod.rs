@@ -187,7 +187,7 @@ fn in_background() {
         }
         let started = Instant::now();
         if with_outputs(|outputs| outputs.is_anything_due()) == Some(true) {
-            let summary = crate::get_summary();
+            let summary = crate::summary::routine(crate::global().registry());
             with_outputs(|outputs| outputs.write_what_is_due(&summary, started));
         }
     };

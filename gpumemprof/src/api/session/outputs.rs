@@ -34,7 +34,7 @@ impl Outputs {
             .into_iter()
             .for_each(|complaint| outputs.complain(complaint));
         if let Some(path) = outputs.settings.capture.as_ref().map(claims::take) {
-            match Capture::create(&path, &crate::get_summary()) {
+            match Capture::create(&path, &crate::summary::routine(crate::global().registry())) {
                 Ok(capture) => outputs.capture = Some(capture),
                 Err(error) => outputs.complain(format!("cannot write {}: {error}", path.display())),
             }

@@ -169,7 +169,10 @@ fn in_background() -> Option<()> {
         // SAFETY: it is what the C library does when the last thread ends.
         unsafe { libc::exit(0) };
     }
-    let (summary, mut output) = (crate::get_summary(), process.output()?);
+    let (summary, mut output) = (
+        crate::summary::routine(crate::global().registry()),
+        process.output()?,
+    );
     output
         .capture
         .as_mut()

@@ -43,6 +43,9 @@ pub(super) fn run(arguments: &Run) -> Outcome {
     command
         .args(&arguments.command[1..])
         .env("GPUMEMPROF", folder.variable()?);
+    if arguments.keepers {
+        command.env(&*crate::base::keepers::VARIABLE.to_string_lossy(), "1");
+    }
     let obstacle = if arguments.no_preload {
         Some(("--no-preload was given".into(), preload::ANNOTATE))
     } else {

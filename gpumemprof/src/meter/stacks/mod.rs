@@ -52,7 +52,8 @@ fn read_mode() -> Mode {
             .iter()
             .any(|word| value.trim_ascii().eq_ignore_ascii_case(word))
     };
-    let mode = if !unwinder::CAN_WALK || with_variable(c"GPUMEMPROF_STACKS", is_off) {
+    let is_off = with_variable(c"GPUMEMPROF_STACKS", is_off) && !crate::base::keepers::are_wanted();
+    let mode = if !unwinder::CAN_WALK || is_off {
         Mode::Off
     } else if asks_for_backtraces() {
         Mode::Backtraces

@@ -117,6 +117,14 @@ impl Labels {
         steps
     }
 
+    /// The innermost function that is no framework's plumbing, if any has a name.
+    pub fn innermost_own(&mut self, stack: &Stack) -> Option<String> {
+        let mut frames = stack.frames().iter();
+        let own = frames.find(|it| part_of(it) == Part::Shown && !it.function.starts_with('('));
+        let own = own.map(|frame| printable(&function::short(&frame.function)));
+        own.or_else(|| self.steps(&[], stack).pop().filter(|it| it != NO_STACK))
+    }
+
     /// The scope's path and then the steps, as one text.
     pub fn line(&mut self, path: &[String], stack: &Stack) -> String {
         let scope = (!path.is_empty()).then(|| printable(&path.join(" > ")));

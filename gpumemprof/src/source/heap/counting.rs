@@ -3,9 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::marker::PhantomData;
 
-use crate::base::{Tally, fork, internal, local, marks, reserve};
+use crate::base::{Tally, fork, internal, keepers, local, marks, reserve};
 use crate::source::tallied::{
-    Tallied, attend_to_new, count_free, count_new_slowly, count_realloc, failed, publish,
+    Tallied, attend_to_new, count_free, count_new_slowly, count_realloc, failed, note_alignment,
+    publish,
 };
 
 /// Counts what passes to an inner allocator. A small block touches only its own thread's tally.
@@ -56,6 +57,9 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
                 this.inner.alloc(layout)
             }
         };
+        if keepers::are_wanted() {
+            return note_alignment::<T>(count_new_slowly::<T>(block, bytes), bytes, align);
+        }
         count_new::<T>(block, bytes)
     }
 
@@ -125,7 +129,7 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
                 new
             };
         }
-        count_realloc::<T>(old, layout.size(), || {
+        let new = count_realloc::<T>(old, layout.size(), || {
             // SAFETY: the caller keeps the contract of `realloc`.
             let new = unsafe { self.inner.realloc(old, layout, new_bytes) };
             if new.is_null() {
@@ -133,7 +137,11 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
             } else {
                 Ok((new, new_bytes))
             }
-        })
+        });
+        if keepers::are_wanted() {
+            note_alignment::<T>(new, new_bytes, layout.align());
+        }
+        new
     }
 }
 

@@ -17,12 +17,12 @@ register!(OWN_TABLES, each_block);
 /// By start: the end, and the block, unless it cannot be accessed and so only holds addresses.
 pub(super) struct Regions(BTreeMap<usize, (usize, Option<Entered>)>);
 
-fn each_block(visit: &mut dyn FnMut(usize, Entered)) {
+fn each_block(visit: &mut dyn FnMut(usize, u64, Entered)) {
     let regions = REGIONS.lock();
     for (&start, &(end, block)) in &regions.0 {
         if let Some((block, source)) = block.and_then(|block| Some((block, super::source()?))) {
             let bytes = (end - start) as u64;
-            visit(source.index, Entered { bytes, ..block });
+            visit(source.index, start as u64, Entered { bytes, ..block });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Naming the frames of stacks, from the files of their modules.
 
+mod container;
 mod debug_info;
 mod file;
 pub(crate) mod function;
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+pub(super) use self::container::Made;
 use crate::base::system::KeepErrno;
 use crate::base::{Lock, fork, reserve};
 use crate::meter::stacks;
@@ -34,6 +36,20 @@ pub(crate) fn of_own(stacks: &[StackId]) -> Vec<Frames> {
     of(&stacks::copy_of(stacks.iter().copied()), stacks)
 }
 
+/// The same, each with the container that its hidden frames show.
+pub(super) fn with_containers(stacks: &[StackId]) -> Vec<(Frames, Made)> {
+    let stacks = affordable(stacks);
+    let table = stacks::copy_of(stacks.iter().copied());
+    let named = locations(&table, stacks);
+    let of_stack = |&stack: &StackId| {
+        let inner = table.locations(stack).map_while(|it| named.get(&it));
+        let hidden = inner.flat_map(|(_, frames)| frames).take_while(|it| it.1);
+        let made = Made::by(hidden.map(|(frame, _)| frame));
+        (assemble(&table, &named, stack), made)
+    };
+    stacks.iter().map(of_stack).collect()
+}
+
 /// So many of the first as there is memory to name.
 fn affordable(mut stacks: &[StackId]) -> &[StackId] {
     const USUAL_DEPTH: usize = 24;
@@ -49,6 +65,12 @@ fn affordable(mut stacks: &[StackId]) -> &[StackId] {
 
 /// The frames that mean something, innermost first. Call it as internal work.
 pub(crate) fn of(table: &StackTable, stacks: &[StackId]) -> Vec<Frames> {
+    let named = locations(table, stacks);
+    let of_stack = |&stack: &StackId| assemble(table, &named, stack);
+    stacks.iter().map(of_stack).collect()
+}
+
+fn locations(table: &StackTable, stacks: &[StackId]) -> Named {
     let _errno = KeepErrno::new();
     let mut offsets: BTreeMap<usize, BTreeSet<u64>> = BTreeMap::new();
     for location in stacks.iter().flat_map(|&stack| table.locations(stack)) {
@@ -72,10 +94,7 @@ pub(crate) fn of(table: &StackTable, stacks: &[StackId]) -> Vec<Frames> {
             }
         }
     }
-    stacks
-        .iter()
-        .map(|&stack| assemble(table, &named, stack))
-        .collect()
+    named
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

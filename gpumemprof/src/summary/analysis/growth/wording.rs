@@ -6,6 +6,7 @@ use super::fate::{Fate, Risen, Setting};
 use super::owner::Sign;
 use super::roles::{Cast, Roles};
 use super::{NOTABLE_BYTES, Verdict};
+use crate::base::keepers;
 use crate::base::units::{MB, format_bytes, format_count, format_ns};
 use crate::record::evidence::Family;
 use crate::record::{Estimate, Finding, Profile, Role, SpaceSummary, Stack};
@@ -296,6 +297,11 @@ impl<'a> Wording<'a> {
         } else {
             ""
         };
+        let has_blocks = self.space.precision == crate::record::Precision::Exact;
+        let keepers = match has_blocks && keepers::IS_SUPPORTED && !keepers::are_wanted() {
+            true => " To see who keeps it, run again with GPUMEMPROF_KEEPERS=1.",
+            false => "",
+        };
         Finding {
             bytes_per_call: leak.bytes_per_call.map(|pace| pace.round() as u64),
             bytes_per_second: Some(per_second as u64),
@@ -305,7 +311,7 @@ impl<'a> Wording<'a> {
                 self.space,
                 leak.bytes,
                 message,
-                &format!("{LEAK_REMEDY}{loading}"),
+                &format!("{LEAK_REMEDY}{keepers}{loading}"),
             )
             .at(leak.scope.map_or(&[], |scope| &scope.path))
         }

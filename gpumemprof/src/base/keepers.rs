@@ -1,0 +1,56 @@
+//! Whether the process runs in the mode that finds who keeps memory, in which every block is recorded.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::system::with_variable;
+
+pub(crate) const VARIABLE: &CStr = c"GPUMEMPROF_KEEPERS";
+pub(crate) const IS_SUPPORTED: bool = cfg!(has_unwinder);
+
+const UNREAD: u8 = 0;
+const OFF: u8 = 1;
+const ON: u8 = 2;
+const UNSUPPORTED: u8 = 3;
+const MISSPELT: u8 = 4;
+
+static STATE: AtomicU8 = AtomicU8::new(UNREAD);
+
+#[inline(always)]
+pub(crate) fn are_wanted() -> bool {
+    STATE.load(Relaxed) != OFF && state() == ON
+}
+
+/// Why the variable has no effect.
+pub(crate) fn complaint() -> Option<&'static str> {
+    match state() {
+        UNSUPPORTED => Some("GPUMEMPROF_KEEPERS works only on x86-64 Linux with glibc."),
+        MISSPELT => Some("GPUMEMPROF_KEEPERS is neither 1 nor 0, so no keepers were looked for."),
+        _ => None,
+    }
+}
+
+/// Allocates nothing, since the first allocation asks.
+#[cold]
+fn state() -> u8 {
+    if STATE.load(Relaxed) == UNREAD {
+        let read = |value: &[u8]| {
+            let is_any = |words: &[&str]| {
+                let is_it = |word: &&str| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes());
+                words.iter().any(is_it)
+            };
+            match is_any(&["1", "on", "true", "yes"]) {
+                true if IS_SUPPORTED => ON,
+                true => UNSUPPORTED,
+                false if is_any(&["", "0", "off", "false", "no"]) => OFF,
+                false => MISSPELT,
+            }
+        };
+        STATE.store(with_variable(VARIABLE, read), Relaxed);
+    }
+    STATE.load(Relaxed)
+}
+
+// Before the program has threads, which might change the environment.
+super::at_load!(state());
