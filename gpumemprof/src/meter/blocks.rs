@@ -174,13 +174,19 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         }
     }
 
-    pub fn set_note(&self, addresses: Addresses, address: u64, note: u64) {
+    /// Visits a block where it is.
+    pub fn visit<R>(
+        &self,
+        addresses: Addresses,
+        address: u64,
+        visit: impl FnOnce(&mut Block) -> R,
+    ) -> Option<R> {
         let Shard { newest, older } = &mut *self.shard(addresses, address);
         let is_it = |block: &Block| block.is_at(addresses, address);
         let newest = newest.as_mut().filter(|block| is_it(block));
-        if let Some(block) = newest.or_else(|| older.find_mut(hash(address), is_it)) {
-            block.note = note;
-        }
+        newest
+            .or_else(|| older.find_mut(hash(address), is_it))
+            .map(visit)
     }
 
     /// For a source that uses `insert`.

@@ -25,11 +25,11 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
+use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, keepers, register};
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
-use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks, work};
+use crate::meter::{Meter, Origin, Reading, Spec, Step, scan, stacks, work};
 use crate::record::Trace;
 use crate::scope;
 
@@ -199,8 +199,8 @@ impl Source {
         self.failed_at.fetch_min(work::now(), Relaxed);
         scope::failures::record(self.0, bytes, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
-        if crate::base::keepers::are_wanted() {
-            crate::meter::scan::after_failure(self.0);
+        if keepers::are_wanted() {
+            scan::after_failure(self.0);
         }
     }
 
@@ -221,6 +221,9 @@ pub(crate) struct Taken(pub Block);
 impl Taken {
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
+        if keepers::are_wanted() {
+            scan::attend_to_free(addresses, address);
+        }
         BLOCKS.take(addresses, address, |block| Self(*block))
     }
 

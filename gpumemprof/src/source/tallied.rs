@@ -253,8 +253,9 @@ pub(super) fn count_realloc<A: Tallied>(
 pub(super) fn note_alignment<A: Tallied>(block: *mut u8, bytes: usize, align: usize) -> *mut u8 {
     if bytes >= LARGE_BLOCK_BYTES && matches!(align, 2 | 4) {
         let note = |_, _: Hook<'_>| {
-            BLOCKS.set_note(A::ADDRESSES, block.addr() as u64, scan::HOLDS_NUMBERS);
-            Some(())
+            BLOCKS.visit(A::ADDRESSES, block.addr() as u64, |it| {
+                it.note = scan::HOLDS_NUMBERS
+            })
         };
         with_source::<A, _>(note);
     }

@@ -223,15 +223,10 @@ fn the_program_cannot_tell() {
         &["storm", &first, &other],
         &["pthread-exit"],
     ] {
-        let alone = Ran::from(Command::new(&program).args(arguments).output().unwrap());
-        let folder = Folder::new();
-        let ran = folder.run(
-            &[
-                &["run", "-q", "timeout", "-sKILL", "120", &program],
-                arguments,
-            ]
-            .concat(),
-        );
+        // Both under `timeout`, which resets signals that the tests inherited as ignored.
+        let limited = [&["-sKILL", "120", &program], arguments].concat();
+        let alone = Ran::from(Command::new("timeout").args(&limited).output().unwrap());
+        let ran = Folder::new().run(&[&["run", "-q", "timeout"], &limited[..]].concat());
         assert_eq!((ran.code, &ran.out), (Some(0), &alone.out), "{ran:?}");
         assert!(
             ran.err

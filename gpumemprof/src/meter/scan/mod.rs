@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 pub(crate) use system::{Moving, clear_dead_stack, clear_new};
 
-use super::meters::{self, MAX_METERS};
+use super::blocks::Addresses;
+use super::meters::{self, BLOCKS, MAX_METERS};
 use super::{Holder, Meter};
 use crate::base::system::KeepErrno;
 use crate::base::{Lock, clock, fork, internal, local};
@@ -101,13 +102,13 @@ fn has_time() -> bool {
 }
 
 /// The start of a fall is the last moment to see a container that is being dropped.
-fn is_due(freeing: usize) -> bool {
+fn is_due(freeing_in: impl Fn(&Meter) -> u64) -> bool {
     let is_due_for = |meter: &Meter| {
         let (level, scanned) = (
             meter.level.latest().1,
             SCANNED_LEVELS[meter.index].load(Relaxed),
         );
-        let freeing = meter.spec.tally.map_or(0, |_| freeing as i64);
+        let freeing = freeing_in(meter).cast_signed();
         let is_falling = || level - freeing + level / 64 <= meter.level.peak().level;
         level > LEAST_LEVEL
             && level - scanned > scanned / 32
@@ -128,10 +129,21 @@ pub(crate) fn attend(freeing: usize) -> bool {
     let _errno = KeepErrno::new();
     system::wait_for_scan();
     let _own = internal();
-    if is_due(freeing) {
+    if is_due(|meter| meter.spec.tally.map_or(0, |_| freeing as u64)) {
         take(Occasion::Running);
     }
     true
+}
+
+/// The same before any other source frees a block. Call it as internal work.
+#[cold]
+pub(crate) fn attend_to_free(addresses: Addresses, address: u64) {
+    let _errno = KeepErrno::new();
+    system::wait_for_scan();
+    let block = BLOCKS.visit(addresses, address, |it| (usize::from(it.meter), it.bytes));
+    if is_due(|meter| block.filter(|it| it.0 == meter.index).map_or(0, |it| it.1)) {
+        take(Occasion::Running);
+    }
 }
 
 /// A program that tries again and again gets only its share of time. Call it as internal work.
