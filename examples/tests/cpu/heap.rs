@@ -95,7 +95,8 @@ fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
     let counted = TALLY.get();
     assert!(
         SET_ASIDE.get() < 128 << 10,
-        "too much is said to be the profiler's own"
+        "{} bytes are said to be the profiler's own",
+        SET_ASIDE.get()
     );
     drop(scope);
 

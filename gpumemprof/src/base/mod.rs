@@ -2,6 +2,7 @@
 
 pub(crate) mod apart;
 pub(crate) mod barrier;
+pub(crate) mod bulge;
 pub(crate) mod clock;
 pub(crate) mod disk;
 pub(crate) mod error;

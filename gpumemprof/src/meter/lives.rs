@@ -5,6 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::blocks::Entered;
+use super::exact::Stripe;
+use super::ledger::Row;
 use super::meters::BLOCKS;
 use super::{Held, Holder, Meter};
 use crate::base::Registered;
@@ -60,6 +62,15 @@ impl Meter {
             })
         };
         counts.into_iter().filter_map(held).collect()
+    }
+
+    /// About what [`lives`](Self::lives) takes.
+    pub fn bytes_of_lives(&self) -> usize {
+        let of_row =
+            |row: &Row| size_of::<Lived>() + row.life.past.as_ref().map_or(0, |_| Past::BYTES);
+        let of_stripe =
+            |stripe: &Stripe| stripe.ledger.lock().all_rows().map(of_row).sum::<usize>();
+        self.stripes.iter().map(of_stripe).sum()
     }
 
     /// The life of each row, and the space's level as each ledger has seen it.

@@ -16,7 +16,7 @@ pub(crate) struct Keeper {
     /// Whether only a cycle that nothing refers to keeps it.
     pub cycle: bool,
     pub held_by: Hold,
-    /// The place in the list of the smallest keeper that keeps nine tenths of this one's bytes.
+    /// The place in the list of the smallest keeper that keeps two thirds of this one's blocks and bytes.
     pub within: Option<usize>,
     pub container: Option<Container>,
     /// Whether the container made the blocks in order to grow.

@@ -46,6 +46,8 @@ pub(crate) struct Past {
 }
 
 impl Past {
+    pub const BYTES: usize = STRETCHES * size_of::<Stretch>();
+
     /// `None` if memory has run out.
     pub fn new(origin: u64, held: Pile) -> Option<Self> {
         let mut stretches = Vec::new();

@@ -54,9 +54,12 @@ pub(super) fn gather(
 }
 
 fn lives(source: &Description, registry: &Registry) -> Option<SpaceLives> {
-    const ROOM_FOR_PASTS: usize = 8 << 20;
+    // The lives are copied, and the analysis copies them again.
+    const COPIES: usize = 3;
     let meter = source.meters.first()?;
-    if meter.spec.class == Class::Resident || !reserve::has_room_for(ROOM_FOR_PASTS) {
+    if meter.spec.class == Class::Resident
+        || !reserve::has_room_for(COPIES * meter.bytes_of_lives())
+    {
         return None;
     }
     let ((rows, levels), mut paths) = (meter.lives(), FxHashMap::default());

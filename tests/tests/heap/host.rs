@@ -173,7 +173,7 @@ fn until_growth(step: impl Fn()) -> gpumemprof::Finding {
         if let Some(finding) = summary
             .findings()
             .iter()
-            .find(|finding| finding.kind == "growth")
+            .find(|finding| finding.kind == "growth" || finding.message.contains("keeps rising"))
         {
             return finding.clone();
         }
@@ -189,11 +189,23 @@ fn a_c_librarys_leak_is_found_with_no_scope_while_the_heap_stays_flat() {
             black_box(libc::malloc(256 << 10)).write_bytes(1, 256 << 10)
         });
         assert!(
-            finding.space == "rss"
+            (&*finding.kind, &*finding.space) == ("growth", "rss")
                 && finding.message.contains("native")
                 && finding.seconds_left.is_some(),
             "{finding:?}"
         );
+    });
+}
+
+#[test]
+fn naming_stacks_leaves_no_peak_in_rss() {
+    isolated(|| {
+        let _kept = gpumemprof_tests::block(MB);
+        let before = gpumemprof::get_summary();
+        assert!(before.to_string().contains("block"));
+        let [before, after] =
+            [before, gpumemprof::get_summary()].map(|it| it.peak_bytes(Space::RSS).unwrap());
+        assert!(after < before + 16 * MB, "{before} and then {after}");
     });
 }
 
@@ -204,7 +216,7 @@ fn a_reserve_that_grows_under_a_flat_level_is_found() {
         Space::custom("pool").sample_with(|| Some((MB, RESERVED.load(Relaxed))));
         let finding = until_growth(|| RESERVED.store(RESERVED.load(Relaxed) + MB, Relaxed));
         assert!(
-            finding.space == "pool" && finding.message.contains("slack"),
+            finding.space == "pool" && finding.kind == "slack",
             "{finding:?}"
         );
     });

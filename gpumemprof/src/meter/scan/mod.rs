@@ -23,6 +23,9 @@ use crate::record::stack::StackId;
 /// The note of a host block whose type has no room for a pointer.
 pub(crate) const HOLDS_NUMBERS: u64 = 1;
 
+/// Working on more takes enough memory to show in RSS.
+pub(crate) const MANY_BLOCKS: usize = 50_000;
+
 const LEAST_LEVEL: i64 = 256 << 10;
 /// Scans that are not due may take one part in so many of the run, after an allowance.
 const SHARE_OF_TIME: u64 = 10;
@@ -94,7 +97,7 @@ pub(crate) fn forget() {
 }
 
 fn exact_meters() -> impl Iterator<Item = &'static Meter> {
-    meters::all().filter(|meter| meter.is_exact() && meter.is_active())
+    meters::all().filter(|meter| meter.is_exact())
 }
 
 fn has_time() -> bool {

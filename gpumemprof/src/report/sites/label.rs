@@ -154,6 +154,12 @@ pub(crate) fn fitted(steps: &[impl AsRef<str>], columns: usize) -> String {
     use unicode_width::UnicodeWidthStr;
     let mut steps: Vec<&str> = steps.iter().map(AsRef::as_ref).collect();
     let width = |steps: &[&str]| steps.iter().map(|step| step.width() + 3).sum::<usize>();
+    // A first step that could never stay must not crowd out those that could.
+    if let [first, _, .., last] = steps[..]
+        && width(&[first, "…", last]) > columns + 3
+    {
+        steps[0] = "…";
+    }
     while width(&steps) > columns + 3 {
         let gap = steps.iter().position(|step| *step == "…");
         match gap {
@@ -169,7 +175,7 @@ pub(crate) fn fitted(steps: &[impl AsRef<str>], columns: usize) -> String {
                     gap + 1
                 })
             }
-            Some(1) => _ = steps.remove(0),
+            Some(gap @ (0 | 1)) if steps.len() == 3 => _ = steps.remove(1 - gap),
             _ => break,
         }
     }
@@ -231,5 +237,7 @@ mod tests {
         assert_eq!(fitted(&steps, 31), "one › two › three › four › five");
         assert_eq!(fitted(&steps, 22), "one › … › four › five");
         assert_eq!(fitted(&steps, 1), "… › five");
+        let steps = ["a_very_long_first_step", "two", "three"];
+        assert_eq!(fitted(&steps, 22), "… › two › three");
     }
 }

@@ -7,9 +7,12 @@ mod malloc_stats;
 pub(crate) mod resident;
 mod terms;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use self::resident::Resident;
 use self::terms::HostSample;
-use crate::base::{Lock, fork, register};
+use crate::base::{Lock, bulge, fork, register};
 use crate::meter::meters::{Fresh, HEAP, RSS, heap_is_counted};
 use crate::meter::probes::{Description, Occasion, PROBES, Probe};
 use crate::meter::{Mark, Reading, idle, sampler};
@@ -131,15 +134,20 @@ impl Probe for Rss {
 }
 
 pub(crate) fn read_now(fresh: &mut Fresh) {
+    static BULGES: AtomicU64 = AtomicU64::new(0);
     let _turn = TURN.lock();
-    let Some(resident) = resident::read() else {
+    let (Some(resident), bulges) = bulge::around(resident::read) else {
         return;
     };
     let mut latest = RESIDENT.lock();
+    if bulges.is_none() && latest.is_some() {
+        return;
+    }
+    let is_the_programs = bulges.is_some_and(|count| BULGES.swap(count, Relaxed) == count);
     // The kernel's mark tells of a spike between two readings only when it has risen.
     let risen = resident
         .peak_bytes
-        .filter(|_| resident.peak_bytes > latest.and_then(|old| old.peak_bytes));
+        .filter(|_| is_the_programs && resident.peak_bytes > latest.and_then(|old| old.peak_bytes));
     RSS.publish(
         Reading {
             now: resident.bytes,
@@ -160,7 +168,7 @@ fn sample_terms() {
     if crate::base::reserve::is_allocator_avoided() && TERMS.lock().is_some() {
         return;
     }
-    let Some(resident) = resident::read() else {
+    let (Some(resident), Some(_)) = bulge::around(resident::read) else {
         return;
     };
     let sample = HostSample::take(resident, heap_is_counted());

@@ -47,9 +47,15 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     all.extend(waste::findings(profile, evidence.is_final));
     all.extend(resident::findings(profile, evidence.is_final));
     let mut growth = growth::judge(profile, evidence);
+    // Slack that also rises is one finding.
     growth.retain(|rise| {
-        !all.iter()
-            .any(|it| (&it.kind, &it.space) == (&rise.kind, &rise.space))
+        let is_same = |it: &&mut Finding| (&it.kind, &it.space) == (&rise.kind, &rise.space);
+        let Some(known) = all.iter_mut().find(is_same) else {
+            return true;
+        };
+        known.message = format!("{} {}", known.message, rise.message);
+        (known.bytes_per_second, known.seconds_left) = (rise.bytes_per_second, rise.seconds_left);
+        false
     });
     // A rise that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {

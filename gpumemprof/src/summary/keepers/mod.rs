@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use self::ranking::Named;
+use crate::base::bulge::Bulge;
 use crate::base::{clock, keepers, reserve};
 use crate::meter::scan::{self, Scan, Scans};
 use crate::meter::{Meter, meters};
@@ -27,7 +28,7 @@ pub(crate) fn add(profile: &mut Profile, registry: &Registry) {
         return;
     }
     let (scans, paths) = (scan::kept(), RowPaths::new(&profile.scopes));
-    let (mut all, mut obstacle) = (Vec::new(), scans.obstacle);
+    let (mut all, mut bulges, mut obstacle) = (Vec::new(), Vec::new(), scans.obstacle);
     let (mut named, mut is_unsteady) = (Vec::<(&Arc<Scan>, Named<'_>)>::new(), false);
     for meter in meters::all().filter(|meter| meter.is_active()) {
         let growing = growing_stacks(profile, meter);
@@ -38,6 +39,7 @@ pub(crate) fn add(profile: &mut Profile, registry: &Registry) {
             obstacle = Some("there was no memory to rank what it found");
             continue;
         }
+        bulges.extend((scan.graph.len() > scan::MANY_BLOCKS).then(Bulge::start));
         let known = named.iter().position(|it| Arc::ptr_eq(it.0, scan));
         let at = known.unwrap_or_else(|| {
             named.push((scan, Named::of(scan)));

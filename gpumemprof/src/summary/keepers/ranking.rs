@@ -258,26 +258,38 @@ fn sum(piles: &[&Pile<'_>], part: impl Fn(&Pile<'_>) -> u64) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// Gives each keeper the last before it that keeps nearly all that it does.
-fn nested(ranked: Vec<(usize, Keeper, u64)>, piles: &[Pile<'_>]) -> Vec<Keeper> {
-    let mut by_groups = FxHashMap::<Groups, u64>::default();
+/// Gives each keeper the smallest that keeps most of its blocks and of its bytes.
+fn nested(mut ranked: Vec<(usize, Keeper, u64)>, piles: &[Pile<'_>]) -> Vec<Keeper> {
+    // Of what the first keeps, and of its own blocks: how much the second keeps.
+    let mut shared = vec![[(0u64, 0u64); MOST_GROUPS]; MOST_GROUPS];
     for pile in piles {
-        let sum = by_groups.entry(pile.freed_by).or_default();
-        *sum = sum.saturating_add(pile.bytes);
-    }
-    let bits: Vec<Groups> = ranked.iter().map(|it| 1 << it.0).collect();
-    let nest = |(at, (_, keeper, _)): (usize, (usize, Keeper, u64))| {
-        let keeps_it = |outer: &Groups| {
-            let both = outer | bits[at];
-            let shared = by_groups
-                .iter()
-                .filter(|(groups, _)| *groups & both == both);
-            shared.map(|it| *it.1).fold(0, u64::saturating_add) >= keeper.bytes - keeper.bytes / 10
-        };
-        Keeper {
-            within: bits[..at].iter().rposition(keeps_it),
-            ..keeper
+        for (inner, outer) in members(pile.freed_by)
+            .flat_map(|it| members(pile.freed_by).map(move |outer| (it, outer)))
+        {
+            let (bytes, blocks) = &mut shared[inner][outer];
+            *bytes = bytes.saturating_add(pile.bytes);
+            *blocks += pile.blocks * (pile.own >> inner & 1);
         }
+    }
+    let is_within = |inner: usize, outer: usize| {
+        let ((bytes, blocks), (all_bytes, all_blocks)) =
+            (shared[inner][outer], shared[inner][inner]);
+        bytes >= all_bytes / 3 * 2 && 3 * blocks >= 2 * all_blocks
+    };
+    // A list's newest item is often on a stack too, and then its items seem to keep more than it.
+    let groups: Vec<usize> = ranked.iter().map(|it| it.0).collect();
+    let mut later = &groups[..];
+    ranked.retain(|&(group, ref keeper, _)| {
+        later = &later[1..];
+        let holds_it = |&outer: &usize| is_within(group, outer) && !is_within(outer, group);
+        keeper.linked || !later.iter().any(holds_it)
+    });
+    let groups: Vec<usize> = ranked.iter().map(|it| it.0).collect();
+    let nest = |(at, (group, keeper, _)): (usize, (usize, Keeper, u64))| Keeper {
+        within: groups[..at]
+            .iter()
+            .rposition(|&outer| is_within(group, outer)),
+        ..keeper
     };
     ranked.into_iter().enumerate().map(nest).collect()
 }

@@ -9,6 +9,7 @@ use memmap2::Mmap;
 
 use super::{debug_info, function};
 use crate::base::apart;
+use crate::base::bulge::Bulge;
 use crate::record::Frame;
 use crate::record::stack::Module;
 
@@ -16,6 +17,7 @@ pub(super) type Elf<'a> = ElfBytes<'a, NativeEndian>;
 
 /// The frames at each offset, innermost first. The offsets rise.
 pub(super) fn frames_at(module: &Module, offsets: &[u64], with_lines: bool) -> Vec<Vec<Frame>> {
+    let _bulge = Bulge::start();
     // A running program's own file is still there after a build has replaced it.
     let paths = [Path::new(&module.path), Path::new("/proc/self/exe")];
     let is_it = |file: &Mmap| fingerprint(file) == Some(module.fingerprint);

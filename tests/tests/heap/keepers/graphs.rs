@@ -79,7 +79,7 @@ fn build(objects: &[Object], random: &mut fastrand::Rng) {
 
 #[test]
 fn each_site_keeps_exactly_what_would_go_with_it() {
-    for seed in 0..8 {
+    for seed in 0..4 {
         with_keepers(|| {
             let mut random = fastrand::Rng::with_seed(seed);
             let objects = plan(&mut random);

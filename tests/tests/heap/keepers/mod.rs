@@ -27,7 +27,7 @@ const MOST: u64 = LEAKED + 100 * KB;
 
 #[inline(never)]
 fn payload() -> Vec<u8> {
-    black_box(block(PAYLOAD))
+    black_box(Vec::with_capacity(PAYLOAD as usize))
 }
 
 /// Returns its line.
@@ -44,7 +44,8 @@ fn a_list_that_is_dropped_before_the_summary_is_named_at_its_line() {
             line = profile_context!("step", { remember(&mut list, Box::new(payload())) });
         }
         drop(list);
-        let (summary, keepers) = (get_summary(), keepers());
+        let summary = get_summary();
+        let keepers = Keepers::of(&summary, "heap");
         let keeper = keepers.assert_keeps("::remember", LEAKED, MOST);
         assert_eq!(keeper, &keepers.all[0]);
         assert_eq!(
@@ -95,13 +96,15 @@ fn a_map_in_a_static_and_a_list_in_a_thread_local() {
     }
     with_keepers(|| {
         (0..ROUNDS).for_each(cache);
-        keepers().assert_keeps("::cache", LEAKED, MOST);
-        keepers().assert_says(&["the `HashMap` grown at", "held from a static"]);
+        let keepers = keepers();
+        keepers.assert_keeps("::cache", LEAKED, MOST);
+        keepers.assert_says(&["the `HashMap` grown at", "held from a static"]);
     });
     with_keepers(|| {
         (0..ROUNDS).for_each(|_| _ = LOG.with_borrow_mut(|log| remember(log, payload())));
-        keepers().assert_keeps("::remember", LEAKED, MOST);
-        keepers().assert_says(&["the `Vec` grown at", "held from a thread-local"]);
+        let keepers = keepers();
+        keepers.assert_keeps("::remember", LEAKED, MOST);
+        keepers.assert_says(&["the `Vec` grown at", "held from a thread-local"]);
     });
 }
 
@@ -114,8 +117,9 @@ fn an_unbounded_channel_is_named_where_it_is_filled() {
     with_keepers(|| {
         let (sender, _receiver) = mpsc::channel();
         (0..ROUNDS).for_each(|_| enqueue(&sender));
-        keepers().assert_keeps("::enqueue", LEAKED, MOST);
-        keepers().assert_says(&["`channel` blocks made at", "made in `payload`", "enqueue"]);
+        let keepers = keepers();
+        keepers.assert_keeps("::enqueue", LEAKED, MOST);
+        keepers.assert_says(&["`channel` blocks made at", "made in `payload`", "enqueue"]);
     });
 }
 
@@ -133,8 +137,9 @@ fn stuck_tasks_are_named_where_they_are_spawned() {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(2).build().unwrap();
         (0..ROUNDS).for_each(|_| start_request(&runtime));
-        keepers().assert_keeps("::start_request", LEAKED, MOST);
-        keepers().assert_says(&["made in `payload`", "start_request"]);
+        let keepers = keepers();
+        keepers.assert_keeps("::start_request", LEAKED, MOST);
+        keepers.assert_says(&["made in `payload`", "start_request"]);
     });
 }
 
@@ -152,8 +157,9 @@ fn a_cycle_is_a_cycle_and_what_was_forgotten_is_lost() {
     }
     with_keepers(|| {
         (0..ROUNDS).for_each(|_| tie());
-        assert_eq!(keepers().assert_keeps("::tie", LEAKED, MOST)["cycle"], true);
-        keepers().assert_says(&[
+        let keepers = keepers();
+        assert_eq!(keepers.assert_keeps("::tie", LEAKED, MOST)["cycle"], true);
+        keepers.assert_says(&[
             "cycle: the",
             "`Rc` blocks made at",
             "made in `payload`",
@@ -221,16 +227,24 @@ fn a_healthy_model_names_its_own_struct_and_a_small_leak_in_it_comes_first() {
         (0..ROUNDS).for_each(|_| drop(payload()));
         let keepers = keepers();
         keepers.assert_keeps("Model::load", 60 * MB, 60 * MB + KB);
-        keepers.assert_says(&["the `Box` made at", "keeps 60.00 MB made in `Model::load`"]);
+        keepers.assert_says(&[
+            "the `Box` made at",
+            "keeps 60.00 MB made in `block`",
+            "Model::load",
+        ]);
         assert_eq!(keepers.lost_bytes(), 0);
     });
     with_keepers(|| {
         let mut model = Model::load();
         // The peak is now before the leak, which no scan at the highest level would have.
         drop(block(100 * MB));
-        (0..ROUNDS).for_each(|_| _ = remember(&mut model.history, payload()));
-        keepers().assert_keeps("::remember", LEAKED, MOST);
-        keepers().assert_says(&["growing: the `Vec` grown at", "held by the `Box` made at"]);
+        for _ in 0..ROUNDS {
+            let _working = block(MB);
+            remember(&mut model.history, payload());
+        }
+        let keepers = keepers();
+        keepers.assert_keeps("::remember", LEAKED, MOST);
+        keepers.assert_says(&["growing: the `Vec` grown at", "held by the `Box` made at"]);
     });
 }
 
@@ -294,7 +308,7 @@ fn a_reset_forgets_the_scans_before_it() {
         assert!(keepers().text.contains("Model::load"));
         gpumemprof::global().reset();
         let mut list = Vec::new();
-        remember(&mut list, payload());
-        keepers().assert_keeps("::remember", PAYLOAD, PAYLOAD + KB);
+        (0..ROUNDS).for_each(|_| _ = remember(&mut list, payload()));
+        keepers().assert_keeps("::remember", LEAKED, MOST);
     });
 }

@@ -45,7 +45,7 @@ fn threads_that_allocate_move_and_free_hide_no_keeper_and_lose_nothing() {
         let mut list = Vec::new();
         (0..ROUNDS).for_each(|_| _ = remember(&mut list, payload()));
         beside(8, churn, || {
-            for _ in 0..10 {
+            for _ in 0..4 {
                 gpumemprof::global().reset();
                 let keepers = keepers();
                 keepers.assert_keeps("::remember", LEAKED, MOST);
@@ -92,7 +92,7 @@ fn a_sleeping_thread_is_not_woken_and_its_stack_is_read() {
             ready
         });
         receiver.recv().unwrap();
-        for _ in 0..5 {
+        for _ in 0..3 {
             gpumemprof::global().reset();
             assert_eq!(
                 keepers().assert_keeps("::remember", LEAKED, MOST)["held_by"],

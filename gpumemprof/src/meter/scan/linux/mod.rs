@@ -18,7 +18,8 @@ use self::blocks::Blocks;
 use self::memory::Reader;
 use self::modules::Layout;
 use self::threads::{Caller, Threads};
-use super::{Origin, Scan};
+use super::{MANY_BLOCKS, Origin, Scan};
+use crate::base::bulge::Bulge;
 use crate::base::{apart, halt, reserve, scratch};
 use crate::meter::lives;
 use crate::record::block_graph::BlockGraph;
@@ -51,6 +52,7 @@ fn in_scratch_memory(caller: Caller) -> Outcome<Scan> {
     gate::wait_for_moves().ok_or("a thread stayed in the middle of a `realloc`")?;
     let mut blocks = 0;
     lives::each_block(|_, _, _, _| blocks += 1);
+    let _bulge = (blocks > MANY_BLOCKS).then(Bulge::start);
     // The first is address space for a graph with very many pointers.
     for bytes_a_block in [1024, 128] {
         let copy = |made: &Outcome<(BlockGraph, Vec<Origin>)>| {
