@@ -222,7 +222,7 @@ impl Taken {
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
         if keepers::are_wanted() {
-            scan::attend_to_free(addresses, address);
+            scan::attend(Some((addresses, address)));
         }
         BLOCKS.take(addresses, address, |block| Self(*block))
     }

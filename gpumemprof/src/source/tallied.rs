@@ -90,6 +90,18 @@ fn acquire<A: Tallied>() -> (&'static Tally, bool) {
     tally
 }
 
+/// Whether keepers are wanted and the call is the program's. If so, scans have had their turn.
+#[inline(always)]
+fn is_for_scans<A: Tallied>(freeing: Option<*mut u8>) -> bool {
+    #[cold]
+    fn attend(freeing: Option<(Addresses, u64)>) -> bool {
+        Hook::of(&internal())
+            .inspect(|_| scan::attend(freeing))
+            .is_some()
+    }
+    keepers::are_wanted() && attend(freeing.map(|block| (A::ADDRESSES, block.addr() as u64)))
+}
+
 /// Counts a new block. Allocators are never asked for an empty one.
 #[inline(always)]
 fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
@@ -118,7 +130,7 @@ fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
 /// Counts a block of any size that is about to be freed.
 #[inline(never)]
 pub(super) fn count_free<A: Tallied>(block: *mut u8, bytes: usize) {
-    if keepers::are_wanted() && scan::attend(bytes) {
+    if is_for_scans::<A>(Some(block)) {
         count_move::<A>(bytes, claim::<A>(block, bytes), block, 0);
         return scan::clear_dead_stack();
     }
@@ -219,7 +231,7 @@ pub(super) fn count_realloc<A: Tallied>(
     old_bytes: usize,
     call: impl FnOnce() -> Result<(*mut u8, usize), usize>,
 ) -> *mut u8 {
-    let moving = (keepers::are_wanted() && scan::attend(0)).then(scan::Moving::start);
+    let moving = is_for_scans::<A>(None).then(scan::Moving::start);
     let ended = claim::<A>(old, old_bytes);
     match call() {
         Ok((new, new_bytes)) => {
@@ -277,7 +289,7 @@ pub(super) fn failed<A: Tallied>(bytes: usize) {
 pub(super) extern "C" fn count_new_slowly<A: Tallied>(block: *mut u8, bytes: usize) -> *mut u8 {
     if block.is_null() {
         failed::<A>(bytes);
-    } else if keepers::are_wanted() && scan::attend(0) {
+    } else if is_for_scans::<A>(None) {
         // SAFETY: the allocator has just given it out, with this size.
         unsafe { scan::clear_new(block, bytes) };
         count_move::<A>(0, None, block, bytes);

@@ -22,7 +22,7 @@ fn a_list_of_handles_keeps_their_device_blocks() {
         drop(list);
         let keepers = Keepers::of(&get_summary(), "cuda:0");
         keepers.assert_keeps("::remember", 100 * MB, 100 * MB);
-        keepers.assert_says(&["growing: the `Vec` grown at"]);
+        keepers.assert_says(&["the `Vec` grown at"]);
     });
 }
 

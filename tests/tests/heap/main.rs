@@ -14,8 +14,6 @@ mod holders;
 mod host;
 mod html;
 mod json;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod keepers;
 mod limits;
 mod metrics;
 mod models;

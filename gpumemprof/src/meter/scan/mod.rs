@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 pub(crate) use system::{Moving, clear_dead_stack, clear_new};
 
-use super::blocks::Addresses;
+use super::blocks::{Addresses, Block};
 use super::meters::{self, BLOCKS, MAX_METERS};
-use super::{Holder, Meter};
+use super::{Holder, Meter, work};
 use crate::base::system::KeepErrno;
-use crate::base::{Lock, clock, fork, internal, local};
+use crate::base::{Lock, clock, fork};
 use crate::record::block_graph::BlockGraph;
 use crate::record::stack::StackId;
 
@@ -27,14 +27,16 @@ pub(crate) const HOLDS_NUMBERS: u64 = 1;
 pub(crate) const MANY_BLOCKS: usize = 50_000;
 
 const LEAST_LEVEL: i64 = 256 << 10;
+const LEAST_WORK: u64 = 64 << 10;
 /// Scans that are not due may take one part in so many of the run, after an allowance.
-const SHARE_OF_TIME: u64 = 10;
+const SHARE_OF_TIME: u64 = 16;
 const FREE_TICKS: u64 = 1 << 30;
 const FIRST_TIMED_TICKS: u64 = 1 << 26;
 
 /// The level of each meter at its highest scan.
 static SCANNED_LEVELS: [AtomicI64; MAX_METERS] = [const { AtomicI64::new(0) }; _];
 static LATEST_TICKS: AtomicU64 = AtomicU64::new(0);
+static LATEST_WORK: AtomicU64 = AtomicU64::new(0);
 static SPENT_TICKS: AtomicU64 = AtomicU64::new(0);
 static KEPT: Lock<Scans> = Lock::new(Scans::NONE);
 
@@ -71,8 +73,9 @@ impl Scan {
 pub(crate) struct Scans {
     /// By meter.
     pub highest: Vec<Option<Arc<Scan>>>,
-    /// The last from before `main` ended, which has a leak that an earlier peak stands above.
-    pub latest: Option<Arc<Scan>>,
+    /// The last before a fall, and the last before `main` ended. They have a leak that an earlier
+    /// peak stands above.
+    pub latest: [Option<Arc<Scan>>; 2],
     /// Why one could not be made.
     pub obstacle: Option<&'static str>,
 }
@@ -80,7 +83,7 @@ pub(crate) struct Scans {
 impl Scans {
     const NONE: Self = Self {
         highest: Vec::new(),
-        latest: None,
+        latest: [None, None],
         obstacle: None,
     };
 }
@@ -100,51 +103,39 @@ fn exact_meters() -> impl Iterator<Item = &'static Meter> {
     meters::all().filter(|meter| meter.is_exact())
 }
 
-fn has_time() -> bool {
-    SPENT_TICKS.load(Relaxed) < FREE_TICKS + clock::now() / SHARE_OF_TIME
+fn has_time(shares: u64) -> bool {
+    SPENT_TICKS.load(Relaxed) < shares * (FREE_TICKS + clock::now() / SHARE_OF_TIME)
 }
 
-/// The start of a fall is the last moment to see a container that is being dropped.
-fn is_due(freeing_in: impl Fn(&Meter) -> u64) -> bool {
+/// `freeing` is a block that is about to go.
+fn is_due(freeing: Option<Block>) -> bool {
     let is_due_for = |meter: &Meter| {
-        let (level, scanned) = (
-            meter.level.latest().1,
-            SCANNED_LEVELS[meter.index].load(Relaxed),
-        );
-        let freeing = freeing_in(meter).cast_signed();
-        let is_falling = || level - freeing + level / 64 <= meter.level.peak().level;
+        let level = meter.level.latest().1;
+        let scanned = SCANNED_LEVELS[meter.index].load(Relaxed);
+        let freeing = freeing.filter(|it| usize::from(it.meter) == meter.index);
+        let next = level - freeing.map_or(0, |it| it.bytes.cast_signed());
+        let is_falling = || next + level / 64 <= meter.level.peak().level;
         level > LEAST_LEVEL
-            && level - scanned > scanned / 32
-            && (level - scanned > scanned / 4 || is_falling() && has_time())
+            && level - scanned > scanned / 16
+            && (level - scanned > scanned / 4 || is_falling() && has_time(1))
     };
-    let latest = LATEST_TICKS.load(Relaxed);
+    // When old blocks start to go, it is the last moment to see the container that is being dropped.
+    let (work, latest) = (work::now(), LATEST_TICKS.load(Relaxed));
+    let is_old = |block: Block| block.birth < work / 2;
+    let has_worked = work.saturating_sub(LATEST_WORK.load(Relaxed)) > LEAST_WORK.max(work / 64);
     exact_meters().any(is_due_for)
-        || clock::now() > FIRST_TIMED_TICKS.max(latest + latest / 4) && has_time()
+        || has_worked && freeing.is_some_and(is_old) && has_time(2)
+        || clock::now() > FIRST_TIMED_TICKS.max(latest + latest / 4) && has_time(1)
 }
 
-/// Comes before a host allocator's call is recorded: waits for a scan that is under way, or makes
-/// one that is due. Returns whether the call is the program's.
+/// Comes before a call is recorded: waits for a scan that is under way, or makes one that is due.
+/// Call it as internal work, with no lock held.
 #[inline(never)]
-pub(crate) fn attend(freeing: usize) -> bool {
-    if local::is_internal() || fork::is_torn() {
-        return false;
-    }
+pub(crate) fn attend(freeing: Option<(Addresses, u64)>) {
     let _errno = KeepErrno::new();
     system::wait_for_scan();
-    let _own = internal();
-    if is_due(|meter| meter.spec.tally.map_or(0, |_| freeing as u64)) {
-        take(Occasion::Running);
-    }
-    true
-}
-
-/// The same before any other source frees a block. Call it as internal work.
-#[cold]
-pub(crate) fn attend_to_free(addresses: Addresses, address: u64) {
-    let _errno = KeepErrno::new();
-    system::wait_for_scan();
-    let block = BLOCKS.visit(addresses, address, |it| (usize::from(it.meter), it.bytes));
-    if is_due(|meter| block.filter(|it| it.0 == meter.index).map_or(0, |it| it.1)) {
+    let find = |(addresses, address)| BLOCKS.visit(addresses, address, |block| *block);
+    if is_due(freeing.and_then(find)) {
         take(Occasion::Running);
     }
 }
@@ -152,7 +143,7 @@ pub(crate) fn attend_to_free(addresses: Addresses, address: u64) {
 /// A program that tries again and again gets only its share of time. Call it as internal work.
 pub(crate) fn after_failure(meter: &Meter) {
     let scanned = SCANNED_LEVELS[meter.index].load(Relaxed);
-    if has_time() || meter.level() - scanned > scanned / 32 {
+    if has_time(2) || meter.level() - scanned > scanned / 32 {
         take(Occasion::Running);
     }
 }
@@ -174,6 +165,7 @@ pub(crate) fn take(occasion: Occasion) {
         let outcome = scan();
         let took_ticks = clock::now().saturating_sub(started);
         LATEST_TICKS.store(started + took_ticks, Relaxed);
+        LATEST_WORK.store(work::now(), Relaxed);
         SPENT_TICKS.fetch_add(took_ticks, Relaxed);
         match outcome {
             Ok(scan) => keep(Scan { took_ticks, ..scan }, occasion),
@@ -192,7 +184,15 @@ fn keep(scan: Scan, occasion: Occasion) {
         }
     }
     if occasion == Occasion::Running {
-        scans.latest = Some(scan);
+        let has_fallen =
+            |old: &Arc<Scan>| meters::all().any(|it| scan.bytes_in(it) < old.bytes_in(it) / 2);
+        let [before_fall, last] = std::mem::take(&mut scans.latest);
+        let is_smaller = |old: &Arc<Scan>| scan.graph.len() < old.graph.len() / 10 * 9;
+        scans.latest = [
+            last.filter(|it| has_fallen(it) || is_smaller(it))
+                .or(before_fall),
+            Some(scan),
+        ];
     }
     let _older = std::mem::replace(&mut *KEPT.lock(), scans);
 }

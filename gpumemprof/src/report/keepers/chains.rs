@@ -82,8 +82,15 @@ impl Forest<'_> {
             };
             let (inner, each) = (&self.all[next], self.all[next].blocks / outer.blocks.max(1));
             if each >= container.map_or(CONTENTS, |(_, most)| most.saturating_mul(FAR_MORE)) {
-                container = Some((if inner.linked { next } else { at }, each));
-            } else if is_plain(inner) && weight == Weight::All {
+                container = Some((
+                    if inner.linked && !outer.grown {
+                        next
+                    } else {
+                        at
+                    },
+                    each,
+                ));
+            } else if is_plain(inner) && weight.of(outer) > outer.bytes / 2 {
                 break;
             }
             at = next;

@@ -84,7 +84,7 @@ fn growing_stacks(profile: &Profile, meter: &Meter) -> FxHashSet<StackId> {
         .collect()
 }
 
-/// The scan at the highest level, unless the latest has more of the leak.
+/// The scan at the highest level, unless a later one has as much of the leak.
 fn choose<'a>(
     scans: &'a Scans,
     meter: &Meter,
@@ -99,10 +99,15 @@ fn choose<'a>(
         leaked.map(|it| it.bytes).fold(0, u64::saturating_add)
     };
     let highest = scans.highest.get(meter.index)?.as_ref()?;
-    let latest = scans.latest.as_ref();
-    latest
-        .filter(|it| leaked_bytes(it) > leaked_bytes(highest))
-        .or(Some(highest))
+    let latest = scans
+        .latest
+        .iter()
+        .flatten()
+        .filter(|it| leaked_bytes(it) > 0);
+    // Of equals it takes the last, in which the newest of the leak has reached its keeper.
+    std::iter::once(highest)
+        .chain(latest)
+        .max_by_key(|it| leaked_bytes(it))
 }
 
 /// The sort is stable, so a keeper still follows the one that it is within.

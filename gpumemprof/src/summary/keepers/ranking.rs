@@ -277,12 +277,13 @@ fn nested(mut ranked: Vec<(usize, Keeper, u64)>, piles: &[Pile<'_>]) -> Vec<Keep
         bytes >= all_bytes / 3 * 2 && 3 * blocks >= 2 * all_blocks
     };
     // A list's newest item is often on a stack too, and then its items seem to keep more than it.
-    let groups: Vec<usize> = ranked.iter().map(|it| it.0).collect();
+    let groups: Vec<(usize, bool)> = ranked.iter().map(|it| (it.0, it.1.grown)).collect();
     let mut later = &groups[..];
     ranked.retain(|&(group, ref keeper, _)| {
         later = &later[1..];
-        let holds_it = |&outer: &usize| is_within(group, outer) && !is_within(outer, group);
-        keeper.linked || !later.iter().any(holds_it)
+        !later.iter().any(|&(outer, is_grown)| {
+            (is_grown || !keeper.linked) && is_within(group, outer) && !is_within(outer, group)
+        })
     });
     let groups: Vec<usize> = ranked.iter().map(|it| it.0).collect();
     let nest = |(at, (group, keeper, _)): (usize, (usize, Keeper, u64))| Keeper {

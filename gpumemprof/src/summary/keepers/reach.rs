@@ -1,7 +1,11 @@
 //! What each block is reached from, and by which shortest way.
 
+use rustc_hash::FxHashMap;
+
 use crate::record::Hold;
 use crate::record::block_graph::{BlockGraph, BlockId};
+
+type Root = (Hold, BlockId);
 
 pub(super) const NO_BLOCK: BlockId = BlockId::MAX;
 
@@ -31,7 +35,7 @@ pub(super) struct Reach {
     pub parents: Vec<BlockId>,
     pub standings: Vec<Option<Standing>>,
     /// The roots, and one block of each group that no root leads to.
-    pub entries: Vec<(Hold, BlockId)>,
+    pub entries: Vec<Root>,
 }
 
 /// What the search needs to know of the blocks of one origin.
@@ -43,21 +47,48 @@ pub(super) struct Traits {
     pub is_counted: bool,
 }
 
+/// The stray roots, and the others. Where stacks point to only a few of a site's many blocks, those are
+/// borrowed or the pointers stale, and count only for a block that nothing else leads to.
+fn split_roots(graph: &BlockGraph, site_of: impl Fn(BlockId) -> u32) -> (Vec<Root>, Vec<Root>) {
+    const FEWEST_BLOCKS: usize = 8;
+    let mut counts = FxHashMap::<u32, (usize, usize)>::default();
+    for &(_, block) in graph.roots.iter().filter(|root| root.0 == Hold::Stack) {
+        counts.entry(site_of(block)).or_default().0 += 1;
+    }
+    for block in 0..graph.len() as BlockId {
+        counts
+            .entry(site_of(block))
+            .and_modify(|(_, all)| *all += 1);
+    }
+    graph.roots.iter().partition(|&&(hold, block)| {
+        let counts = counts.get(&site_of(block)).filter(|_| hold == Hold::Stack);
+        counts.is_some_and(|&(on_stacks, all)| all >= FEWEST_BLOCKS && 4 * on_stacks <= all)
+    })
+}
+
 impl Reach {
     pub fn of(graph: &BlockGraph, traits: &[Traits]) -> Self {
         let mut reach = Self {
             order: Vec::with_capacity(graph.len()),
             parents: vec![NO_BLOCK; graph.len()],
             standings: vec![None; graph.len()],
-            entries: graph.roots.clone(),
+            entries: Vec::new(),
         };
+        let of = |block: BlockId| &traits[graph.origins[block as usize] as usize];
+        let (strays, roots) = split_roots(graph, |block| of(block).site);
         // Statics first: a stack often only borrows what they own.
-        for roots in graph.roots.chunk_by(|a, b| a.0 == b.0) {
+        for roots in roots.chunk_by(|a, b| a.0 == b.0) {
             reach.spread(graph, roots.iter().map(|root| root.1), Standing::Held);
         }
-        let of = |block: BlockId| &traits[graph.origins[block as usize] as usize];
+        reach.entries = roots;
+        for (hold, block) in strays {
+            if reach.standings[block as usize].is_none() {
+                reach.entries.push((hold, block));
+                reach.spread(graph, [block].into_iter(), Standing::Held);
+            }
+        }
         let heads = reach.unreached_heads(graph, |it| (!of(it).is_counted, of(it).site));
-        let mut counts = rustc_hash::FxHashMap::<u32, usize>::default();
+        let mut counts = FxHashMap::<u32, usize>::default();
         for &(head, _) in &heads {
             *counts.entry(of(head).site).or_default() += 1;
         }

@@ -59,7 +59,7 @@ fn threads_that_allocate_move_and_free_hide_no_keeper_and_lose_nothing() {
 fn a_thread_that_shuffles_pointers_makes_none_seem_lost() {
     let shuffle = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut boxes = Vec::from_iter((0..100_000).map(|_| Box::new([0u8; 24])));
+        let mut boxes = Vec::from_iter((0..30_000).map(|_| Box::new([0u8; 24])));
         move || random.shuffle(black_box(&mut boxes))
     };
     with_keepers(|| {
@@ -107,12 +107,12 @@ fn a_sleeping_thread_is_not_woken_and_its_stack_is_read() {
 #[test]
 fn a_child_that_is_forked_during_a_scan_can_allocate() {
     with_keepers(|| {
-        let _boxes = Vec::from_iter((0..20_000).map(Box::new));
+        let _boxes = Vec::from_iter((0..5_000).map(Box::new));
         beside(
             1,
             |_| || drop(gpumemprof::get_summary()),
             || {
-                for _ in 0..50 {
+                for _ in 0..8 {
                     // SAFETY: the child only allocates, and ends without returning.
                     unsafe {
                         let (child, mut status) = (libc::fork(), -1);

@@ -1,4 +1,5 @@
 //! Who keeps memory, with `GPUMEMPROF_KEEPERS=1`.
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod graphs;
 mod threads;
@@ -11,6 +12,8 @@ use std::sync::{Arc, LazyLock, Mutex, mpsc};
 
 use gpumemprof::{Summary, get_summary, profile_context};
 use gpumemprof_tests::{Child, KB, KEEPERS, Keepers, MB, block, isolated};
+
+gpumemprof::install!();
 
 fn with_keepers(body: impl FnOnce()) {
     Child::new().env(KEEPERS.0, KEEPERS.1).run(body);
@@ -57,11 +60,10 @@ fn a_list_that_is_dropped_before_the_summary_is_named_at_its_line() {
             (&false.into(), &"stack".into())
         );
         keepers.assert_says(&[
-            "growing: the `Vec` grown at",
-            &format!("mod.rs:{line} keeps 3."),
+            "the `Vec` grown at",
+            &format!("main.rs:{line} keeps 3."),
             "MB made in `payload`",
         ]);
-        assert!(!keepers.text.contains("run again with"));
         assert_eq!(Summary::from_json(&summary.to_json()).unwrap(), summary);
     });
 }
@@ -98,6 +100,7 @@ fn a_map_in_a_static_and_a_list_in_a_thread_local() {
         (0..ROUNDS).for_each(cache);
         let keepers = keepers();
         keepers.assert_keeps("::cache", LEAKED, MOST);
+        assert!(!keepers.text.contains("run again with"));
         keepers.assert_says(&["the `HashMap` grown at", "held from a static"]);
     });
     with_keepers(|| {
@@ -229,7 +232,7 @@ fn a_healthy_model_names_its_own_struct_and_a_small_leak_in_it_comes_first() {
         keepers.assert_keeps("Model::load", 60 * MB, 60 * MB + KB);
         keepers.assert_says(&[
             "the `Box` made at",
-            "keeps 60.00 MB made in `block`",
+            "keeps 60.00 MB made in `Model::load`",
             "Model::load",
         ]);
         assert_eq!(keepers.lost_bytes(), 0);
