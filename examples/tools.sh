@@ -30,6 +30,19 @@ apt_install() {
     "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$@"
 }
 
+# Mesa brings a software GPU, for a machine that has no other.
+install_vulkan() {
+    [[ $(uname) != Linux ]] || compgen -G '/usr/share/vulkan/icd.d/*.json' >/dev/null ||
+        apt_install libvulkan1 mesa-vulkan-drivers
+}
+
+# Makes that one the only GPU.
+use_software_vulkan() {
+    apt_install libvulkan1 mesa-vulkan-drivers
+    VK_ICD_FILENAMES=$(compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' | head -1)
+    export VK_ICD_FILENAMES
+}
+
 # use_simulated_cuda VERSION: sets up that CUDA toolkit to build with, and puts on the library path
 # what a CUDA program needs beside the simulated driver.
 use_simulated_cuda() {

@@ -1,6 +1,6 @@
 //! The macro that installs the profiler in a program.
 
-/// Installs the counting allocator, and the hooks that make CUDA figures exact. Use it once, beside `main`.
+/// Installs the counting allocator, and the hooks that make CUDA and Vulkan figures exact. Use it once, beside `main`.
 ///
 /// | Form | Allocator |
 /// |---|---|

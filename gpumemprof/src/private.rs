@@ -27,6 +27,8 @@ pub use crate::source::hooks::dlclose;
 pub use crate::source::malloc::hooks as malloc;
 #[cfg(can_interpose)]
 pub use crate::source::mmap::hooks as mmap;
+#[cfg(can_interpose)]
+pub use crate::source::vulkan::hooks as vulkan;
 use crate::{InScope, Profiler, ScopeGuard, scope};
 
 /// Under `off` these leave no call behind even before LLVM, or the caller would copy its arguments

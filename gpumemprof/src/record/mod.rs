@@ -37,7 +37,7 @@ pub use scope::{ScopeSummary, WorstCall};
 pub(crate) use site::{Estimate, Moment, Role, Site, Sites};
 pub(crate) use space::Class;
 pub use space::Space;
-pub(crate) use space_summary::{Focus, Idle, main_space};
+pub(crate) use space_summary::{Focus, Idle, NamedObjects, main_space};
 pub use space_summary::{Reconciliation, SpaceSummary, Term};
 pub(crate) use stack::{Frame, Stack};
 pub(crate) use summary::Profile;

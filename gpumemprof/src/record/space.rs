@@ -44,8 +44,8 @@ impl Class {
     /// For files that have only the name: a summary of the first release, or a live section.
     pub fn of_saved_name(name: &str) -> Self {
         match name.split_once(':').map_or(name, |(kind, _)| kind) {
-            "cuda" | "gpu" => Self::Device,
-            "pinned" => Self::Pinned,
+            "cuda" | "gpu" | "vulkan" => Self::Device,
+            "pinned" | "vulkan-host" => Self::Pinned,
             "torch" => Self::Cache,
             "heap" | "native" => Self::Host,
             "mmap" => Self::Mapped,
@@ -92,7 +92,7 @@ impl Space {
         })
     }
 
-    /// `mmap` is not among them: programs had spaces of their own by that name first.
+    /// `mmap` and `vulkan:N` are not among them: programs had spaces of their own by those names first.
     pub(crate) fn built_in(name: &str) -> Option<Self> {
         match name.strip_prefix("cuda:") {
             Some(ordinal) => ordinal.parse().ok().map(Self::cuda),

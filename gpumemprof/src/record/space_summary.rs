@@ -10,7 +10,7 @@ use super::{Class, Precision, Space};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SpaceSummary {
-    /// `heap`, `native`, `mmap`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
+    /// `heap`, `native`, `mmap`, `rss`, `pinned`, `cuda:N`, `vulkan:N`, a custom space's name, or `cuda` for the
     /// entry that says why no GPU was measured.
     pub name: String,
     #[serde(default)]
@@ -70,6 +70,19 @@ pub struct SpaceSummary {
     pub(crate) reconciliation_at_peak: Option<Reconciliation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) idle: Option<Idle>,
+    /// The largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) objects: Vec<NamedObjects>,
+}
+
+/// The blocks that the program has given one name, or names that differ only in digits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NamedObjects {
+    pub name: String,
+    /// The most that they held at once.
+    pub peak_bytes: u64,
+    pub alive_bytes: u64,
+    pub alive_blocks: u64,
 }
 
 /// The time up to the summary during which most of what an allocator had reserved was unused.

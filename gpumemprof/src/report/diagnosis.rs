@@ -182,6 +182,20 @@ pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
     Ok(())
 }
 
+pub(super) fn objects(page: &mut Page<'_>, space: &SpaceSummary) -> fmt::Result {
+    if space.objects.is_empty() {
+        return Ok(());
+    }
+    page.heading(&format!("Named objects in {}", space.name))?;
+    let mut lines = vec![Line::headings(Style::Faint, &["name", "most at once", "now", "objects now"])];
+    for objects in space.objects.iter().take(MOST_HOLDERS) {
+        let [peak, now] = [objects.peak_bytes, objects.alive_bytes].map(format_bytes);
+        let cells = vec![peak, now, format_count(objects.alive_blocks)];
+        lines.push(Line::new(Style::Plain, printable(&objects.name), cells));
+    }
+    table::write(page, &lines)
+}
+
 pub(super) fn fits(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {
     let predictions = predictions::of(profile, space);
     if !predictions.is_empty() {

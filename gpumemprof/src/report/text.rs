@@ -68,6 +68,9 @@ impl fmt::Display for Report<'_> {
             super::survivors::write(page, survivors, "the previous signal")?;
         }
         trees(page, self)?;
+        for space in &profile.spaces {
+            diagnosis::objects(page, space)?;
+        }
         footprints(page, profile)?;
         for graph in &profile.graphs {
             super::graphs::write(page, graph)?;

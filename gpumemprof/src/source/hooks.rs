@@ -14,6 +14,14 @@ macro_rules! __hooked_names {
             cuDeviceSetMemPool cuMemPoolDestroy cuStreamSynchronize cuStreamSynchronize_ptsz cuCtxSynchronize
         );
     };
+    // Those that the loader exports.
+    (vulkan => $($then:tt)::+ $(, $($first:tt)*)?) => {
+        $($then)::+!($($($first)*)?
+            vkGetInstanceProcAddr vkGetDeviceProcAddr vkCreateInstance vkDestroyInstance vkCreateDevice vkDestroyDevice
+            vkAllocateMemory vkFreeMemory vkBindBufferMemory vkBindBufferMemory2 vkBindImageMemory vkBindImageMemory2
+            vkDestroyBuffer vkDestroyImage vkQueueBindSparse
+        );
+    };
     // With `malloc`, `calloc` and `free`, which `__install_malloc!` treats apart.
     (malloc => $($then:tt)::+ $(, $($first:tt)*)?) => {
         $($then)::+!($($($first)*)? realloc reallocarray memalign posix_memalign aligned_alloc valloc pvalloc);
@@ -73,6 +81,7 @@ macro_rules! __install_dlsym {
         const _: () = {
             mod gpumemprof_dlsym {
                 $crate::__define_jumps!(dlsym => $crate::__private::dlsym, "");
+                $crate::__hooked_names!(vulkan => $crate::__define_jumps, vulkan:);
             }
         };
     };

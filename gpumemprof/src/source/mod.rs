@@ -22,6 +22,8 @@ pub(crate) mod mmap;
 pub(crate) mod rise;
 pub(crate) mod rss;
 mod tallied;
+#[cfg_attr(not(can_interpose), path = "vulkan/absent.rs")]
+pub(crate) mod vulkan;
 
 use std::marker::PhantomData;
 use std::ops::Deref;

@@ -90,6 +90,8 @@ fn sample(space: Space, name: &str, device: Device) -> Option<()> {
     let account = reader.clone();
     state.settings.lock().account = Some(Box::new(move |summary| {
         summary.device_name.clone_from(&model);
+        let vulkan = || Some(crate::source::vulkan::space_of(model.as_ref()?)?.to_string());
+        summary.within = summary.within.take().or_else(vulkan);
         explain(summary, account.as_deref(), has_fusion);
     }));
     if let Some(gpu) = Space::built_in(name) {

@@ -2,7 +2,7 @@
 
 use crate::base::internal;
 use crate::meter::{Mark, Meter, meters, probes};
-use crate::source::cuda;
+use crate::source::{cuda, vulkan};
 use crate::source::rss::cgroup;
 use crate::source::rss::cgroup::HostLimit;
 use crate::{Profiler, Space};
@@ -176,7 +176,7 @@ impl Gauge {
     }
 
     fn look_at_devices(&mut self, only: Option<Space>) {
-        for (space, fill) in cuda::fills() {
+        for (space, fill) in cuda::fills().chain(vulkan::fills()) {
             if only.is_some_and(|only| only != space) {
                 continue;
             }

@@ -51,7 +51,8 @@ impl Running {
 
 impl Watchdog {
     /// Watches each GPU that the program uses, now or later: the use of all processes against the
-    /// device's total. Without NVML, only this process's use is known.
+    /// device's total. Without NVML, only this process's use is known. Under Vulkan it is this
+    /// process's use against the driver's budget for it.
     pub fn on_devices() -> WatchdogBuilder {
         WatchdogBuilder::new(Target::Devices(None))
     }

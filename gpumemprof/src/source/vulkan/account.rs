@@ -1,0 +1,170 @@
+//! One space of a GPU: its reserve, its limit and the names of its objects.
+
+use std::cmp::Reverse;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::{Lock, family, fork};
+use crate::meter::Spec;
+use crate::record::{NamedObjects, Reconciliation, Term};
+use crate::source::gpu::Fill;
+use crate::source::{Hook, Source};
+
+const MOST_NAMES: usize = 256;
+const OTHER_NAMES: &str = "(other)";
+/// Vulkan tells no addresses, so each allocation is given a range at the next multiple of this.
+const SEGMENT_ALIGNMENT: u64 = 2 << 20;
+
+pub(super) struct Account {
+    pub source: Source,
+    heap_bytes: u64,
+    highest_level: AtomicI64,
+    books: Lock<Books>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    pub limit: u64,
+    /// What the driver counts for the process beyond its allocations.
+    pub driver_bytes: Option<u64>,
+}
+
+#[derive(Default)]
+struct Books {
+    reserved: u64,
+    next_address: u64,
+    budget: Option<Budget>,
+    /// The level, the reserve and the budget when the level was highest.
+    at_peak: (u64, u64, Option<Budget>),
+    /// Each with its pattern.
+    names: Vec<(String, NamedObjects)>,
+}
+
+impl Account {
+    pub fn new(spec: Spec, heap_bytes: u64) -> Option<Self> {
+        let source = Source::for_probe(spec)?;
+        source.set_active(true);
+        source.reserves(0);
+        Some(Self {
+            source,
+            heap_bytes,
+            highest_level: AtomicI64::new(0),
+            books: Lock::default(),
+        })
+    }
+
+    pub fn keep_for_fork(&self, walk: &mut fork::Walk) {
+        walk.keep(&self.books);
+    }
+
+    /// Returns the address that stands for the start of the memory.
+    pub fn reserve(&self, hook: Hook<'_>, bytes: u64) -> u64 {
+        let mut books = self.books.lock();
+        let address = (books.next_address / SEGMENT_ALIGNMENT + 1).wrapping_mul(SEGMENT_ALIGNMENT);
+        books.next_address = address.wrapping_add(bytes);
+        books.reserved = books.reserved.wrapping_add(bytes);
+        self.source.segment_added(hook, address, bytes);
+        self.source.reserves(books.reserved);
+        address
+    }
+
+    pub fn release(&self, hook: Hook<'_>, address: u64, bytes: u64) {
+        let mut books = self.books.lock();
+        books.reserved = books.reserved.wrapping_sub(bytes);
+        self.source.segment_removed(hook, address);
+        self.source.reserves(books.reserved);
+    }
+
+    pub fn alloc(&self, hook: Hook<'_>, address: u64, bytes: u64) {
+        self.source.alloc_noted(hook, address, bytes, 0, || self.source.reserved());
+        let level = self.source.level();
+        if level > self.highest_level.load(Relaxed) {
+            let mut books = self.books.lock();
+            if self.highest_level.fetch_max(level, Relaxed) < level {
+                books.at_peak = (level.unsigned_abs(), books.reserved, books.budget);
+            }
+        }
+    }
+
+    pub fn set_budget(&self, budget: Budget) {
+        let mut books = self.books.lock();
+        let driver_bytes = budget.driver_bytes.or(books.budget.and_then(|it| it.driver_bytes));
+        books.budget = Some(Budget { driver_bytes, ..budget });
+    }
+
+    /// Counts an object under its name's family, and returns the number of that.
+    pub fn add_named(&self, name: &str, bytes: u64) -> usize {
+        let names = &mut self.books.lock().names;
+        let is_full = names.len() >= MOST_NAMES;
+        let known = names.iter().position(|(pattern, _)| family::has_pattern(name, pattern));
+        let at = known.unwrap_or(names.len().min(MOST_NAMES));
+        if at == names.len() {
+            let name = if is_full { OTHER_NAMES } else { name };
+            names.push((family::pattern(name), NamedObjects { name: name.into(), ..NamedObjects::default() }));
+        }
+        let (pattern, objects) = &mut names[at];
+        if known.is_some() && objects.name != name {
+            objects.name.clone_from(pattern);
+        }
+        objects.alive_blocks += 1;
+        objects.alive_bytes = objects.alive_bytes.wrapping_add(bytes);
+        objects.peak_bytes = objects.peak_bytes.max(objects.alive_bytes);
+        at
+    }
+
+    pub fn remove_named(&self, at: usize, bytes: u64) {
+        if let Some((_, objects)) = self.books.lock().names.get_mut(at) {
+            objects.alive_blocks -= 1;
+            objects.alive_bytes = objects.alive_bytes.wrapping_sub(bytes);
+        }
+    }
+
+    /// The largest first.
+    pub fn named_objects(&self) -> Vec<NamedObjects> {
+        let mut names: Vec<_> = self.books.lock().names.iter().map(|(_, it)| it.clone()).collect();
+        names.sort_by_key(|it| Reverse(it.peak_bytes));
+        names
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.books.lock().budget.map_or(self.heap_bytes, |it| it.limit)
+    }
+
+    pub fn fill(&self) -> Fill {
+        let (total, books) = (self.limit(), self.books.lock());
+        let driver_bytes = books.budget.and_then(|it| it.driver_bytes).unwrap_or(0);
+        Fill {
+            used: books.reserved.saturating_add(driver_bytes),
+            total,
+            includes_others: false,
+            meter: Some(self.source.meter()),
+            beyond_meter: Some(driver_bytes.cast_signed()),
+        }
+    }
+
+    /// At the program's end the present terms tell only that everything has been freed.
+    pub fn reconciliation(&self, is_final: bool) -> Reconciliation {
+        let books = self.books.lock();
+        let (moment, (live, reserved, budget)) = match is_final {
+            true => ("at its peak", books.at_peak),
+            false => (Reconciliation::NOW, (self.source.level().unsigned_abs(), books.reserved, books.budget)),
+        };
+        drop(books);
+        let (live, reserved) = (live.min(reserved).cast_signed(), reserved.cast_signed());
+        let driver = budget.and_then(|it| it.driver_bytes).map(u64::cast_signed);
+        let driver = driver.ok_or("the driver does not tell this process's use");
+        let process = driver.map(|bytes| bytes.saturating_add(reserved));
+        let mut terms = vec![
+            Term::part("live", "buffers and images", Ok(live)),
+            Term::part("pool_slack", "slack: allocated, with nothing bound", Ok(reserved - live)),
+            Term::part("context", "the driver's own objects", driver),
+            Term::sum("process", "this process, as the driver counts it", process),
+        ];
+        if let Some((process, budget)) = process.ok().zip(budget) {
+ let total = budget.limit.cast_signed();
+            terms.push(Term::part("free", "free", Ok(total.saturating_sub(process))));
+            terms.push(Term::sum("total", "the driver's budget for it", Ok(total)));
+        }
+        Reconciliation { moment: moment.into(), terms }
+    }
+}
