@@ -23,6 +23,7 @@ macro_rules! install {
         $crate::install!(allocator = ::std::alloc::System);
     };
     (allocator = false $(,)?) => {
+        $crate::__install_dlsym!();
         $crate::__install_cuda!();
         $crate::__install_loader!();
         $crate::__install_adapters!();

@@ -7,6 +7,8 @@ pub use crate::adapter::tch::hooks as torch;
 pub use crate::api::budget::{MemoryTest, block_on};
 #[cfg(all(feature = "hardware-check", target_os = "linux"))]
 pub use crate::api::hardware_check::run as check_hardware;
+#[cfg(all(feature = "cli", can_preload))]
+pub use crate::api::library;
 pub use crate::api::macros::support::*;
 pub use crate::api::model::dispatch::{Namer, Probe};
 pub use crate::api::session::{ExitReport, report_at_exit};
@@ -15,7 +17,9 @@ pub use crate::api::toolbox::support::*;
 pub use crate::cli::run_command;
 pub use crate::scope::tag_scope;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
-pub use crate::source::cuda::{hooks as cuda, symbols::dlsym};
+pub use crate::source::cuda::hooks as cuda;
+#[cfg(can_interpose)]
+pub use crate::source::dlsym::dlsym;
 pub use crate::source::heap::Shielded;
 #[cfg(can_preload)]
 pub use crate::source::hooks::dlclose;
@@ -24,8 +28,6 @@ pub use crate::source::malloc::hooks as malloc;
 #[cfg(can_interpose)]
 pub use crate::source::mmap::hooks as mmap;
 use crate::{InScope, Profiler, ScopeGuard, scope};
-#[cfg(all(feature = "cli", can_preload))]
-pub use crate::{api::library, source::cuda::symbols::exported_dlsym};
 
 /// Under `off` these leave no call behind even before LLVM, or the caller would copy its arguments
 /// in case that call unwinds.

@@ -19,7 +19,7 @@ const STRANGERS: [(&str, &[&str]); 3] = [
     ("report", &["meter", "scope", "source"]),
 ];
 /// The parts of `source` that are no source of their own.
-const WAY_IN: [&str; 4] = ["gpu", "hooks", "rise", "tallied"];
+const WAY_IN: [&str; 5] = ["dlsym", "gpu", "hooks", "rise", "tallied"];
 const FRAMEWORKS: [&str; 7] = [
     "burn",
     "candle",

@@ -85,7 +85,7 @@ macro_rules! __define_library {
 
         $crate::__install_malloc!();
         $crate::__hooked_names!(cuda => $crate::__define_jumps, cuda:);
-        $crate::__define_jumps!(dlsym => $crate::__private::exported_dlsym, "");
+        $crate::__install_dlsym!();
         $crate::__define_jumps!(dlclose => $crate::__private::dlclose, "");
         $crate::__define_jumps!(library: _exit _Exit execve execv execvp execvpe fexecve);
 

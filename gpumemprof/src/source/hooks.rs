@@ -64,7 +64,27 @@ macro_rules! __jump_to_hook {
     };
 }
 
-/// `dlsym` is hidden, so that no shared library binds to it.
+/// The linker exports it, as it does any name that the C library has too.
+#[cfg(can_interpose)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_dlsym {
+    () => {
+        const _: () = {
+            mod gpumemprof_dlsym {
+                $crate::__define_jumps!(dlsym => $crate::__private::dlsym, "");
+            }
+        };
+    };
+}
+
+#[cfg(not(can_interpose))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_dlsym {
+    () => {};
+}
+
 #[cfg(all(can_interpose, feature = "cuda"))]
 #[doc(hidden)]
 #[macro_export]
@@ -72,7 +92,6 @@ macro_rules! __install_cuda {
     () => {
         const _: () = {
             mod gpumemprof_hooks {
-        $crate::__define_jumps!(dlsym => $crate::__private::dlsym, ".hidden dlsym");
         $crate::__hooked_names!(cuda => $crate::__define_jumps, cuda:);
             }
         };

@@ -11,6 +11,8 @@ pub(crate) mod hooks;
 )]
 pub(crate) mod cuda;
 pub(crate) mod custom;
+#[cfg(target_os = "linux")]
+pub(crate) mod dlsym;
 #[cfg(test)]
 mod example;
 pub(crate) mod gpu;

@@ -1,4 +1,4 @@
-//! How the hooks and the hidden `dlsym` sit among other libraries.
+//! How the hooks and the exported `dlsym` sit among other libraries.
 
 use std::ffi::{CString, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -63,7 +63,7 @@ fn call(handle: *mut c_void, name: &str) -> c_int {
 }
 
 #[test]
-fn dlsym_is_defined_and_not_exported() {
+fn dlsym_is_defined_and_exported() {
     let defined = |flags: &[&str]| {
         let mut nm = Command::new("nm");
         let output = nm
@@ -77,7 +77,7 @@ fn dlsym_is_defined_and_not_exported() {
             .lines()
             .any(|line| line.ends_with(" dlsym"))
     };
-    assert_eq!((defined(&[]), defined(&["-D"])), (true, false));
+    assert_eq!((defined(&[]), defined(&["-D"])), (true, true));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! its enums cannot hold a value from a newer driver.
 #![expect(non_snake_case, reason = "the names are the driver's")]
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::audit::InFlight;
@@ -12,10 +12,10 @@ use super::blocks::{Kind, Place, current_device};
 use super::device::Device;
 use super::driver::{Counter, Driver};
 use super::options::options;
-use super::symbols::Target;
 use super::{blocks, calibration, devices, loader, virtual_memory};
 use crate::base::{Lock, internal};
 use crate::source::Hook;
+use crate::source::dlsym::Target;
 
 type Status = c_uint;
 type Handle = *mut c_void;
@@ -40,13 +40,17 @@ fn counted_driver() -> Option<Driver> {
     (options().hooks_are_on() && loader::find_driver()).then(devices::driver)?
 }
 
+fn in_driver(name: &CStr) -> Option<*mut c_void> {
+    loader::find_driver().then(|| loader::symbol(name))?
+}
+
 /// Defines the hooks. In each body `$driver` is the driver and `$call` calls the real
 /// function; a body runs as internal work, so a hook that the driver itself calls only forwards.
 macro_rules! hooks {
     ($hook:ident, $driver:ident, $call:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
         mod targets {
             #![expect(non_upper_case_globals)]
-            $(pub(super) static $name: super::Target = super::Target::new(concat!(stringify!($name), "\0"));)*
+            $(pub(super) static $name: super::Target = super::Target::new(concat!(stringify!($name), "\0"), super::in_driver);)*
         }
 
         $(

@@ -1,14 +1,14 @@
 //! Noticing that the program has loaded the driver, without loading it.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
 use super::options::options;
 use crate::base::{Lock, fork};
+use crate::source::dlsym::{self, real_dlsym};
 
 static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-static HAS_HOOKS: AtomicBool = AtomicBool::new(false);
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
 static COUNTING: Lock<()> = Lock::new(());
@@ -63,20 +63,9 @@ pub(crate) fn look_for_driver_at_edge() {
     if !HAS_LOOKED.load(Ordering::Relaxed) {
         look_for_driver();
         HAS_LOOKED.store(true, Ordering::Relaxed);
-    } else if !(HAS_HOOKS.load(Ordering::Relaxed) && options().hooks_are_on()) {
+    } else if !(dlsym::is_installed() && options().hooks_are_on()) {
         look_for_driver();
     }
-}
-
-// Before `main`, since it clears `dlerror`.
-#[cfg(not(miri))]
-crate::base::at_load!({
-    // SAFETY: the name is terminated. If `dlsym` is ours, it notes the call.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()) }
-});
-
-pub(crate) fn note_hooks() {
-    HAS_HOOKS.store(true, Ordering::Relaxed);
 }
 
 /// Whether the program has loaded the driver.
@@ -111,46 +100,3 @@ pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
 }
 
 fork::keep!(Sources, COUNTING);
-
-/// The `dlsym` that the program would call if `install!` had not defined one.
-///
-/// # Safety
-/// As for `dlsym`.
-#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
-pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    // SAFETY: the caller keeps the same contract.
-    next_dlsym().map_or(null_mut(), |next| unsafe { next(handle, name) })
-}
-
-pub(super) type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-
-#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
-pub(super) fn next_dlsym() -> Option<Dlsym> {
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-
-    let mut next = NEXT.load(Ordering::Relaxed);
-    // SAFETY: the names are terminated, every address is checked, and each is that of a `dlsym`.
-    unsafe {
-        if next.is_null() {
-            let versions = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"];
-            let mut found = versions
-                .iter()
-                .map(|version| libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()));
-            let glibc = found.find(|address| !address.is_null())?;
-            // A preloaded library may have a `dlsym` of its own, which keeps its turn.
-            next = std::mem::transmute::<*mut c_void, Dlsym>(glibc)(
-                libc::RTLD_NEXT,
-                c"dlsym".as_ptr(),
-            );
-            next = if next.is_null() { glibc } else { next };
-            NEXT.store(next, Ordering::Relaxed);
-        }
-        Some(std::mem::transmute::<*mut c_void, Dlsym>(next))
-    }
-}
-
-#[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
-pub(crate) unsafe fn real_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    // SAFETY: the caller keeps the same contract.
-    unsafe { libc::dlsym(handle, name) }
-}

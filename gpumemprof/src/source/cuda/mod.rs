@@ -2,8 +2,8 @@
 //! synchronises or trims, except `requested`, to which only a call from the program leads.
 //!
 //! `install!` defines each hooked name in the executable, so a framework that links the driver
-//! binds to the hook. It also defines a `dlsym` that only the executable's own code can see, so one
-//! that loads the driver at run time is handed the hook. Either way the hook calls the driver.
+//! binds to the hook. One that loads the driver at run time is handed the hook by `dlsym`. Either way
+//! the hook calls the driver.
 
 pub(crate) mod audit;
 mod blocks;
@@ -19,7 +19,7 @@ pub(crate) mod options;
 mod pool;
 mod reconcile;
 mod requested;
-pub mod symbols;
+mod symbols;
 mod virtual_memory;
 
 use std::sync::atomic::AtomicU32;
