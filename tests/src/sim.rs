@@ -26,7 +26,7 @@ pub const POOL_CHUNK_BYTES: u64 = 32 << 20;
 /// The default capacity of a device.
 pub const CAPACITY_BYTES: u64 = 40 << 30;
 
-/// A simulated machine: by default two GPUs of 40 GiB, with every switch off.
+/// A simulated machine: by default two GPUs of 40 GiB, as NVIDIA's documents describe them.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sim {
@@ -92,7 +92,7 @@ impl Sim {
         self.switch("SIM_DEFERRED_FREE", on)
     }
 
-    /// A high-water mark reads the current level after a reset, not 0.
+    /// A high-water mark reads the current level after a reset, as by default, or else 0.
     pub fn mark_resets_to_current(self, on: bool) -> Self {
         self.switch("SIM_MARK_RESETS_TO_CURRENT", on)
     }
@@ -107,9 +107,25 @@ impl Sim {
         self.switch("SIM_POOLS", supported)
     }
 
-    /// NVML lists this process under a PID of the host.
+    /// NVML lists this process under a PID of the host. That takes an older driver, so this sets
+    /// version 550 too.
     pub fn container(self, on: bool) -> Self {
-        self.switch("SIM_CONTAINER", on)
+        self.switch("SIM_CONTAINER", on).driver_version(550, 54)
+    }
+
+    /// The version that NVML reports and behaves as.
+    pub fn driver_version(self, major: u32, minor: u32) -> Self {
+        self.switch("SIM_DRIVER_VERSION", major * 1000 + minor)
+    }
+
+    /// How long NVML's list of processes takes, during which no other call gets in.
+    pub fn nvml_microseconds(self, time: u32) -> Self {
+        self.switch("SIM_NVML_MICROSECONDS", time)
+    }
+
+    /// Reading a pool's counters fails with this code.
+    pub fn pool_error(self, code: u32) -> Self {
+        self.switch("SIM_POOL_ERROR", code)
     }
 
     /// NVML lists processes without their memory.
@@ -254,7 +270,7 @@ pub fn unknowns() -> Unknowns {
     let number = |name| std::env::var(name).map_or(0, |text| text.parse::<u64>().expect(name));
     Unknowns {
         deferred_free: number("SIM_DEFERRED_FREE") != 0,
-        mark_resets_to_current: number("SIM_MARK_RESETS_TO_CURRENT") != 0,
+        mark_resets_to_current: std::env::var_os("SIM_MARK_RESETS_TO_CURRENT").is_none_or(|text| text != "0"),
         rounding: number("SIM_ROUNDING").max(1),
     }
 }

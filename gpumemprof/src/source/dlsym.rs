@@ -25,6 +25,7 @@ pub(crate) struct Interceptor {
 pub(crate) static INTERCEPTORS: Registered<&'static Interceptor> = Registered::new();
 
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+static WAS_ASKED_EARLY: AtomicBool = AtomicBool::new(false);
 
 // Before `main`, since it clears `dlerror`.
 #[cfg(not(miri))]
@@ -36,6 +37,11 @@ crate::base::at_load!({
 /// Whether the program has `install!`, or this is the preloaded library.
 pub(crate) fn is_installed() -> bool {
     IS_INSTALLED.load(Relaxed)
+}
+
+/// Whether a library's constructor searched a library that it had opened before any source registered.
+pub(crate) fn was_asked_early() -> bool {
+    WAS_ASKED_EARLY.load(Relaxed)
 }
 
 /// Where a hook forwards to.
@@ -139,7 +145,8 @@ mod exported {
     use std::ffi::{CStr, c_char, c_void};
     use std::sync::atomic::Ordering::Relaxed;
 
-    use super::{INTERCEPTORS, IS_INSTALLED, Interceptor, beyond, found, next_dlsym, real_dlsym};
+    use super::{INTERCEPTORS, IS_INSTALLED, Interceptor, WAS_ASKED_EARLY};
+    use super::{beyond, found, next_dlsym, real_dlsym};
     use crate::base::role::{self, Role};
     use crate::base::system;
 
@@ -199,6 +206,9 @@ mod exported {
         // SAFETY: the caller keeps the contract of `dlsym`, so the name is terminated.
         let is_hooked = interceptor_of(unsafe { CStr::from_ptr(name) }).is_some();
         let is_next = handle == libc::RTLD_NEXT;
+        if !is_next && handle != libc::RTLD_DEFAULT && INTERCEPTORS.iter().next().is_none() {
+            WAS_ASKED_EARLY.store(true, Relaxed);
+        }
         // What follows a library is another wrapper's business: a hook there could call it back.
         if is_hooked && (!is_next || is_in_executable(caller)) {
             with_hooks as _

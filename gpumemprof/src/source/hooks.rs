@@ -12,6 +12,13 @@ macro_rules! __hooked_names {
             cuMemRetainAllocationHandle cuMemMap cuMemUnmap cuMemRelease cuDevicePrimaryCtxRetain
             cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset_v2 cuCtxDestroy_v2
             cuDeviceSetMemPool cuMemPoolDestroy cuStreamSynchronize cuStreamSynchronize_ptsz cuCtxSynchronize
+            cuCtxSynchronize_v2 cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cuCtxDestroy
+            cuMemHostRegister cuMemHostRegister_v2 cuMemHostUnregister cuMemSetMemPool cuMemPoolCreate
+            cuDeviceGetMemPool cuDeviceGetDefaultMemPool cuMemGetMemPool cuMemGetDefaultMemPool
+            cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz cuStreamEndCapture cuStreamEndCapture_ptsz
+            cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz
+            cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz
+            cuGetProcAddress cuGetProcAddress_v2
         );
     };
     // With `malloc`, `calloc` and `free`, which `__install_malloc!` treats apart.

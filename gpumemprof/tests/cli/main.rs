@@ -15,6 +15,8 @@ mod program;
 mod report;
 #[cfg(target_os = "linux")]
 mod run;
+#[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+mod runtime;
 mod support;
 
 gpumemprof::install!();

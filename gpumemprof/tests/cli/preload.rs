@@ -13,7 +13,7 @@ use crate::program::{playing, quoted};
 use crate::support::{COMMAND, Folder, MB, Ran};
 
 /// Compiles in `programs`, unless the result is there already.
-fn built(name: &str, compiler: &str, arguments: &str) -> String {
+pub fn built(name: &str, compiler: &str, arguments: &str) -> String {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/programs");
     let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     let changed = |path: PathBuf| path.metadata().and_then(|it| it.modified()).ok();

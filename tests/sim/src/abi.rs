@@ -29,14 +29,18 @@ pub struct Ledger {
     pub pool_reserved_bytes: u64,
     /// Plain, pitched, managed and virtual memory, rounded.
     pub outside_pool_bytes: u64,
-    /// Pinned host memory allocated in this device's contexts.
+    /// Pinned host memory allocated or registered in this device's contexts.
     pub pinned_bytes: u64,
     /// The cost of the live contexts.
     pub context_bytes: u64,
-    /// Contexts + pool reserved + outside the pool: what NVML shows for this process.
+    /// Contexts + pool reserved + outside the pool − managed: what NVML shows for this process.
     pub process_bytes: u64,
     /// How often a pool's high-water mark, used or reserved, was reset.
     pub high_mark_resets: u64,
+    /// The managed part of `outside_pool_bytes`.
+    pub managed_bytes: u64,
+    /// Whether anything has asked for the default pool or allocated from it, which creates it.
+    pub has_default_pool: bool,
 }
 
 /// Why a passive profiler must not make a call.

@@ -15,6 +15,10 @@ pub struct Config {
     pub unified_memory: bool,
     pub nvml_mismatch: bool,
     pub miscount: bool,
+    /// As major × 1000 + minor.
+    pub driver_version: u64,
+    pub nvml_microseconds: u64,
+    pub pool_error: u32,
 }
 
 impl Config {
@@ -26,7 +30,7 @@ impl Config {
             other_process: number("SIM_OTHER_PROCESS", 0),
             rounding: number("SIM_ROUNDING", 1).max(1),
             deferred_free: flag("SIM_DEFERRED_FREE"),
-            mark_resets_to_current: flag("SIM_MARK_RESETS_TO_CURRENT"),
+            mark_resets_to_current: number("SIM_MARK_RESETS_TO_CURRENT", 1) != 0,
             pools: number("SIM_POOLS", 1) != 0,
             container: flag("SIM_CONTAINER"),
             wsl: flag("SIM_WSL"),
@@ -34,6 +38,9 @@ impl Config {
             unified_memory: flag("SIM_UNIFIED_MEMORY"),
             nvml_mismatch: flag("SIM_NVML_MISMATCH"),
             miscount: flag("SIM_MISCOUNT"),
+            driver_version: number("SIM_DRIVER_VERSION", 595_045),
+            nvml_microseconds: number("SIM_NVML_MICROSECONDS", 0),
+            pool_error: number("SIM_POOL_ERROR", 0) as u32,
         }
     }
 }

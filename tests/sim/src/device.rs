@@ -34,7 +34,17 @@ impl Gpu {
     }
 
     pub fn process_bytes(&self) -> u64 {
+        self.resident_bytes() - self.ledger.managed_bytes
+    }
+
+    fn resident_bytes(&self) -> u64 {
         self.ledger.context_bytes + self.ledger.pool_reserved_bytes + self.ledger.outside_pool_bytes
+    }
+
+    /// The current pool, for a call that creates it if it is the default one.
+    pub fn use_current_pool(&mut self) -> Handle {
+        self.ledger.has_default_pool |= self.current_pool == self.default_pool;
+        self.current_pool
     }
 }
 
@@ -120,7 +130,7 @@ impl State {
 
     pub fn free_bytes(&self, gpu: usize) -> u64 {
         let gpu = &self.gpus[gpu];
-        let used = gpu.process_bytes().saturating_add(gpu.other_process_bytes);
+        let used = gpu.resident_bytes().saturating_add(gpu.other_process_bytes);
         self.config.capacity.saturating_sub(used)
     }
 

@@ -12,11 +12,19 @@ pub enum Kind {
     Managed,
     Virtual,
     Pinned,
+    /// The program's own memory, page-locked.
+    Registered,
+    /// From a pool in host memory.
+    HostPool,
     /// A node of a captured graph: an address with no memory.
     Graph,
 }
 
 impl Kind {
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered | Self::HostPool)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Pool(_) => "pool",
@@ -24,7 +32,7 @@ impl Kind {
             Self::Pitched => "pitched",
             Self::Managed => "managed",
             Self::Virtual => "virtual",
-            Self::Pinned => "pinned",
+            Self::Pinned | Self::Registered | Self::HostPool => "pinned",
             Self::Graph => "graph",
         }
     }
@@ -91,18 +99,17 @@ impl State {
     ) -> Result<u64> {
         require(self.config.pools, NOT_SUPPORTED)?;
         let queue = self.memory_queue(stream)?;
-        let pool = pool.unwrap_or(self.gpus[queue.gpu].current_pool);
-        let gpu = self.pool(pool)?.gpu;
+        let pool = pool.unwrap_or_else(|| self.gpus[queue.gpu].use_current_pool());
+        let (gpu, kind) = match self.host_pools.contains(&pool) {
+            true => (queue.gpu, Kind::HostPool),
+            false => (self.pool(pool)?.gpu, Kind::Pool(pool)),
+        };
         let captured = self.is_capturing(queue)?;
         if bytes == 0 {
             return Ok(0);
         }
         self.place(Block {
-            kind: if captured {
-                Kind::Graph
-            } else {
-                Kind::Pool(pool)
-            },
+            kind: if captured { Kind::Graph } else { kind },
             gpu,
             context: 0,
             bytes,
@@ -122,6 +129,19 @@ impl State {
             context: context.handle,
             bytes,
         })
+    }
+
+    pub fn register(&mut self, address: u64, bytes: u64) -> Result {
+        let context = self.memory_context()?;
+        require(bytes > 0 && self.block_at(address).is_none(), INVALID_VALUE)?;
+        let block = Block {
+            kind: Kind::Registered,
+            gpu: context.gpu,
+            context: context.handle,
+            bytes,
+        };
+        self.blocks.insert(address, block);
+        self.charge(block)
     }
 
     fn place(&mut self, block: Block) -> Result<u64> {
@@ -146,17 +166,17 @@ impl State {
         }
         let kind = self.blocks.get(&address).ok_or(INVALID_VALUE)?.kind;
         // A graph may free only what a graph allocated.
-        let allowed = kind == Kind::Graph || (kind != Kind::Pinned && !captured);
+        let allowed = kind == Kind::Graph || (!matches!(kind, Kind::Pinned | Kind::Registered) && !captured);
         require(allowed, INVALID_VALUE).map(|()| self.remove(address, queue))
     }
 
-    pub fn free_pinned(&mut self, address: u64) -> Result {
+    pub fn free_pinned(&mut self, address: u64, expected: Kind) -> Result {
         self.check_captures()?;
         if address == 0 {
             return Ok(());
         }
         let kind = self.blocks.get(&address).ok_or(INVALID_VALUE)?.kind;
-        require(kind == Kind::Pinned, INVALID_VALUE).map(|()| self.remove(address, None))
+        require(kind == expected, INVALID_VALUE).map(|()| self.remove(address, None))
     }
 
     pub fn free_blocks_of(&mut self, context: Handle) {
@@ -182,7 +202,7 @@ impl State {
     }
 
     fn take_address(&mut self, block: Block) -> Result<u64> {
-        if block.kind != Kind::Pinned {
+        if !block.kind.is_on_host() {
             return self.addresses.take(block.bytes);
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -203,7 +223,10 @@ impl State {
     }
 
     fn release_address(&mut self, address: u64, block: Block) {
-        if block.kind == Kind::Pinned {
+        if block.kind == Kind::Registered {
+            return;
+        }
+        if block.kind.is_on_host() {
             // SAFETY: `take_address` mapped this range, and its owner has given it up.
             unsafe { libc::munmap(address as *mut _, block.bytes as usize) };
         } else {
@@ -215,7 +238,7 @@ impl State {
     pub fn charge(&mut self, block: Block) -> Result {
         self.take_memory(block)
             .inspect_err(|_| self.record_failure(block))?;
-        if !matches!(block.kind, Kind::Pinned | Kind::Graph) {
+        if !block.kind.is_on_host() && block.kind != Kind::Graph {
             let ledger = &mut self.gpus[block.gpu].ledger;
             ledger.allocations += 1;
             ledger.allocated_bytes += block.bytes;
@@ -235,11 +258,12 @@ impl State {
         let rounded = round_up(bytes, self.config.rounding);
         match kind {
             Kind::Graph => {}
-            Kind::Pinned => self.gpus[gpu].ledger.pinned_bytes += bytes,
+            _ if kind.is_on_host() => self.gpus[gpu].ledger.pinned_bytes += bytes,
             Kind::Pool(pool) => self.take_from_pool(pool, rounded)?,
             _ => {
                 self.make_room(gpu, |_| rounded)?;
                 self.gpus[gpu].ledger.outside_pool_bytes += rounded;
+                self.gpus[gpu].ledger.managed_bytes += rounded * u64::from(kind == Kind::Managed);
             }
         }
         Ok(())
@@ -253,11 +277,14 @@ impl State {
         let rounded = round_up(bytes, self.config.rounding);
         match kind {
             Kind::Graph => {}
-            Kind::Pinned => self.gpus[gpu].ledger.pinned_bytes -= bytes,
+            _ if kind.is_on_host() => self.gpus[gpu].ledger.pinned_bytes -= bytes,
             Kind::Pool(pool) => self.return_to_pool(pool, rounded, queue),
-            _ => self.gpus[gpu].ledger.outside_pool_bytes -= rounded,
+            _ => {
+                self.gpus[gpu].ledger.outside_pool_bytes -= rounded;
+                self.gpus[gpu].ledger.managed_bytes -= rounded * u64::from(kind == Kind::Managed);
+            }
         }
-        if !matches!(kind, Kind::Pinned | Kind::Graph) {
+        if !kind.is_on_host() && kind != Kind::Graph {
             let ledger = &mut self.gpus[gpu].ledger;
             ledger.frees += 1;
             ledger.freed_bytes += bytes;

@@ -81,6 +81,9 @@ impl State {
     }
 
     pub fn destroy_pool(&mut self, handle: Handle) -> Result {
+        if self.host_pools.remove(&handle) {
+            return Ok(());
+        }
         let index = self.pool(handle)?.gpu;
         let gpu = &mut self.gpus[index];
         require(handle != gpu.default_pool, INVALID_VALUE)?;
@@ -94,6 +97,7 @@ impl State {
 
     pub fn pool_attribute(&mut self, handle: Handle, attribute: u32) -> Result<u64> {
         self.check_captures()?;
+        require(self.config.pool_error == 0, self.config.pool_error)?;
         let divisor = 1 + u64::from(self.config.miscount);
         let pool = self.pool(handle)?;
         match attribute {

@@ -1,6 +1,6 @@
 //! The whole machine, behind one lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use crate::capture::Capture;
@@ -29,6 +29,8 @@ pub struct State {
     pub streams: BTreeMap<Handle, Stream>,
     pub events: BTreeMap<Handle, Event>,
     pub pools: BTreeMap<Handle, Pool>,
+    /// They have no counters, and reserve nothing.
+    pub host_pools: BTreeSet<Handle>,
     pub captures: Vec<Capture>,
     pub blocks: BTreeMap<u64, Block>,
     pub addresses: Addresses,
@@ -55,6 +57,7 @@ impl State {
             streams: BTreeMap::new(),
             events: BTreeMap::new(),
             pools: BTreeMap::new(),
+            host_pools: BTreeSet::new(),
             captures: Vec::new(),
             blocks: BTreeMap::new(),
             addresses: Addresses::new(),

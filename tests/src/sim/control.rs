@@ -57,6 +57,20 @@ unsafe fn function<F>(library: NonNull<c_void>, name: &CStr) -> F {
     unsafe { std::mem::transmute_copy(&address) }
 }
 
+/// The driver's own function, by the C library's `dlsym` and so past any hook.
+pub fn own_function(name: &CStr) -> *mut c_void {
+    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+    let driver = open(0).expect("no driver loads: call this inside `Sim::run`");
+    // SAFETY: the names are C strings, the handle is open, and that is the signature of `dlsym`.
+    unsafe {
+        let dlsym = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"].iter().find_map(|version| {
+            let address = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr());
+            std::mem::transmute::<*mut c_void, Option<Dlsym>>(address)
+        });
+        dlsym.expect("glibc's dlsym")(driver.as_ptr(), name.as_ptr())
+    }
+}
+
 /// Loads the driver without initialising it.
 pub fn load() {
     exports();

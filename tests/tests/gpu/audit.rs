@@ -167,3 +167,17 @@ fn churn_on_many_threads_is_never_taken_for_a_miss() {
         });
     }
 }
+
+#[test]
+fn frees_that_any_wait_has_run_do_not_hide_one() {
+    for wait in ["cuCtxSynchronize", "cuCtxSynchronize_v2"] {
+        let machine = Sim::new().env("GPUMEMPROF_SAMPLER", "off");
+        machine.deferred_free(true).run(|| {
+            let stream = stream(0);
+            drop(tensor(&stream, 1000 * MB));
+            run(wait, &[]);
+            Function::unhooked("cuMemAllocAsync").make(&[10 * MB]);
+            assert_eq!(now(Space::cuda(0)).precision, Precision::Watermark);
+        });
+    }
+}

@@ -280,3 +280,21 @@ fn a_gpu_gives_up_the_headline_only_to_a_space_that_dwarfs_it() {
         assert_eq!(gpumemprof::get_summary().peak_space(), Some("heap"));
     });
 }
+
+#[test]
+fn a_leak_in_a_frameworks_allocator_is_not_found_again_in_its_segments() {
+    Sim::new().run(|| {
+        let (stream, arena) = (stream(0), Space::custom("arena"));
+        arena.within(Space::cuda(0));
+        let step = |index| {
+            let _scope = gpumemprof::profile_context("step");
+            arena.record_alloc(index, 8 * MB);
+            tensor(&stream, 8 * MB)
+        };
+        let _kept: Vec<_> = (1..=40).map(step).collect();
+        let summary = gpumemprof::get_summary();
+        let leaks = summary.findings().iter().filter(|it| it.kind == "growth");
+        let spaces: Vec<_> = leaks.map(|it| &*it.space).collect();
+        assert_eq!(spaces, ["arena"], "{summary}");
+    });
+}

@@ -240,3 +240,18 @@ fn watermarks_follow_a_switch_of_pools() {
         crate::assert_mentions(&now(Space::cuda(0)).reason, "switched away from a pool");
     });
 }
+
+#[test]
+fn registered_memory_is_pinned_until_it_is_unregistered() {
+    Sim::new().run(|| {
+        let (_stream, buffer) = (stream(0), vec![0u8; 3 << 20]);
+        let address = buffer.as_ptr() as u64;
+        profile_context!("lock", {
+            Function::resolved("cuMemHostRegister", 6050, 0).run(&[address, 3 * MB])
+        });
+        let locked = figures(&gpumemprof::get_summary(), &["lock"], Space::PINNED);
+        assert_eq!([locked.peak_bytes, sim::ledger(0).pinned_bytes], [3 * MB; 2]);
+        run("cuMemHostUnregister", &[address]);
+        assert_eq!(now(Space::PINNED).live_bytes, Some(0));
+    });
+}

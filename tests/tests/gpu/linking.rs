@@ -35,7 +35,7 @@ void *dlsym(void *handle, const char *name) {
 }
 "#;
 
-fn library(name: &str, source: &str, needs: &[&Path]) -> PathBuf {
+pub fn library(name: &str, source: &str, needs: &[&Path]) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lib{name}.so"));
     if !is_child() {
         std::fs::write(path.with_extension("c"), source).unwrap();

@@ -236,3 +236,67 @@ fn an_unknown_option_is_named() {
         assert_mentions(&now(Space::cuda(0)).reason, "`no-hook` in GPUMEMPROF_CUDA");
     });
 }
+
+#[test]
+fn a_newer_driver_lists_a_containers_processes() {
+    Sim::new().container(true).driver_version(565, 57).run(|| {
+        let _live = tensor(&stream(0), 8 * MB);
+        let process = bytes(&now(Space::cuda(0)), "process");
+        assert_eq!(process, Some(sim::ledger(0).process_bytes));
+    });
+}
+
+#[test]
+fn nvmls_records_are_read_at_the_size_that_the_driver_writes() {
+    for minor in [42, 43, 86, 104] {
+        let machine = Sim::new().other_process(100 * MB);
+        machine.driver_version(535, minor).run(|| {
+            let _live = tensor(&stream(0), 8 * MB);
+            let process = bytes(&now(Space::cuda(0)), "process");
+            assert_eq!(process, Some(sim::ledger(0).process_bytes));
+        });
+    }
+}
+
+#[test]
+fn a_slow_nvml_is_read_less_often() {
+    Sim::new().nvml_microseconds(50_000).run(|| {
+        let stream = stream(0);
+        // Each is a new high, which would otherwise get a reading.
+        let _live: Vec<_> = (0..16)
+            .map(|step| {
+                std::thread::sleep(std::time::Duration::from_millis(60));
+                tensor(&stream, 1024 << step)
+            })
+            .collect();
+        let readings = sim::calls_to("nvmlDeviceGetComputeRunningProcesses_v3");
+        assert!(readings <= 7, "{readings}");
+    });
+}
+
+#[test]
+fn a_code_from_a_newer_driver_is_given_as_a_number() {
+    Sim::new().pool_error(12_345).run(|| {
+        let _live = tensor(&stream(0), MB);
+        let reason = now(Space::cuda(0)).reason;
+        assert_mentions(&reason, "cuMemPoolGetAttribute answered error 12345");
+    });
+}
+
+#[test]
+fn a_toolkits_stub_on_the_library_path_is_not_called() {
+    let stub = "int cuDeviceGetCount(int *count) { return 34; }";
+    let stub = crate::linking::library("stub", stub, &[]);
+    let folder = stub.with_file_name("stubs");
+    std::fs::create_dir_all(&folder).unwrap();
+    if !gpumemprof_tests::is_child() {
+        std::fs::copy(&stub, folder.join("libcuda.so")).unwrap();
+    }
+    let path = std::env::join_paths([folder, Sim::new().library_dir()]).unwrap();
+    Sim::new().child().env("LD_LIBRARY_PATH", path).run(|| {
+        run("cuInit", &[]);
+        run("cuCtxSetCurrent", &[make("cuDevicePrimaryCtxRetain", &[0])]);
+        make("cuMemAlloc_v2", &[MB]);
+        assert_eq!(now(Space::cuda(0)).live_bytes, Some(MB));
+    });
+}

@@ -19,15 +19,22 @@ impl Function {
         })
     }
 
-    /// As the CUDA runtime finds it, past the hooks.
+    /// Past the hooks, by the C library's own `dlsym`.
     pub fn unhooked(name: &str) -> Self {
+        let name = CString::new(name).unwrap();
+        Self::at(gpumemprof_tests::sim::own_function(&name))
+    }
+
+    /// As the CUDA runtime finds it.
+    pub fn resolved(name: &str, version: u64, flags: u64) -> Self {
         let (name, mut address) = (CString::new(name).unwrap(), null_mut());
-        Self::named("cuGetProcAddress").run(&[
-            name.as_ptr() as u64,
-            (&raw mut address) as u64,
-            12_000,
-        ]);
+        let (name, out) = (name.as_ptr() as u64, (&raw mut address) as u64);
+        Self::named("cuGetProcAddress_v2").run(&[name, out, version, flags]);
         Self::at(address)
+    }
+
+    pub fn address(&self) -> usize {
+        self.0 as usize
     }
 
     fn at(address: *mut c_void) -> Self {

@@ -74,8 +74,11 @@ fn managed_memory_and_missed_blocks_keep_the_sums_right() {
             ("missed", 12 * MB),
             ("pool_slack", 10 * MB),
             ("outside_pool", 0),
-            ("context", CONTEXT_BYTES + 6 * MB),
+            ("context", CONTEXT_BYTES),
+            ("others", 6 * MB),
         ]);
+        let others = terms().terms.into_iter().find(|term| term.key == "others");
+        assert_mentions(&others.map(|term| term.label), "managed");
     });
 }
 

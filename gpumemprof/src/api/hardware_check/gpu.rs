@@ -1,6 +1,6 @@
 //! One device, driven as a program would drive it and read without the profiler.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -59,21 +59,11 @@ impl Calls {
         Self::found_by(symbol)
     }
 
-    /// As the CUDA runtime finds them, past the hooks.
+    /// The driver's own, past the hooks.
     pub fn unhooked() -> Result<Self> {
-        type Resolve =
-            unsafe extern "C" fn(*const c_char, *mut *mut c_void, c_int, u64) -> CUresult;
-        const FIRST_VERSION_WITH_POOLS: c_int = 11020;
-        // SAFETY: this is its signature in `cuda.h`.
-        let resolve =
-            unsafe { std::mem::transmute::<*mut c_void, Resolve>(symbol(c"cuGetProcAddress")?) };
-        Self::found_by(|name| {
-            let mut address = null_mut();
-            // SAFETY: the name is terminated and the address is a live local.
-            let status =
-                unsafe { resolve(name.as_ptr(), &raw mut address, FIRST_VERSION_WITH_POOLS, 0) };
-            checked("cuGetProcAddress", status).map(|()| address)
-        })
+        use crate::source::cuda::loader;
+        let own = |name: &CStr| loader::find_driver().then(|| loader::symbol(name))?;
+        Self::found_by(|name| own(name).ok_or_else(|| format!("the driver lacks {name:?}")))
     }
 
     fn found_by(find: impl Fn(&CStr) -> Result<*mut c_void>) -> Result<Self> {

@@ -45,8 +45,8 @@ const OTHER: &str = "(other)";
 /// let milliseconds: f64 = timer.stop();
 /// ```
 ///
-/// Stopping waits for the current device's queued work. That leaves out non-blocking streams:
-/// synchronise those before you stop. During a graph capture it uses the clock.
+/// Starting and stopping wait for the current device's queued work. Unless the device is measured
+/// exactly, that leaves out non-blocking streams: synchronise those yourself. It spares a graph capture.
 #[must_use = "a timer measures until it is stopped or dropped"]
 pub struct Timer {
     started: Instant,

@@ -11,21 +11,14 @@ pub(super) struct Listing {
 
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub(super) fn list() -> Result<Vec<Listing>, String> {
-    use nvml_wrapper::enums::device::UsedGpuMemory;
-
     let nvml = crate::source::cuda::nvml::library()?;
     let listing = |index| {
         let device = nvml.device_by_index(index)?;
-        let processes = device.running_compute_processes()?.into_iter();
-        let processes = processes.map(|process| match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => (process.pid, Some(bytes)),
-            UsedGpuMemory::Unavailable => (process.pid, None),
-        });
         Ok(Listing {
             index,
             name: device.name().ok(),
             capacity_bytes: device.memory_info().ok().map(|memory| memory.total),
-            processes: processes.collect(),
+            processes: crate::source::cuda::nvml::processes(&device)?,
         })
     };
     let explain =

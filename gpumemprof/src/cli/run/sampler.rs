@@ -62,6 +62,8 @@ pub(super) struct Sampler {
     largest: (u64, Option<PathBuf>),
     gpus: BTreeMap<u32, (SpaceSummary, Series)>,
     why_no_gpu: Option<String>,
+    /// When NVML may next be asked, and how long it last took for each device, in nanoseconds.
+    nvml_due: (u64, u64),
     has_built: bool,
     earlier_record: Option<u64>,
 }
@@ -76,6 +78,7 @@ impl Sampler {
             largest: (0, None),
             gpus: BTreeMap::new(),
             why_no_gpu: None,
+            nvml_due: (0, 0),
             has_built: false,
             earlier_record: record_of_children(),
         }
@@ -106,8 +109,17 @@ impl Sampler {
             }
         }
         let pids: Vec<_> = members.iter().map(|member| member.pid).collect();
+        let (started, (due, earlier_cost)) = (self.elapsed_ns(), self.nvml_due);
+        if started < due {
+            return;
+        }
         match gpus::list() {
-            Ok(devices) => self.add_gpus(devices, &pids),
+            Ok(devices) => {
+                // The query holds a lock that the program's calls need, so it gets 1% of the time.
+                let cost = (self.elapsed_ns() - started) / devices.len().max(1) as u64;
+                self.nvml_due = (started + cost.min(earlier_cost) * 100, cost);
+                self.add_gpus(devices, &pids);
+            }
             Err(why) => self.why_no_gpu = Some(why),
         }
     }
@@ -149,7 +161,7 @@ impl Sampler {
         let (mut profile, mut spaces, mut levels) = (Profile::default(), Vec::new(), Vec::new());
         let unavailable = SpaceSummary::unavailable;
         if self.gpus.is_empty() {
-            let why = self.why_no_gpu.as_deref().unwrap_or("NVML listed none of the program's processes, as happens in a container without --pid=host");
+            let why = self.why_no_gpu.as_deref().unwrap_or("NVML listed none of the program's processes, as happens in a container without --pid=host, before driver 565");
             spaces.push(unavailable("cuda", Class::Device, why, ANNOTATE));
         }
         for (mut space, series) in self.gpus.into_values() {

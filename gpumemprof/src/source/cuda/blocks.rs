@@ -80,17 +80,23 @@ impl Note {
     }
 }
 
+static PINNED: Once<Option<Source>> = Once::new();
+
+/// The source of page-locked memory, once there has been some.
+pub(super) fn pinned() -> Option<Source> {
+    *PINNED.get()?
+}
+
 #[inline]
 fn source_of(kind: Kind, device: Option<&'static Device>) -> Option<Source> {
     const METHOD: &str = "page-locked host memory, by hooks on the driver's calls";
-    static PINNED: Once<Option<Source>> = Once::new();
     if kind != Kind::Pinned {
         return device?.source_for_hook();
     }
     *PINNED.get_or_init(|| {
         let mut spec = Spec::new(Space::PINNED, Class::Pinned, Precision::Exact, METHOD);
         spec.addresses = Some(ADDRESSES);
-        Source::register(spec)
+        Source::for_probe(spec).inspect(|source| source.set_active(true))
     })
 }
 

@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::device::Device;
-use super::devices;
 use super::driver::Driver;
 use super::options::options;
 use super::reconcile::Sample;
+use super::{blocks, bypass, devices};
 use crate::base::units::format_bytes;
 use crate::meter::probes::Description;
 use crate::record::{Class, Precision, Reconciliation, Space, SpaceSummary};
@@ -15,6 +15,7 @@ use crate::source::gpu::Fill;
 
 pub(super) const IS_OFF: &str = "GPUMEMPROF_CUDA is off";
 pub(super) const IS_FORKED: &str = "this process was forked from one that had initialised CUDA";
+const BYPASS_REMEDY: &str = "use install!() in the executable and link it with -Wl,--export-dynamic-symbol=cu*, or use `gpumemprof run` on a build without gpumemprof; load no library with RTLD_DEEPBIND";
 
 pub(super) fn devices() -> Vec<Description> {
     let mut sources: Vec<_> = devices::known().map(source).collect();
@@ -26,7 +27,18 @@ pub(super) fn devices() -> Vec<Description> {
     if let Some(complaint) = &options().complaint {
         add_reason(&mut sources[0].summary, complaint);
     }
+    sources.extend(blocks::pinned().map(|pinned| unless_bypassed(pinned.describe())));
     sources
+}
+
+/// The hooks' figures are only lower bounds once there is a way past them.
+fn unless_bypassed(mut space: Description) -> Description {
+    if let Some((reason, since)) = bypass::found() {
+        (space.summary.precision, space.doubted_after) = (Precision::Sampled, Some(since));
+        space.summary.reason = Some(format!("only what the hooks saw is counted, and {reason}"));
+        space.summary.remedy = Some(BYPASS_REMEDY.into());
+    }
+    space
 }
 
 fn why_no_device() -> (String, &'static str) {
@@ -96,8 +108,9 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
     let needs_hooks = if options().no_hooks {
         "take no-hooks out of GPUMEMPROF_CUDA for exact figures"
     } else {
-        "exact figures need gpumemprof::install!() and a framework that calls the driver from Rust or links it"
+        "exact figures need gpumemprof::install!() in the executable, or `gpumemprof run`"
     };
+    let needs_hooks = bypass::found().map_or(needs_hooks, |_| BYPASS_REMEDY);
     let watch = device.watch.lock();
     let explained = |source: Source, reason: String, remedy: &str| {
         let mut space = source.describe();
@@ -106,6 +119,7 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
     };
     match (device.hooked_meter(), watch.missed_bytes) {
         (Some(hooked), None) => match watch.failure.filter(|_| device.audits.lock().has_seen_any) {
+            None if bypass::found().is_some() => unless_bypassed(hooked.describe()),
             None => Description {
                 meters: vec![hooked.meter(), device.pool.meter()],
                 ..hooked.describe()
@@ -121,12 +135,10 @@ fn best_source(device: &Device, sample: Option<&Sample>) -> Description {
         (Some(hooked), Some(missed)) => {
             let missed = format_bytes(missed);
             let reason = format!("the pool held {missed} that the hooks did not see");
-            let remedy =
-                "look for a library that gets the driver's functions from cuGetProcAddress";
             Description {
                 meters: vec![device.pool.meter(), hooked.meter()],
                 doubted_after: Some(watch.agreed_at),
-                ..explained(device.pool, reason, remedy)
+                ..explained(device.pool, reason, BYPASS_REMEDY)
             }
         }
         (None, Some(_)) => explained(device.pool, "no hook saw an allocation".into(), needs_hooks),

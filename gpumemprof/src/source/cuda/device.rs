@@ -3,16 +3,16 @@
 //! The hooks do, from their first allocation and for as long as the pool bears them out. Otherwise
 //! the pool does, once it has been used. Otherwise NVML does.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::audit::{Audits, InFlight, Verdict};
-use super::driver::{Counter, DeviceHandle, DriverError, PoolId, Result};
+use super::driver::{Counter, DeviceHandle, DriverError, Pool, PoolId, Result};
 use super::nvml::Figure;
 use super::options::options;
 use super::pool::{Marks, PoolMarks, PoolReading};
 use super::reconcile::{Hooked, Sample};
-use super::{devices, nvml};
+use super::{devices, known_pools, nvml};
 use crate::base::{Lock, Once, clock};
 use crate::meter::meters::Fresh;
 use crate::meter::{Reading, Spec, meters};
@@ -20,7 +20,8 @@ use crate::record::Class;
 use crate::source::Source;
 use crate::{Precision, Space};
 
-/// Scope edges spend at most one part in this many of the time on NVML.
+/// Scope edges and the background spend at most one part in this many of the time on NVML, whose
+/// list of processes takes milliseconds and holds a lock that the program's own calls need.
 const NVML_TIME_SHARE: u64 = 100;
 /// How far ahead of that share they may run, in ticks.
 const NVML_CREDIT: u64 = 10_000_000_000;
@@ -47,7 +48,10 @@ pub(crate) struct Device {
     pub(crate) captured: AtomicU64,
     /// Set by the hooks, which know of contexts that the driver does not list.
     has_hooked_context: AtomicBool,
+    /// Whether the audits know which pool is the current one.
+    knows_pool: AtomicBool,
     nvml_paid_until: AtomicU64,
+    latest_nvml_cost: AtomicU64,
     sampled_high: AtomicU64,
     /// Held for a whole reading, since the marks are one for the process.
     pub(super) watch: Lock<Watch>,
@@ -103,7 +107,9 @@ impl Device {
             managed_bytes: AtomicU64::new(0),
             captured: AtomicU64::new(0),
             has_hooked_context: AtomicBool::new(false),
+            knows_pool: AtomicBool::new(false),
             nvml_paid_until: AtomicU64::new(0),
+            latest_nvml_cost: AtomicU64::new(0),
             sampled_high: AtomicU64::new(0),
             watch: Lock::default(),
             samples: Lock::default(),
@@ -147,9 +153,33 @@ impl Device {
             && (self.has_hooked_context.load(Relaxed) || self.handle.has_context())
     }
 
+    /// The current pool, unless asking for it would create it.
+    pub(super) fn current_pool(&self) -> Result<Option<Pool>> {
+        let exists = known_pools::of(self.handle.raw()).is_some_and(|it| it.may_ask_for_current());
+        exists.then(|| self.handle.pool()).transpose()
+    }
+
+    /// Call it with `watch` held.
     fn note_current_pool(&self) {
-        if let Ok(pool) = self.handle.driver().relaxed(|| self.handle.pool()) {
-            self.audits.lock().current = pool.id();
+        let pool = self.handle.driver().relaxed(|| self.current_pool());
+        if let Ok(pool) = pool {
+            self.audits.lock().current = pool.map_or(0, Pool::id);
+        }
+        self.knows_pool.store(!matches!(pool, Ok(None)), Release);
+    }
+
+    /// For a hook that sees the program allocate from a pool: the current one, unless `is_named`.
+    #[inline]
+    pub(super) fn pool_is_used(&self, is_named: bool) {
+        let Some(pools) = known_pools::of(self.handle.raw()) else {
+            return;
+        };
+        if !self.knows_pool.load(Acquire) && (!is_named || pools.may_ask_for_current()) {
+            let _watch = self.watch.lock();
+            if !is_named {
+                pools.current_is_used();
+            }
+            self.note_current_pool();
         }
     }
 
@@ -184,7 +214,7 @@ impl Device {
 
     /// One of the pool's counters, for a hook.
     pub(crate) fn pool_counter(&self, counter: Counter) -> Option<u64> {
-        let read = || self.handle.pool()?.current(counter);
+        let read = || self.current_pool()?.map_or(Ok(0), |it| it.current(counter));
         self.handle.driver().relaxed(read).ok()
     }
 
@@ -209,8 +239,30 @@ impl Device {
     }
 
     fn read_and_judge(&self, watch: &mut Watch, marks: Marks) -> Result<PoolReading> {
-        let current = self.handle.pool()?;
-        let (id, started) = (current.id(), clock::now());
+        let started = clock::now();
+        let pool = match self.current_pool()? {
+            Some(current) => self.judge(current, watch, marks, started)?,
+            None => {
+                let empty = PoolReading::empty();
+                self.pool.publish(empty.used, Some(empty.reserved));
+                watch.agreed_at = started;
+                empty
+            }
+        };
+        if let Some(hooked) = self.hooked_meter().filter(|meter| meter.is_active()) {
+            hooked.reserves(pool.reserved.now + self.outside_pool_bytes());
+        }
+        Ok(pool)
+    }
+
+    fn judge(
+        &self,
+        current: Pool,
+        watch: &mut Watch,
+        marks: Marks,
+        started: u64,
+    ) -> Result<PoolReading> {
+        let id = current.id();
         let mut audits = self.audits.lock();
         audits.current = id;
         audits.of(id).begin_reading();
@@ -219,11 +271,13 @@ impl Device {
         let in_flight = InFlight::bytes();
         let verdict = self.audits.lock().of(id).judge(pool.used, in_flight);
 
-        let default = self.handle.default_pool().ok();
+        let has_default = known_pools::of(self.handle.raw()).is_some_and(|it| it.may_ask_for_default());
+        let default = has_default.then(|| self.handle.default_pool().ok()).flatten();
         let default = default.filter(|default| default.id() != id);
         let whole = default.map_or(pool, |default| pool.with_what_is_left_in(default));
         self.pool.publish(whole.used, Some(whole.reserved));
-        let earlier = std::mem::replace(&mut watch.own_pool, default.map(|_| id));
+        let own = (default.is_some() || !has_default).then_some(id);
+        let earlier = std::mem::replace(&mut watch.own_pool, own);
         watch.has_left_own_pool |= earlier.is_some_and(|earlier| earlier != id);
 
         match verdict {
@@ -233,9 +287,6 @@ impl Device {
                 watch.missed_bytes.get_or_insert(bytes);
                 self.stand_on_pool();
             }
-        }
-        if let Some(hooked) = self.hooked_meter().filter(|meter| meter.is_active()) {
-            hooked.reserves(pool.reserved.now + self.outside_pool_bytes());
         }
         Ok(pool)
     }
@@ -329,14 +380,23 @@ impl Device {
             return;
         }
         // NVML is all there is. Edges read it while they can afford to, and the background does.
-        let paid_until = self.nvml_paid_until.load(Relaxed);
-        if paid_until < clock::now() + NVML_CREDIT && nvml::library().is_ok() {
-            let started = clock::now();
-            self.sample(fresh, Marks::Reset);
-            let cost = clock::now().saturating_sub(started);
-            self.nvml_paid_until
-                .store(paid_until.max(started) + cost * NVML_TIME_SHARE, Relaxed);
+        if self.can_afford_nvml() && nvml::library().is_ok() {
+            self.sample_on_budget(fresh, Marks::Reset);
         }
+    }
+
+    pub(super) fn can_afford_nvml(&self) -> bool {
+        self.nvml_paid_until.load(Relaxed) < clock::now() + NVML_CREDIT
+    }
+
+    pub(super) fn sample_on_budget(&self, fresh: &mut Fresh, marks: Marks) {
+        let started = clock::now();
+        self.sample(fresh, marks);
+        let cost = clock::now().saturating_sub(started);
+        // One slow reading may only have loaded NVML, or waited for a processor.
+        let cost = cost.min(self.latest_nvml_cost.swap(cost, Relaxed));
+        let pay = |paid_until: u64| Some(paid_until.max(started) + cost * NVML_TIME_SHARE);
+        let _ = self.nvml_paid_until.fetch_update(Relaxed, Relaxed, pay);
     }
 
     pub(super) fn wait_for_readers(&self) {

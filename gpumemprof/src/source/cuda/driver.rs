@@ -1,8 +1,8 @@
 //! Every call that the profiler makes to the driver.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fmt;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::{
@@ -15,17 +15,18 @@ use super::nvml::Figure;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DriverError {
     Missing(&'static str),
-    Failed(&'static str, CUresult),
+    /// With a plain number, since a newer driver has codes that no enum here lists.
+    Failed(&'static str, c_uint),
 }
 
 impl DriverError {
     pub fn is_before_init(self) -> bool {
-        matches!(self, Self::Failed(_, CUresult::CUDA_ERROR_NOT_INITIALIZED))
+        matches!(self, Self::Failed(_, code) if code == CUresult::CUDA_ERROR_NOT_INITIALIZED as c_uint)
     }
 
     pub fn is_capture(self) -> bool {
         let implicit = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-        matches!(self, Self::Failed(_, result) if result == implicit)
+        matches!(self, Self::Failed(_, code) if code == implicit as c_uint)
     }
 }
 
@@ -33,28 +34,34 @@ impl fmt::Display for DriverError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing(function) => write!(f, "the driver lacks {function}"),
-            Self::Failed(function, result) => write!(f, "{function} answered {result:?}"),
+            Self::Failed(function, code) => match name_of(*code) {
+                Some(name) => write!(f, "{function} answered {}", name.to_string_lossy()),
+                None => write!(f, "{function} answered error {code}"),
+            },
         }
     }
 }
 
 pub(super) type Result<T> = std::result::Result<T, DriverError>;
 
-/// Calls a driver function if it exists: cudarc panics on one that does not.
+/// Calls a function of the driver that the program has loaded, past the hooks. cudarc only vouches
+/// for the types: it would open the library by name, and might find a toolkit's stub.
 macro_rules! call {
+    (@infer $argument:expr) => { _ };
     ($function:ident($($argument:expr),*)) => {{
         const NAME: &str = stringify!($function);
-        static EXISTS: AtomicBool = AtomicBool::new(false);
-        if exists(&EXISTS, concat!(stringify!($function), "\0")) {
-            // SAFETY: a `Driver` proves that the library is loaded, and the symbol was just found.
-            // Every pointer passed in this file is to a live local of the type that `cuda.h` gives,
-            // and every handle came from the driver.
-            match unsafe { sys::$function($($argument),*) } {
-                CUresult::CUDA_SUCCESS => Ok(()),
-                failure => Err(DriverError::Failed(NAME, failure)),
-            }
-        } else {
-            Err(DriverError::Missing(NAME))
+        static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+        match address_of(&ADDRESS, concat!(stringify!($function), "\0")) {
+            // SAFETY: the arguments have the types of cudarc's declaration. Every pointer passed in
+            // this file is to a live local of the type that `cuda.h` gives, and every handle came
+            // from the driver.
+            Some(address) => checked(NAME, unsafe {
+                if false {
+                    let _ = sys::$function($($argument),*);
+                }
+                std::mem::transmute::<*mut c_void, unsafe extern "C" fn($(call!(@infer $argument)),*) -> c_uint>(address)($($argument),*)
+            }),
+            None => Err(DriverError::Missing(NAME)),
         }
     }};
 }
@@ -62,12 +69,34 @@ macro_rules! call {
 pub(super) mod requested;
 
 #[inline]
-fn exists(known: &AtomicBool, terminated_name: &str) -> bool {
-    known.load(Relaxed) || {
-        let name = CStr::from_bytes_with_nul(terminated_name.as_bytes());
-        let found = name.ok().and_then(loader::symbol).is_some();
-        known.store(found, Relaxed);
-        found
+fn address_of(known: &AtomicPtr<c_void>, terminated_name: &str) -> Option<*mut c_void> {
+    Some(known.load(Relaxed)).filter(|address| !address.is_null()).or_else(|| {
+        let name = CStr::from_bytes_with_nul(terminated_name.as_bytes()).ok()?;
+        loader::symbol(name).inspect(|&address| known.store(address, Relaxed))
+    })
+}
+
+#[inline]
+fn checked(function: &'static str, code: c_uint) -> Result<()> {
+    match code {
+        0 => Ok(()),
+        code => Err(DriverError::Failed(function, code)),
+    }
+}
+
+/// Lets the driver write any number, which the enum could not hold.
+#[inline]
+fn status_out(status: &mut u32) -> *mut sys::CUstreamCaptureStatus {
+    std::ptr::from_mut(status).cast()
+}
+
+fn name_of(code: c_uint) -> Option<&'static CStr> {
+    type Name = unsafe extern "C" fn(c_uint, *mut *const c_char) -> c_uint;
+    let (function, mut name) = (loader::symbol(c"cuGetErrorName")?, std::ptr::null());
+    // SAFETY: this is its signature in `cuda.h`, and it gives a static string or fails.
+    unsafe {
+        let status = std::mem::transmute::<*mut c_void, Name>(function)(code, &raw mut name);
+        (status == 0 && !name.is_null()).then(|| CStr::from_ptr(name))
     }
 }
 
@@ -99,12 +128,12 @@ impl Driver {
     }
 
     pub fn device_count(self) -> Result<u32> {
-        let mut count = 0;
+        let mut count: c_int = 0;
         call!(cuDeviceGetCount(&raw mut count)).map(|()| count.unsigned_abs())
     }
 
     pub fn device(self, ordinal: u32) -> Result<DeviceHandle> {
-        let mut device = 0;
+        let mut device: c_int = 0;
         call!(cuDeviceGet(&raw mut device, ordinal.cast_signed()))
             .map(|()| DeviceHandle(self, device))
     }
@@ -112,7 +141,7 @@ impl Driver {
     /// The device of this thread's current context.
     #[inline]
     pub fn current_device(self) -> Option<DeviceHandle> {
-        let mut device = 0;
+        let mut device: c_int = 0;
         call!(cuCtxGetDevice(&raw mut device)).ok()?;
         Some(DeviceHandle(self, device))
     }
@@ -126,7 +155,7 @@ impl Driver {
     /// `stream` must be one that the driver has just accepted.
     pub fn context_of(self, stream: *mut c_void) -> Option<usize> {
         let mut context = std::ptr::null_mut();
-        call!(cuStreamGetCtx(stream.cast(), &raw mut context)).ok()?;
+        call!(cuStreamGetCtx(stream as sys::CUstream, &raw mut context)).ok()?;
         Some(context.addr())
     }
 
@@ -134,7 +163,7 @@ impl Driver {
     #[inline]
     pub fn is_capturing(self, stream: *mut c_void) -> bool {
         let mut status = 0u32;
-        call!(cuStreamIsCapturing(stream.cast(), (&raw mut status).cast())).is_ok() && status != 0
+        call!(cuStreamIsCapturing(stream as sys::CUstream, status_out(&mut status))).is_ok() && status != 0
     }
 
     #[inline]
@@ -148,8 +177,9 @@ impl Driver {
 
     /// Runs `work` so that it cannot invalidate a graph capture on any thread.
     pub fn relaxed<R>(self, work: impl FnOnce() -> R) -> R {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let mut exchange = || call!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+        let mode = (&raw mut mode).cast();
+        let exchange = || call!(cuThreadExchangeStreamCaptureMode(mode));
         let exchanged = exchange().is_ok();
         let result = work();
         if exchanged {
@@ -166,7 +196,7 @@ impl DeviceHandle {
 
     pub fn has_primary_context(self) -> Result<bool> {
         let (mut flags, mut active) = (0, 0);
-        call!(cuDevicePrimaryCtxGetState(self.1, &mut flags, &mut active)).map(|()| active != 0)
+        call!(cuDevicePrimaryCtxGetState(self.1, &raw mut flags, &raw mut active)).map(|()| active != 0)
     }
 
     pub fn raw(self) -> c_int {
@@ -190,7 +220,8 @@ impl DeviceHandle {
 
     pub fn name(self) -> Result<String> {
         let mut name = [0u8; 256];
-        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.1))?;
+        let out = name.as_mut_ptr().cast();
+        call!(cuDeviceGetName(out, 255, self.1))?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(name.to_string_lossy().into_owned())
     }

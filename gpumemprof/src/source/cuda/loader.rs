@@ -11,7 +11,7 @@ use crate::source::dlsym::{self, real_dlsym};
 static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
-static COUNTING: Lock<()> = Lock::new(());
+pub(super) static ITERATING: Lock<()> = Lock::new(());
 
 /// The loader's name for the driver, if any library was loaded since the last time and it is among
 /// them. Unlike `dlopen`, this leaves `dlerror` alone and waits for no library's constructor.
@@ -29,25 +29,31 @@ fn newly_loaded_driver() -> Option<CString> {
         // SAFETY: the loader passes a valid record, and `search` is the variable below.
         let (library, search) = unsafe { (&*library, &mut *search.cast::<Search>()) };
         search.loads = library.dlpi_adds;
-        // SAFETY: a library's name is terminated.
-        let name =
-            (!library.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(library.dlpi_name) });
-        let is_driver = |name: &&CStr| {
-            name.to_bytes()
-                .rsplit(|&byte| byte == b'/')
-                .next()
-                .is_some_and(|file| file.starts_with(b"libcuda.so"))
+        // SAFETY: the loader unloads nothing until this returns, and a library with a name has a path.
+        search.driver = unsafe {
+            let is_driver = file_name(library).starts_with(b"libcuda.so");
+            is_driver.then(|| CStr::from_ptr(library.dlpi_name).into())
         };
-        search.driver = name.filter(is_driver).map(Into::into);
         (search.driver.is_some() || search.loads == LOADS_SEEN.load(Ordering::Acquire)).into()
     }
-    let (_counting, mut search) = (COUNTING.lock(), Search::default());
+    let (_iterating, mut search) = (ITERATING.lock(), Search::default());
     // SAFETY: the callback writes only to `search`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
     if search.driver.is_none() {
         LOADS_SEEN.store(search.loads, Ordering::Release);
     }
     search.driver
+}
+
+/// It is empty for the executable.
+///
+/// # Safety
+/// The library must stay loaded meanwhile.
+pub(super) unsafe fn file_name(library: &libc::dl_phdr_info) -> &[u8] {
+    // SAFETY: a library's path is terminated.
+    let path = (!library.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(library.dlpi_name) });
+    let mut parts = path.unwrap_or_default().to_bytes().rsplit(|&byte| byte == b'/');
+    parts.next().unwrap_or_default()
 }
 
 pub(crate) fn look_for_driver() {
@@ -99,4 +105,4 @@ pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
     Some(unsafe { real_dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
 }
 
-fork::keep!(Sources, COUNTING);
+fork::keep!(Sources, ITERATING);

@@ -2,24 +2,29 @@
 //! synchronises or trims, except `requested`, to which only a call from the program leads.
 //!
 //! `install!` defines each hooked name in the executable, so a framework that links the driver
-//! binds to the hook. One that loads the driver at run time is handed the hook by `dlsym`. Either way
-//! the hook calls the driver.
+//! binds to the hook. One that looks the driver's functions up, as the CUDA runtime does, is handed
+//! the hook by `lookups`. Either way the hook calls the driver.
 
 pub(crate) mod audit;
 mod blocks;
+mod bypass;
 pub(crate) mod calibration;
 mod describe;
 pub(crate) mod device;
 pub(crate) mod devices;
 pub(crate) mod driver;
+mod graph_capture;
 pub mod hooks;
+mod imports;
+mod known_pools;
 pub(crate) mod loader;
+mod lookups;
 pub(crate) mod nvml;
 pub(crate) mod options;
 mod pool;
+mod primary;
 mod reconcile;
 mod requested;
-mod symbols;
 mod virtual_memory;
 
 use std::sync::atomic::AtomicU32;
@@ -33,7 +38,7 @@ use crate::base::register;
 use crate::meter::meters::Fresh;
 use crate::meter::probes::{Description, Occasion, PROBES, Probe};
 
-/// The background thread reads NVML once in this many rounds.
+/// The background thread reads NVML once in this many rounds, if it can afford to.
 const ROUNDS_PER_NVML_READING: u32 = 10;
 
 pub(crate) struct Cuda;
@@ -83,17 +88,28 @@ fn in_background() {
         } else {
             Marks::Keep
         };
+        let is_affordable = device.can_afford_nvml();
+        let pool = device.read_pool(&mut Fresh::default(), marks);
         // A short run may end between two regular readings, so a new high gets one of its own.
-        let is_due = reads_nvml
-            || device
-                .read_pool(&mut Fresh::default(), marks)
-                .is_some_and(|pool| pool.is_ok_and(|pool| device.is_new_high(pool.used.now)));
-        if is_due {
-            device.sample(&mut Fresh::default(), marks);
+        let is_new_high =
+            || pool.is_some_and(|pool| pool.is_ok_and(|pool| device.is_new_high(pool.used.now)));
+        if is_affordable && (reads_nvml || is_new_high()) {
+            device.sample_on_budget(&mut Fresh::default(), marks);
         }
+    }
+    if reads_nvml {
+        look_for_bypass();
+    }
+}
+
+fn look_for_bypass() {
+    let is_hooked = devices::known().any(|device| device.hooked_meter().is_some());
+    if devices::driver().is_some() && (is_hooked || blocks::pinned().is_some()) {
+        bypass::look();
     }
 }
 
 fn read_now(fresh: &mut Fresh) {
     devices::discover().for_each(|device| device.sample(fresh, Marks::Reset));
+    look_for_bypass();
 }

@@ -39,6 +39,14 @@ impl PoolMarks {
 }
 
 impl PoolReading {
+    /// For a pool that has not been made.
+    pub fn empty() -> Self {
+        Self {
+            used: Reading::of(0),
+            reserved: Reading::of(0),
+        }
+    }
+
     /// Adds what is left in the default pool of a device whose current pool is another.
     pub fn with_what_is_left_in(self, default: Pool) -> Self {
         let raised = |reading: Reading, counter| {

@@ -22,7 +22,7 @@ pub(super) struct Hooked {
 pub(super) struct Sample {
     pub pool: Result<PoolReading, DriverError>,
     pub hooked: Option<Hooked>,
-    /// The live and reserved bytes of a framework's allocator that passes by both pool and hooks.
+    /// The live and reserved bytes of a framework's allocator, which takes no memory from the pool.
     pub cache: Option<(Cache, u64, u64)>,
     pub nvml: NvmlReading,
     /// Whether the program's memory stood still while NVML was read.
@@ -37,8 +37,8 @@ impl Sample {
         let outside = self.hooked.map_or(0, |hooked| hooked.outside);
         let (live, held) = self.cache.map_or((0, 0), |(_, live, held)| (live, held));
         let process = self.nvml.process.clone();
-        let taken = process.unwrap_or(reserved + held + outside);
-        (taken, used + live + outside)
+        let taken = process.unwrap_or(reserved + held.max(outside));
+        (taken, used + live + outside.saturating_sub(held))
     }
 
     pub fn terms(&self, shares_host_memory: bool) -> Vec<Term> {
@@ -48,10 +48,6 @@ impl Sample {
         let mut rest = "context and libraries".to_owned();
         if terms.iter().any(|term| term.bytes.is_none()) {
             rest += ", and the unmeasured above";
-        }
-        // Managed memory may be on the host, so it is not subtracted, and shows here when it is not.
-        if self.hooked.is_some_and(|hooked| hooked.managed > 0) {
-            rest += ", and resident managed memory";
         }
         let known: i64 = terms.iter().filter_map(|term| term.bytes).sum();
         let context = process.and_then(|process| self.difference(process, known));
@@ -65,8 +61,14 @@ impl Sample {
             let free = device.map(|(_, free)| free.cast_signed());
             let used = total.and_then(|total| Ok(total - free?));
             let others = used.and_then(|used| self.difference(used, process?));
+            // NVML leaves managed memory out of a process's figure, and does not say how much is resident.
+            let label = if self.hooked.is_some_and(|hooked| hooked.managed > 0) {
+                "other processes, the driver, and resident managed memory"
+            } else {
+                "other processes and the driver"
+            };
             terms.push(match process {
-                Ok(_) => Term::part("others", "other processes and the driver", others),
+                Ok(_) => Term::part("others", label, others),
                 Err(_) => Term::sum("used", "all processes and the driver", used),
             });
             terms.push(Term::part("free", "free", free));
@@ -110,9 +112,45 @@ impl Sample {
         let taken = live.unwrap_or(0) + missed.unwrap_or(0);
         let slack = pool.map(|pool| pool.reserved.now.saturating_sub(taken));
         add("pool_slack", "pool slack: reserved, not in use", slack);
-        let outside = self.hooked.map(|hooked| hooked.outside);
+        // The hooks see the segments that a framework's allocator cuts its blocks from.
+        let segments = self.cache.map_or(0, |(.., reserved)| reserved);
+        let outside = self.hooked.map(|it| it.outside.saturating_sub(segments));
         let outside = outside.ok_or("only the hooks see allocations outside the pool");
         add("outside_pool", "allocations outside the pool", outside);
         terms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allocators_segments_are_counted_once() {
+        let cache = Cache {
+            key: "own",
+            owner: "a framework",
+        };
+        let sample = Sample {
+            pool: Ok(PoolReading::empty()),
+            hooked: Some(Hooked {
+                in_pool: 0,
+                outside: 70,
+                managed: 0,
+                missed: None,
+            }),
+            cache: Some((cache, 24, 64)),
+            nvml: NvmlReading {
+                process: Ok(370),
+                device: Ok((1000, 630)),
+            },
+            is_steady: true,
+        };
+        let terms = sample.terms(false);
+        let bytes = |key| terms.iter().find(|term| term.key == key)?.bytes;
+        assert_eq!(
+            ["own_live", "own_cache", "outside_pool", "context"].map(bytes),
+            [24, 40, 6, 300].map(Some)
+        );
     }
 }

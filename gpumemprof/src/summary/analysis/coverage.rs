@@ -47,7 +47,7 @@ fn untracked_on_device(space: &SpaceSummary) -> Option<Finding> {
     let message = format!(
         "{part} of the {whole} that this process has on {name} is untracked, which is more than a context takes."
     );
-    let usual = "A library allocates it through the CUDA runtime, past the hooks. Feed its allocator's figures to a `Space::custom`.";
+    let usual = "Graphs, arrays and modules are not counted, nor is a library that gets past the hooks. Feed such an allocator's figures to a `Space::custom`.";
     let remedy = space.remedy.as_deref().unwrap_or(usual);
     Some(Finding::new("untracked", space, bytes, message, remedy))
 }

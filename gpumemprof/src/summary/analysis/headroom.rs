@@ -77,6 +77,10 @@ fn within_capacity(profile: &Profile, space: &SpaceSummary) -> Option<u64> {
             spaces.find(|other| Some(&other.name) == space.within.as_ref())?,
             |key| matches!(key, "live" | "pool_slack" | "outside_pool" | "context"),
         ),
+        // Exact figures have a framework's cache in them already.
+        (Some(_), Class::Device) if space.precision == Precision::Exact => {
+            (space, |key| key == "context")
+        }
         (Some(_), Class::Device) if space.precision != Precision::Sampled => {
             (space, |key| Term::is_of_cache(key) || key == "context")
         }

@@ -37,6 +37,9 @@ fn resolve(name: Pointer<c_char>, version: i32, flags: u64) -> Result<Option<usi
         ("cuCtxCreate", 12050..) => "_v4",
         ("cuCtxCreate", 11040..) => "_v3",
         ("cuCtxGetDevice" | "cuCtxSynchronize", ..13000) | ("cuGetProcAddress", ..12000) => "",
+        ("cuDevicePrimaryCtxRelease" | "cuDevicePrimaryCtxReset", ..11000) => "",
+        // It stands for a revision that is yet to come.
+        ("cuMemAlloc", 99000..) => "Managed",
         _ => "_v2",
     };
     let stream = if flags & PER_THREAD_DEFAULT_STREAM == 0 {

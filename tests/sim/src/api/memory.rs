@@ -11,6 +11,7 @@ use crate::virtual_memory::GRANULARITY;
 
 const PITCH_ALIGNMENT: u64 = 512;
 const LOCATION_DEVICE: u32 = 1;
+const HOST_LOCATIONS: std::ops::RangeInclusive<u32> = 2..=4;
 /// Pool attributes up to this one are `int` reuse policies, which change nothing here.
 const LAST_REUSE_POLICY: u32 = 3;
 
@@ -60,7 +61,9 @@ exports! { after_init;
     cuMemAllocHost_v2 | cuMemHostAlloc(state, out: Pointer<u64>, bytes: u64) {
         out.fill(|| state.allocate(Kind::Pinned, bytes))
     }
-    cuMemFreeHost(state, address: u64) { state.free_pinned(address) }
+    cuMemFreeHost(state, address: u64) { state.free_pinned(address, Kind::Pinned) }
+    cuMemHostRegister_v2(state, address: u64, bytes: u64) { state.register(address, bytes) }
+    cuMemHostUnregister(state, address: u64) { state.free_pinned(address, Kind::Registered) }
     cuMemGetInfo_v2(state, free: Pointer<u64>, total: Pointer<u64>) {
         state.log(Reason::MemGetInfo, state.current_gpu());
         free.set_optional(state.free_bytes(state.current_context()?.gpu))?;
@@ -77,14 +80,25 @@ exports! { after_init;
 
     cuDeviceGetDefaultMemPool(state, out: Pointer<Handle>, device: i32) {
         let gpu = state.pool_device(device)?;
+        state.gpus[gpu].ledger.has_default_pool = true;
         out.set(state.gpus[gpu].default_pool)
     }
     cuDeviceGetMemPool(state, out: Pointer<Handle>, device: i32) {
         let gpu = state.pool_device(device)?;
-        out.set(state.gpus[gpu].current_pool)
+        out.set(state.gpus[gpu].use_current_pool())
     }
     cuDeviceSetMemPool(state, device: i32, pool: Handle) { state.set_current_pool(device, pool) }
+    cuMemSetMemPool(state, location: Pointer<[u32; 2]>, _type: u32, pool: Handle) {
+        let [kind, device] = location.get()?;
+        require(kind == LOCATION_DEVICE, NOT_SUPPORTED)?;
+        state.set_current_pool(device as i32, pool)
+    }
     cuMemPoolCreate(state, out: Pointer<Handle>, properties: Pointer<Properties>) {
+        if HOST_LOCATIONS.contains(&properties.get()?.location_type) {
+            let pool = state.new_handle();
+            state.host_pools.insert(pool);
+            return out.set(pool);
+        }
         let gpu = state.pool_device(properties.get()?.device()?)?;
         out.set(state.new_pool(gpu))
     }
@@ -141,7 +155,7 @@ fn pointer_attribute(state: &State, out: Pointer<u64>, attribute: u32, address: 
     let int = out.cast::<i32>();
     match (attribute, block.kind) {
         (1, _) => out.set(block.context as u64), // CONTEXT
-        (2, Kind::Pinned) => int.set(1),         // MEMORY_TYPE: host
+        (2, kind) if kind.is_on_host() => int.set(1), // MEMORY_TYPE: host
         (2, _) => int.set(2),                    // MEMORY_TYPE: device
         (3, _) => out.set(address),              // DEVICE_POINTER
         (8, kind) => int.set((kind == Kind::Managed).into()), // IS_MANAGED

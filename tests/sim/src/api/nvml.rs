@@ -15,7 +15,10 @@ const INSUFFICIENT_SIZE: u32 = 7;
 const LIB_RM_VERSION_MISMATCH: u32 = 18;
 const ARGUMENT_VERSION_MISMATCH: u32 = 25;
 
-const DRIVER_VERSION: &str = "595.45.04";
+/// From this version a container's processes are listed under its own PIDs.
+const KNOWS_CONTAINERS: u64 = 565_000;
+/// These versions write 8 more bytes for each process.
+const LONG_RECORDS: std::ops::RangeInclusive<u64> = 535_043..=535_086;
 /// Both are above Linux's highest PID, so that they name no real process.
 const OTHER_PID: u32 = 4_999_999;
 const HOST_PID_OFFSET: u32 = 5_000_000;
@@ -76,6 +79,10 @@ struct Process {
     compute_instance: u32,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct LongProcess(Process, u64);
+
 /// `nvmlPciInfo_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -101,11 +108,11 @@ exports! { after_nvml_init;
         Ok(())
     }
     nvmlShutdown(state) { state.nvml_users -= 1; Ok(()) }
-    nvmlSystemGetDriverVersion(_, out: Pointer<c_char>, capacity: u32) {
-        put_text(out, capacity, DRIVER_VERSION)
+    nvmlSystemGetDriverVersion(state, out: Pointer<c_char>, capacity: u32) {
+        put_text(out, capacity, &driver_version(state))
     }
-    nvmlSystemGetNVMLVersion(_, out: Pointer<c_char>, capacity: u32) {
-        put_text(out, capacity, &format!("13.{DRIVER_VERSION}"))
+    nvmlSystemGetNVMLVersion(state, out: Pointer<c_char>, capacity: u32) {
+        put_text(out, capacity, &format!("13.{}", driver_version(state)))
     }
     nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2(_, out: Pointer<i32>) {
         put(out, CUDA_VERSION)
@@ -171,7 +178,14 @@ exports! { after_nvml_init;
     nvmlDeviceGetComputeRunningProcesses_v2 | nvmlDeviceGetComputeRunningProcesses_v3(
         state, device: Handle, count: Pointer<u32>, out: Pointer<Process>
     ) {
-        put_list(count, out, &processes(state, Device::find(state, device)?.gpu))
+        // With the lock held, as the driver's is.
+        std::thread::sleep(std::time::Duration::from_micros(state.config.nvml_microseconds));
+        let list = processes(state, Device::find(state, device)?.gpu);
+        if LONG_RECORDS.contains(&state.config.driver_version) {
+            let list: Vec<_> = list.into_iter().map(|process| LongProcess(process, 0)).collect();
+            return put_list(count, out.cast(), &list);
+        }
+        put_list(count, out, &list)
     }
     nvmlDeviceGetGraphicsRunningProcesses_v2 | nvmlDeviceGetGraphicsRunningProcesses_v3(
         state, device: Handle, count: Pointer<u32>, out: Pointer<Process>
@@ -215,6 +229,11 @@ extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
     text.as_ptr()
 }
 
+fn driver_version(state: &State) -> String {
+    let version = state.config.driver_version;
+    format!("{}.{}.04", version / 1000, version % 1000)
+}
+
 fn memory(state: &State, device: Handle) -> Result<Memory> {
     let device = Device::find(state, device)?;
     let config = &state.config;
@@ -237,7 +256,8 @@ fn memory(state: &State, device: Handle) -> Result<Memory> {
 
 fn processes(state: &State, gpu: usize) -> Vec<Process> {
     let (config, gpu) = (&state.config, &state.gpus[gpu]);
-    let own_pid = std::process::id() + if config.container { HOST_PID_OFFSET } else { 0 };
+    let is_hidden = config.container && config.driver_version < KNOWS_CONTAINERS;
+    let own_pid = std::process::id() + if is_hidden { HOST_PID_OFFSET } else { 0 };
     let instance = if config.mig { 0 } else { u32::MAX };
     [
         (OTHER_PID, gpu.other_process_bytes),
@@ -286,7 +306,7 @@ fn put_text(out: Pointer<c_char>, capacity: u32, text: &str) -> Result {
     out.set_text(capacity as usize, text).map_err(translate)
 }
 
-fn put_list(count: Pointer<u32>, out: Pointer<Process>, list: &[Process]) -> Result {
+fn put_list<T: Copy>(count: Pointer<u32>, out: Pointer<T>, list: &[T]) -> Result {
     let capacity = count.get().map_err(translate)?;
     put(count, list.len() as u32)?;
     require(list.len() <= capacity as usize, INSUFFICIENT_SIZE)?;

@@ -23,7 +23,7 @@ fn contexts_nest() {
         Sim::new(),
         Sim::new().deferred_free(true),
         pool_only.clone(),
-        pool_only.mark_resets_to_current(true),
+        pool_only.mark_resets_to_current(false),
     ] {
         machine.run(|| {
             let stream = stream(0);

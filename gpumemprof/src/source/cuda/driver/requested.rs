@@ -1,12 +1,14 @@
 //! The driver calls that are made only at the program's request: queries, trims and timing.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicPtr;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::{DeviceHandle, Driver, DriverError, Pool, Result, exists, loader};
+use super::{DeviceHandle, Driver, DriverError, Pool, Result, address_of, checked, loader, status_out};
+use crate::source::cuda::{hooks, primary};
+use crate::source::dlsym;
 use crate::source::gpu::Properties;
 
 /// `CU_STREAM_LEGACY`, which is ordered with every stream of its context but the non-blocking ones.
@@ -49,7 +51,8 @@ impl Driver {
 
     /// Runs `work` with a live context current, and puts back the thread's own.
     pub fn within<R>(self, context: ContextHandle, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        call!(cuCtxPushCurrent_v2(with_exposed_provenance_mut(context.0)))?;
+        let context: sys::CUcontext = with_exposed_provenance_mut(context.0);
+        call!(cuCtxPushCurrent_v2(context))?;
         let result = self.relaxed(work);
         let mut popped = null_mut();
         call!(cuCtxPopCurrent_v2(&raw mut popped)).and(result)
@@ -58,11 +61,15 @@ impl Driver {
     /// Fails if using the legacy stream would invalidate a capture. Asking invalidates none.
     pub fn check_no_capture(self) -> Result<()> {
         let mut status = 0u32;
-        call!(cuStreamIsCapturing(LEGACY_STREAM, (&raw mut status).cast()))
+        call!(cuStreamIsCapturing(LEGACY_STREAM, status_out(&mut status)))
     }
 
-    /// Not `cuCtxSynchronize`, which would invalidate a capture on a non-blocking stream. The
-    /// driver has no way to ask whether there is one.
+    /// Invalidates a capture on any stream of the context.
+    pub fn wait_for_all_streams(self) -> Result<()> {
+        call!(cuCtxSynchronize())
+    }
+
+    /// Spares a capture on a non-blocking stream.
     pub fn wait_for_blocking_streams(self) -> Result<()> {
         call!(cuStreamSynchronize(LEGACY_STREAM))
     }
@@ -99,11 +106,10 @@ impl Driver {
         let mut milliseconds = 0.0;
         // SAFETY: both functions have this signature in `cuda.h`, and the events are the driver's.
         let status = unsafe {
-            let elapsed = std::mem::transmute::<*mut std::ffi::c_void, Elapsed>(function);
+            let elapsed = std::mem::transmute::<*mut c_void, Elapsed>(function);
             elapsed(&raw mut milliseconds, start.raw(), end.raw())
         };
-        let failure = DriverError::Failed(NAME, CUresult::CUDA_ERROR_UNKNOWN);
-        (status == 0).then_some(milliseconds).ok_or(failure)
+        checked(NAME, status).map(|()| milliseconds)
     }
 }
 
@@ -131,16 +137,23 @@ impl DeviceHandle {
         self.has_primary_context().ok().filter(|&exists| exists)?;
         let mut context = null_mut();
         call!(cuDevicePrimaryCtxRetain(&raw mut context, self.raw())).ok()?;
+        primary::retained(self.raw(), context.addr());
         Some(ContextHandle(context.expose_provenance()))
     }
 
+    /// Through the hook, since this may be the last reference.
     pub fn release_primary_context(self) {
-        let _ = call!(cuDevicePrimaryCtxRelease_v2(self.raw()));
+        if dlsym::is_installed() {
+            // SAFETY: the call takes any number.
+            unsafe { hooks::cuDevicePrimaryCtxRelease_v2(self.raw()) };
+        } else {
+            let _ = call!(cuDevicePrimaryCtxRelease_v2(self.raw()));
+        }
     }
 }
 
 impl Pool {
     pub fn trim(self) -> Result<()> {
-        call!(cuMemPoolTrimTo(self.0, 0))
+        call!(cuMemPoolTrimTo(self.0, 0usize))
     }
 }

@@ -9,11 +9,11 @@ use super::Gpu;
 use crate::source::cuda::devices::{self, MAX_DEVICES};
 use crate::source::cuda::driver::requested::{ContextHandle, EventHandle};
 use crate::source::cuda::driver::{Driver, DriverError};
+use crate::source::cuda::{bypass, graph_capture, known_pools};
 
 type Outcome<R> = Result<R, DriverError>;
 
-/// Our one reference to each primary context, and its number of users. Nested timers share it,
-/// since the hook on a release is slow enough to show in the outer one.
+/// Our one reference to each primary context, and its number of users. Nested timers share it.
 static PRIMARIES: [Mutex<Option<(ContextHandle, usize)>>; MAX_DEVICES] =
     [const { Mutex::new(None) }; _];
 
@@ -79,11 +79,36 @@ impl Drop for Context {
 }
 
 impl Gpu {
+    /// Waits for all of the context's streams, if the hooks can tell that none is being captured.
+    fn wait_for_all_streams(self, driver: Driver) -> Option<Outcome<()>> {
+        let device = devices::at(self.ordinal as usize)?;
+        {
+            let _own = crate::base::internal();
+            bypass::look();
+        }
+        let sees_captures = device.is_exact() && bypass::found().is_none();
+        sees_captures.then(|| graph_capture::unless_open(|| driver.wait_for_all_streams()))?
+    }
+
+    fn wait_for_streams(self, driver: Driver) -> Outcome<()> {
+        self.wait_for_all_streams(driver)
+            .unwrap_or_else(|| driver.wait_for_blocking_streams())
+    }
+
+    /// An event after the work queued so far. By itself it would follow only the blocking streams.
+    fn record_event(self, driver: Driver) -> Outcome<EventHandle> {
+        self.wait_for_all_streams(driver).transpose()?;
+        driver.record_event()
+    }
+
     /// Waits for queued frees and hands the pool's unused memory back, or says why not.
     pub fn trim(self) -> Result<(), String> {
         let trim = |driver: Driver| {
-            driver.wait_for_blocking_streams()?;
-            self.handle.pool()?.trim()
+            self.wait_for_streams(driver)?;
+            match known_pools::of(self.handle.raw()) {
+                Some(pools) if !pools.may_ask_for_current() => Ok(()),
+                _ => self.handle.pool()?.trim(),
+            }
         };
         match Context::of(self).and_then(|context| context.run_uncaptured(trim)) {
             Some(Ok(())) => Ok(()),
@@ -95,7 +120,7 @@ impl Gpu {
 
     pub fn wait(self) {
         if let Some(context) = Context::of(self) {
-            let _ = context.run_uncaptured(Driver::wait_for_blocking_streams);
+            let _ = context.run_uncaptured(|driver| self.wait_for_streams(driver));
         }
     }
 
@@ -105,7 +130,7 @@ impl Gpu {
 
     pub fn start_stopwatch(self) -> Option<Stopwatch> {
         let context = Context::of(self)?;
-        let start = context.run_uncaptured(Driver::record_event)?.ok()?;
+        let start = context.run_uncaptured(|driver| self.record_event(driver))?.ok()?;
         Some(Stopwatch { context, start })
     }
 }
@@ -120,7 +145,7 @@ impl Stopwatch {
     /// Waits for the work queued so far, and gives the time since the start.
     pub fn milliseconds(&self) -> Option<f64> {
         let measure = |driver: Driver| {
-            let end = driver.record_event()?;
+            let end = self.context.gpu.record_event(driver)?;
             let milliseconds = driver.milliseconds_between(self.start, end);
             let _ = driver.destroy_event(end);
             milliseconds
