@@ -94,3 +94,31 @@ pub fn summary(main_space: &str) -> Summary {
     });
     Summary::from_json(&summary.to_string()).unwrap()
 }
+
+/// The address of the segment that [`with_segments`] is left with.
+pub const SEGMENT: u64 = 0x7f00_0000_0000;
+
+/// A device that tells its segments. It is left with one of 1,000 bytes, in which blocks at offsets
+/// 100 and 250 overlap and cover 250 bytes. Its blocks add up to 1,100 bytes at their peak.
+pub fn with_segments() -> Summary {
+    let event = |action, offset, bytes| json!({ "ns": 5, "action": action, "address": SEGMENT + offset, "bytes": bytes, "site": 0 });
+    let stack = json!([{ "function": "upload", "file": "src/mesh.rs", "line": 12 }, { "function": "main" }]);
+    let history = json!({
+        "space": "gpu", "dropped_events": 7, "sites": [{ "path": 0, "stack": stack }],
+        "before": [event("segment_alloc", 0, 1000), event("alloc", 100, 200), event("alloc", 500, 400)],
+        "events": [
+            event("segment_alloc", 4096, 600), event("alloc", 4096, 500), event("free", 500, 400),
+            event("free", 4096, 500), event("segment_free", 4096, 600), event("alloc", 250, 100),
+        ],
+    });
+    let summary = json!({
+        "format": "gpumemprof", "version": 1, "peak_memory_mb": 1.0, "peak_space": "gpu", "scopes": [],
+        "spaces": [{ "name": "gpu", "precision": "exact", "live_bytes": 300, "peak_bytes": 1100 }],
+        "timeline": {
+            "end_ns": 9, "is_thinned": false, "paths": [["frame"]], "threads": [],
+            "levels": [{ "space": "gpu", "points": [{ "ns": 5, "bytes": 300 }] }],
+            "block_histories": [history],
+        },
+    });
+    Summary::from_json(&summary.to_string()).unwrap()
+}

@@ -51,7 +51,8 @@ fn whole_summary() -> Value {
         site(json!([]), &json!([]))
     ]);
     summary["failures"] = json!([{"space": "heap", "requested_bytes": 9 << 20, "live_bytes": 2 << 20, "open_scopes": [{"name": "load"}],
-        "holders": summary["alive"], "stack": stack, "sites": summary["sites"]}]);
+        "holders": summary["alive"], "stack": stack, "sites": summary["sites"],
+        "room": {"verdict": "fragmented", "reserved_bytes": 32 << 20, "free_bytes": 30 << 20, "largest_gap_bytes": 8 << 20}}]);
     let module = |children: Value| {
         json!({"name": "layer", "path": "model.layer", "measured_bytes": 8, "parameters": 2, "handle_bytes": 1,
         "parts": [{"device": "cpu", "dtype": "f32", "bytes": 8, "parameters": 2}], "notes": [], "children": children})
@@ -64,7 +65,13 @@ fn whole_summary() -> Value {
             {"path": 2, "start_ns": 9, "end_ns": 80, "name": "step", "is_open": true}]}],
         "sites": [{"path": 1, "stack": stack}, {"path": 0, "stack": stack}],
         "levels": [{"space": "heap", "points": [{"ns": 5, "bytes": 900, "held": [[1, 500], [2, 300]], "sites": [[0, 400], [1, 90]]},
-            {"ns": 70, "bytes": 400, "held": [[1, 100]]}, {"ns": 800, "bytes": 0}]}]});
+            {"ns": 70, "bytes": 400, "held": [[1, 100]]}, {"ns": 800, "bytes": 0}]},
+            {"space": "cuda:0", "points": [{"ns": 5, "bytes": 1}]}]});
+    let event = |action, address, bytes| json!({"ns": 9, "action": action, "address": address, "bytes": bytes, "site": 0});
+    summary["timeline"]["block_histories"] = json!([{"space": "cuda:0", "dropped_events": 3, "sites": [{"path": 1, "stack": stack}],
+        "before": [event("segment_alloc", 512, 900), event("segment_alloc", 2048, 9), event("alloc", 600, 50)],
+        "events": [event("alloc", 640, 90), event("alloc", 800, 9), event("free", 800, 9), event("segment_free", 2048, 9),
+            {"ns": null, "action": "alloc", "address": 1, "bytes": 70, "placement": "no_address"}]}]);
     summary
 }
 

@@ -48,6 +48,7 @@ static REFUSED: AtomicBool = AtomicBool::new(false);
 
 fork::keep!(Meters, |walk| {
     walk.keep(&ADDING);
+    walk.keep(&super::segments::SORTED);
     all().for_each(|meter| meter.keep_for_fork(walk));
     BLOCKS.each_shard(|shard| _ = walk.keep(shard));
 });

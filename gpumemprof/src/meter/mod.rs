@@ -1,7 +1,9 @@
 //! A source's level for the whole process, with its history, its blocks and their holders.
 //!
-//! A meter's locks are taken in this order: its readings, its log, its ledgers, its past.
+//! A meter's locks are taken in this order: its log of blocks, its segments, its readings, its log of
+//! levels, its ledgers, its past.
 
+pub(crate) mod block_log;
 pub(crate) mod blocks;
 mod exact;
 mod history;
@@ -15,6 +17,7 @@ mod polled;
 pub(crate) mod probes;
 pub(crate) mod sampler;
 pub(crate) mod sampling;
+mod segments;
 pub(crate) mod series;
 pub(crate) mod stacks;
 #[cfg(test)]
@@ -30,12 +33,15 @@ pub(crate) use ledger::{Holder, Holding, Origin, OriginKey};
 pub(crate) use level::Highs;
 pub(crate) use polled::Reading;
 
-use self::blocks::Addresses;
+use self::block_log::BlockLog;
+use self::blocks::{Addresses, Block};
 use self::exact::Stripes;
 use self::level::{Level, State};
 use self::live::LiveSection;
+use self::segments::Segments;
 use self::series::Series;
 use crate::base::{Lock, TallyKind};
+use crate::record::block_history::Placement;
 use crate::record::{Class, Precision, Space, SpaceSummary};
 
 /// All that the rest of the profiler knows of a source.
@@ -57,6 +63,8 @@ pub(crate) struct Spec {
     pub addresses: Option<Addresses>,
     /// What it is called, if it is an allocator that caches the memory of the space it is within.
     pub cache: Option<Cache>,
+    /// Where one of its blocks lies, which it may tell from the block's note.
+    pub placement: fn(&Block) -> Placement,
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +91,14 @@ impl Spec {
             tally: None,
             addresses: None,
             cache: None,
+            placement: |_| Placement::InReserve,
         }
+    }
+
+    /// Whether it tells of every block, at its address in a device's memory.
+    #[inline]
+    fn is_on_device(&self) -> bool {
+        self.precision == Precision::Exact && matches!(self.class, Class::Device | Class::Cache)
     }
 }
 
@@ -109,6 +124,8 @@ pub(crate) struct Meter {
     /// Polled levels, by sequence number. The lock keeps readings in order.
     readings: Lock<Vec<i64>>,
     series: Series,
+    block_log: Lock<BlockLog>,
+    segments: Lock<Segments>,
     /// Negative until it is known.
     reserved: AtomicI64,
     pub failures: AtomicU64,
@@ -128,6 +145,8 @@ impl Meter {
             stripes: Stripes::new(),
             readings: Lock::new(Vec::new()),
             series: Series::new(),
+            block_log: Lock::new(BlockLog::new()),
+            segments: Lock::new(Segments::new()),
             reserved: AtomicI64::new(-1),
             failures: AtomicU64::new(0),
             failed_at: AtomicU64::new(u64::MAX),
@@ -241,6 +260,7 @@ impl Meter {
             .store(self.restart_peak().sequence, Relaxed);
         self.failed_at.store(u64::MAX, Relaxed);
         self.series.clear();
+        self.block_log.lock().restart();
     }
 
     /// How far a scope's process peak may fall short because the history was thinned.
@@ -320,6 +340,8 @@ impl Meter {
     }
 
     fn keep_for_fork(&self, walk: &mut crate::base::fork::Walk) {
+        walk.keep(&self.block_log);
+        walk.keep(&self.segments);
         walk.keep(&self.readings);
         walk.keep(&self.series.log);
         walk.keep(&self.stripes.adding);

@@ -29,11 +29,14 @@ static LATEST_PEAK: AtomicU64 = AtomicU64::new(0);
 
 /// Makes every meter keep a log from now on. Call it as internal work.
 pub(crate) fn start() {
-    WANTED.store(true, Relaxed);
+    let is_first = !WANTED.swap(true, Relaxed);
     // Each log begins with the level as it stands.
     for meter in meters::all().filter(|meter| meter.is_exact()) {
         meter.call_in_credit();
         meter.step(Step::default());
+        if is_first && meter.logs_blocks() {
+            meter.start_block_log();
+        }
     }
 }
 

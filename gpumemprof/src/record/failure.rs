@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Holder, Sites, Stack, TagValue};
+use super::{Holder, Room, Sites, Stack, TagValue};
 
 /// A request that failed for want of memory, as things stood then.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct Failure {
     /// The sites that held the most, as `alive_bytes`.
     #[serde(default)]
     pub(crate) sites: Sites,
+    /// What was free within a device's reserve, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) room: Option<Room>,
 }
 
 /// A call that was open at a [`Failure`].

@@ -1,5 +1,6 @@
 //! Plain data: what a profiler found, the same whether it is live or read from a file.
 
+pub(crate) mod block_history;
 pub(crate) mod evidence;
 mod failure;
 mod finding;
@@ -12,6 +13,7 @@ pub(crate) mod live_layout;
 mod memory;
 pub(crate) mod past;
 mod process;
+mod room;
 mod scope;
 mod site;
 pub(crate) mod space;
@@ -33,6 +35,7 @@ pub use holder::{Backtrace, Holder};
 pub use memory::{Memory, Precision};
 pub(crate) use process::MappingLimit;
 pub use process::Process;
+pub(crate) use room::Room;
 pub use scope::{ScopeSummary, WorstCall};
 pub(crate) use site::{Estimate, Moment, Role, Site, Sites};
 pub(crate) use space::Class;

@@ -60,10 +60,11 @@ impl Profile {
             let held = failure.sites.0.iter_mut().map(|site| &mut site.stack);
             std::iter::once(&mut failure.stack).chain(held)
         });
-        let bands = self
-            .timeline
-            .iter_mut()
-            .flat_map(|timeline| &mut timeline.sites);
+        let bands = self.timeline.iter_mut().flat_map(|timeline| {
+            let histories = timeline.block_histories.iter_mut();
+            let of_blocks = histories.flat_map(|history| &mut history.sites);
+            timeline.sites.iter_mut().chain(of_blocks)
+        });
         let since_signal = self.since_signal.iter_mut().flat_map(|sites| &mut sites.0);
         failed
             .chain(since_signal.map(|site| &mut site.stack))

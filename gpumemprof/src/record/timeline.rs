@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::block_history::BlockHistory;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Timeline {
     pub end_ns: u64,
@@ -14,6 +16,9 @@ pub(crate) struct Timeline {
     /// The sites that points refer to by index.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<Band>,
+    /// One for each exact space on a device.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub block_histories: Vec<BlockHistory>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,9 +76,11 @@ impl Timeline {
         let points = self.levels.iter().flat_map(|levels| &levels.points);
         let mut held = points.clone().flat_map(|point| &point.held);
         let mut sites = points.flat_map(|point| &point.sites);
+        let mut histories = self.block_histories.iter();
         slices.all(|slice| is_path(slice.path))
             && held.all(|&(path, _)| is_path(path))
             && sites.all(|&(site, _)| site < self.sites.len())
             && self.sites.iter().all(|band| is_path(band.path))
+            && histories.all(|history| history.is_consistent(self.paths.len()))
     }
 }

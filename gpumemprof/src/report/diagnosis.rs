@@ -39,6 +39,9 @@ fn failure_details(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
         scopes => format!("in {}", OpenScope::chain(scopes)),
     };
     page.paragraph(Style::Plain, "  ", &place)?;
+    if let Some(room) = failure.room {
+        page.paragraph(Style::Plain, "  ", &room.to_string())?;
+    }
     if failure.holders.iter().any(names_a_scope) || failure.sites.0.is_empty() {
         let line = |holder: &Holder| Line {
             indent: "  held by ".into(),

@@ -31,6 +31,11 @@ fn charge_to(stack: &mut Stack, meter: &Meter, flow: &Flow) {
     stack.flush();
 }
 
+/// Who would hold a block that this thread allocated now.
+pub(crate) fn current_holder() -> Option<Arc<Holder>> {
+    with_stack(|stack| stack.holder().cloned())
+}
+
 /// Charges an event in an exact space that has no tallies.
 #[inline]
 pub(crate) fn charge(meter: &Meter, flow: &Flow) {

@@ -14,7 +14,7 @@ use crate::base::fixed_text::FixedText;
 use crate::base::{Lock, LockGuard, fork};
 use crate::meter::{Holder, Meter};
 use crate::record::stack::StackId;
-use crate::record::{Amount, Trace};
+use crate::record::{Amount, Room, Trace};
 
 const MOST_LABELS: usize = 16;
 const MOST_HOLDERS: usize = 5;
@@ -47,6 +47,7 @@ pub(crate) struct Failure {
     pub meter: &'static Meter,
     pub requested_bytes: u64,
     pub level_bytes: u64,
+    pub room: Option<Room>,
     /// The innermost open scope of the thread that asked.
     pub scope: Option<Arc<Node>>,
     /// By depth, innermost first.
@@ -72,11 +73,12 @@ pub(crate) struct LargeHolder {
     pub is_family: bool,
 }
 
-pub(crate) fn record(meter: &'static Meter, requested_bytes: u64, trace: Option<Trace>) {
+pub(crate) fn record(meter: &'static Meter, requested_bytes: u64, reserved: Option<u64>, trace: Option<Trace>) {
     let mut failure = Failure {
         meter,
         requested_bytes,
         level_bytes: meter.level().max(0).unsigned_abs(),
+        room: meter.room_for(requested_bytes, reserved),
         scope: None,
         details: [None; _],
         holders: largest_holders(meter),

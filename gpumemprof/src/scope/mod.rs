@@ -31,7 +31,7 @@ mod threads;
 mod usage;
 
 pub use attach::{AttachGuard, Attached, Parent, current};
-pub(crate) use events::{charge, charge_alloc, tally_moved};
+pub(crate) use events::{charge, charge_alloc, current_holder, tally_moved};
 pub(crate) use future::stepped::{Running, Waiting};
 pub use future::{FutureExt, InScope};
 pub(crate) use future::{pinned, returned, scoped, scoped_as};

@@ -20,17 +20,21 @@ pub(crate) mod mmap;
 pub(crate) mod rise;
 pub(crate) mod rss;
 mod tallied;
+#[cfg(test)]
+mod tests;
 
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
+use crate::meter::block_log::Logged;
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
 use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks, work};
 use crate::record::Trace;
+use crate::record::block_history::Action;
 use crate::scope;
 
 /// Proof that the thread has just come from the program into internal work, and so holds none of
@@ -126,7 +130,12 @@ impl Source {
         reserved: impl FnOnce() -> Option<u64>,
     ) -> Option<Block> {
         let entered = self.enter(hook, bytes, stacks::trace(), reserved);
-        Taken(self.block(self.addresses(), address, note, entered)).put_back(hook)
+        let block = self.block(self.addresses(), address, note, entered);
+        let displaced = file(hook, block);
+        if self.logs_blocks() {
+            self.log_alloc(&block);
+        }
+        displaced
     }
 
     /// Counts a block that the source keeps track of itself.
@@ -193,11 +202,16 @@ impl Source {
     }
 
     /// Counts a request that could not be met. Allocates nothing, since there may be nothing left.
-    pub fn failed(self, _: Hook<'_>, bytes: u64) {
+    pub fn failed(self, hook: Hook<'_>, bytes: u64) {
+        self.failed_with_reserve(hook, bytes, self.reserved());
+    }
+
+    /// The same, for a source that does not tell of each change to its reserve and has just read it.
+    pub fn failed_with_reserve(self, _: Hook<'_>, bytes: u64, reserved: Option<u64>) {
         let _errno = crate::base::system::KeepErrno::new();
         self.failures.fetch_add(1, Relaxed);
         self.failed_at.fetch_min(work::now(), Relaxed);
-        scope::failures::record(self.0, bytes, stacks::trace());
+        scope::failures::record(self.0, bytes, reserved, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
     }
 
@@ -208,17 +222,67 @@ impl Source {
             ..Step::default()
         });
     }
+
+    /// Notes a piece of the reserve, before any block in it. A source that tells of one must tell
+    /// of all. One that had the address has been removed.
+    pub fn segment_added(self, hook: Hook<'_>, address: u64, bytes: u64) {
+        self.segment_removed(hook, address);
+        self.add_segment(address, bytes);
+        if self.logs_blocks() {
+            self.log(Logged {
+                holder: scope::current_holder(),
+                trace: stacks::trace(),
+                ..Logged::new(Action::SegmentAlloc, address, bytes)
+            });
+        }
+    }
+
+    /// Notes that such a piece is gone, after its blocks. An unknown address is ignored.
+    pub fn segment_removed(self, _: Hook<'_>, address: u64) {
+        if let Some(bytes) = self.remove_segment(address)
+            && self.logs_blocks()
+        {
+            self.log(Logged::new(Action::SegmentFree, address, bytes));
+        }
+    }
+}
+
+/// Puts a block into the table. Returns one that had the address, which is now counted as freed.
+#[inline]
+fn file(hook: Hook<'_>, block: Block) -> Option<Block> {
+    let displaced = BLOCKS.insert(block)?;
+    Some(Taken::of(displaced).freed(hook))
+}
+
+/// The block's meter, if that keeps a log of blocks.
+#[inline]
+fn logger_of(block: &Block) -> Option<&'static Meter> {
+    meters::get(block.meter.into()).filter(|meter| meter.logs_blocks())
 }
 
 /// A block that is out of the table while a call that may fail is freeing it. Once that has
 /// succeeded, another thread may be given its address at once.
 #[must_use]
-pub(crate) struct Taken(pub Block);
+pub(crate) struct Taken(pub Block, ());
 
 impl Taken {
+    /// The free is logged now, so that it comes before the next block at the address.
+    #[inline]
+    fn of(block: Block) -> Self {
+        if let Some(meter) = logger_of(&block) {
+            meter.log(Logged::new(Action::Free, block.address, block.bytes));
+        }
+        Self(block, ())
+    }
+
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
-        BLOCKS.take(addresses, address, |block| Self(*block))
+        BLOCKS.take(addresses, address, |block| *block).map(Self::of)
+    }
+
+    pub fn all(_: Hook<'_>, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Self> {
+        let blocks = BLOCKS.take_all(addresses, is_wanted);
+        blocks.into_iter().map(Self::of).collect()
     }
 
     #[inline]
@@ -232,8 +296,9 @@ impl Taken {
     /// Returns a block that had the address, which is now counted as freed.
     #[inline]
     pub fn put_back(self, hook: Hook<'_>) -> Option<Block> {
-        BLOCKS
-            .insert(self.0)
-            .map(|displaced| Self(displaced).freed(hook))
+        if let Some(meter) = logger_of(&self.0) {
+            meter.unlog_free(&self.0);
+        }
+        file(hook, self.0)
     }
 }

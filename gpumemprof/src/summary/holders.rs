@@ -258,6 +258,7 @@ fn failure(failure: &failures::Failure) -> record::Failure {
         space,
         requested_bytes: failure.requested_bytes,
         live_bytes: failure.level_bytes,
+        room: failure.room,
         open_scopes,
     }
 }

@@ -1,6 +1,7 @@
 //! Taking a summary: what threads and meters hold as plain data, and then the findings in it.
 
 pub(crate) mod analysis;
+mod block_history;
 mod evidence;
 pub(crate) mod holders;
 pub(crate) mod names;
@@ -135,10 +136,10 @@ fn gather(registry: &Arc<Registry>, occasion: Occasion) -> (Profile, Evidence) {
     for (space, source) in profile.spaces.iter_mut().zip(&sources) {
         space.open_at_peak = rows::open_at_peak(&snapshot.rows, source, &paths);
     }
-    profile.timeline = snapshot
-        .slices
-        .as_ref()
-        .map(|slices| timeline::gather(slices, &snapshot.rows, &paths, &sources, registry));
+    profile.timeline = snapshot.slices.as_ref().map(|slices| {
+        let limits = &mut profile.limits;
+        timeline::gather(slices, &snapshot.rows, &paths, &sources, registry, limits)
+    });
     let held = holders::gather(&profile, &sources, registry);
     (profile.at_peak, profile.alive, profile.sites.0) = (held.at_peak, held.alive, held.sites);
     let footprints = registry.with_footprints(|known| known.clone());

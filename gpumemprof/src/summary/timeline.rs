@@ -28,6 +28,7 @@ pub(super) fn gather(
     row_paths: &RowPaths<'_>,
     sources: &[Description],
     registry: &Registry,
+    limits: &mut Vec<String>,
 ) -> Timeline {
     let (to_ns, mut paths) = (clock::to_ns(), Paths::default());
     let mut by_node: FxHashMap<u32, (usize, Option<&String>)> = FxHashMap::default();
@@ -119,6 +120,8 @@ pub(super) fn gather(
         }
     });
     let levels: Vec<Levels> = levels.filter(|levels| !levels.points.is_empty()).collect();
+    let history = |source| super::block_history::gather(source, to_ns, &mut path_of, limits);
+    let block_histories = sources.iter().filter_map(history).collect();
 
     let mut paths: Vec<_> = paths.0.into_iter().collect();
     paths.sort_by_key(|(_, index)| *index);
@@ -136,5 +139,6 @@ pub(super) fn gather(
         threads,
         levels,
         sites: bands.into_iter().map(band).collect(),
+        block_histories,
     }
 }

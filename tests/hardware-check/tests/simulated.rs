@@ -41,9 +41,16 @@ fn it_passes_and_tells_which_way_each_unknown_falls() {
                         &format!("a request for 513 takes: {taken}\n"),
                         "a pool read during capture: not safe\n",
                         " ns hooked",
+                        "ok       the median scope where NVML is the source",
+                        "survives scopes, sampling and a summary: true\n",
+                        "survives a careless read of the pool: false\n",
+                        "ok       a peak behind queued work",
+                        "ok       the peak, after the driver's exit handlers",
                     ],
                 );
-                assert!(!text.contains("skipped"), "{text}");
+                // A simulated stream is never busy.
+                let skipped: Vec<_> = text.lines().filter(|it| it.contains("skipped")).collect();
+                assert!(matches!(skipped[..], [only] if only.contains("waits for the device")), "{text}");
             }
         }
     }

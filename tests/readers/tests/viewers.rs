@@ -10,9 +10,13 @@ use serde_json::{Value, json};
 
 /// The output of `command`, with the exported file as its last argument.
 fn read(file: &str, command: &[&str]) -> String {
+    read_of(&awkward::summary("heap"), file, command)
+}
+
+fn read_of(summary: &gpumemprof::Summary, file: &str, command: &[&str]) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(file);
-    awkward::summary("heap").save(&path).unwrap();
+    summary.save(&path).unwrap();
     let output = Command::new(command[0])
         .args(&command[1..])
         .arg(path)
@@ -119,6 +123,21 @@ fn pytorch_replays_the_snapshot() {
     );
     assert!(found["trace"].as_str().unwrap().contains("cudaMalloc("));
     assert!(found["summary"].as_str().unwrap().contains("segments: 2\n"));
+}
+
+#[test]
+fn pytorch_finds_recorded_blocks_in_their_segments() {
+    let summary = awkward::with_segments();
+    let found = read_of(&summary, "run.pickle", &["python", "read.py"]);
+    let found: Value = serde_json::from_str(&found).unwrap();
+    assert_eq!(found["peaks"], json!([1100]));
+    let has = |part: &str, text: &str| {
+        let part = found[part].as_str().unwrap();
+        assert!(part.contains(text), "no `{text}` in {part}");
+    };
+    has("alive", "allocated;gpu:0:frame;gpu:0:main;mesh.rs:12:upload 200\n");
+    has("trace", &format!("a = cudaMalloc({}, 1000.0B)\nb = a[100:200.0B]\n", awkward::SEGMENT));
+    has("summary", "segments: 1\ntotal_reserved: 1000.0B\ntotal_allocated: 250.0B\n");
 }
 
 gpumemprof::install!();

@@ -115,6 +115,36 @@ fn a_failed_allocation_is_kept_and_reported() {
 }
 
 #[test]
+fn a_full_device_is_told_from_a_pool_with_room() {
+    Sim::new().capacity((300 + 100) * MB).run(|| {
+        let stream = stream(0);
+        // The pool reserves 96 MB, of which 26 are free, and leaves the device 4 MB.
+        let _weights = tensor(&stream, 70 * MB);
+        assert!(stream.alloc_zeros::<u8>(40 << 20).is_err());
+        let plain = crate::raw::Function::named("cuMemAlloc_v2");
+        assert!(plain.try_make(&[20 * MB]).is_err());
+        assert_eq!(sim::ledger(0).pool_reserved_bytes, 96 * MB);
+
+        let summary = gpumemprof::get_summary();
+        let folder = tempfile::tempdir().unwrap();
+        summary.save(folder.path().join("run.html")).unwrap();
+        let page = std::fs::read_to_string(folder.path().join("run.html")).unwrap();
+        let expected = [
+            ("full", "the device was too full"),
+            ("not_full", "the pool was not full"),
+        ];
+        for (at, (verdict, lead)) in expected.into_iter().enumerate() {
+            let room = serde_json::json!({"verdict": verdict, "reserved_bytes": 96 * MB, "free_bytes": 26 * MB, "largest_gap_bytes": null});
+            assert_eq!(serde_json::json!(summary)["failures"][at]["room"], room);
+            let sentence = format!("{lead}: 26.00 MB of the 96.00 MB reserved was free");
+            assert!(summary.to_string().contains(&sentence), "{summary}");
+            assert!(page.contains(&sentence));
+        }
+        assert_passive();
+    });
+}
+
+#[test]
 fn a_program_that_dies_of_it_says_where() {
     let output = Sim::new().capacity(1000 * MB).output(|| {
         let stream = stream(0);
@@ -127,6 +157,7 @@ fn a_program_that_dies_of_it_says_where() {
         for part in [
             "out of memory",
             "in use in cuda:0",
+            "the device was too full: 16.00 MB of the 416.00 MB reserved was free",
             "in forward, batch = 32",
             "held by load",
         ] {

@@ -5,6 +5,7 @@ mod audit;
 mod custom;
 mod diagnosis;
 mod exact;
+mod history;
 mod kinds;
 mod lifetime;
 mod linking;

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUstream;
 
 use super::Report;
 use super::gpu::{Calls, Gpu, MB, Result};
-use crate::{Precision, get_summary, profile_context};
+use crate::{Precision, Profiler, get_summary, profile_context};
 
 const BATCH: usize = 64;
 const ROUNDS: usize = 201;
@@ -48,11 +48,12 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     // The audit would otherwise notice the unhooked batches, and end the exact figures.
     cover(gpu)?;
     let default = std::ptr::null_mut();
+    let time_on = |stream, calls| {
+        let times = batch(calls, stream)?;
+        super::gpu::driver!(cuCtxSynchronize()).map(|()| times)
+    };
     for (name, stream) in [("default stream", default), ("created stream", gpu.stream)] {
-        let time = |calls| {
-            let times = batch(calls, stream)?;
-            super::gpu::driver!(cuCtxSynchronize()).map(|()| times)
-        };
+        let time = |calls| time_on(stream, calls);
         profile_context!("steady", { compare(report, name, time) })?;
         let at_new_peaks = |calls| profile_context!("rising", { time(calls) });
         let case = format!("{name}, each a scope's new peak");
@@ -64,6 +65,10 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     };
     let times: Result<_> = (0..ROUNDS).map(|_| ns_each(scopes)).collect();
     report.note("a scope", format!("{:.0} ns", median(times?)));
+    // Last, since blocks are logged from here on.
+    let _timeline = Profiler::builder().timeline(true).build();
+    let (case, time) = ("default stream, with a timeline", |calls| time_on(default, calls));
+    profile_context!("steady", { compare(report, case, time) })?;
     let precision = get_summary().space(gpu.space).map(|space| space.precision);
     let exact = Some(Precision::Exact);
     report.equal("measured on a device that is", precision, exact);

@@ -109,12 +109,16 @@ fn symbol(name: &CStr) -> Result<*mut c_void> {
         .ok_or_else(|| format!("the driver lacks {}", name.to_string_lossy()))
 }
 
+fn from_nvml(error: nvml_wrapper::error::NvmlError) -> String {
+    format!("NVML answered: {error}")
+}
+
 pub struct Gpu {
     pub space: Space,
     pub stream: CUstream,
     pub pool: CUmemoryPool,
     pub has_pools: bool,
-    context: Arc<CudaContext>,
+    pub context: Arc<CudaContext>,
     /// Keeps `stream` alive.
     _owner: Arc<CudaStream>,
 }
@@ -179,9 +183,10 @@ impl Gpu {
 
     /// Runs `work` behind a queue of fills, and says whether they were still running after it.
     pub fn while_busy<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
-        const BYTES: u64 = 128 * MB;
+        // About 70 ms at 3 TB/s, in fewer calls than fill the driver's queue and make it wait.
+        const BYTES: u64 = 256 * MB;
         let filled = self.allocate_plain(BYTES)?;
-        (0..500)
+        (0..800)
             .try_for_each(|_| driver!(cuMemsetD8Async(filled, 1, BYTES as usize, self.stream)))?;
         let result = work()?;
         let was_busy = driver!(cuStreamQuery(self.stream)).is_err();
@@ -199,12 +204,18 @@ impl Gpu {
         self.read(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
     }
 
+    pub fn nvml() -> Result<Nvml> {
+        Nvml::init().map_err(from_nvml)
+    }
+
+    pub fn in_nvml(&self) -> Result<u64> {
+        Self::process_bytes(&Self::nvml()?)
+    }
+
     /// This process's memory in NVML. It has a context on no other device, so every device is
     /// searched and the profiler's matching by UUID is not relied on.
-    pub fn in_nvml(&self) -> Result<u64> {
-        let explain = |error| format!("NVML answered: {error}");
-        let nvml = Nvml::init().map_err(explain)?;
-        (0..nvml.device_count().map_err(explain)?)
+    pub fn process_bytes(nvml: &Nvml) -> Result<u64> {
+        (0..nvml.device_count().map_err(from_nvml)?)
             .filter_map(|index| nvml.device_by_index(index).ok())
             .filter_map(|device| device.running_compute_processes().ok())
             .flatten()

@@ -1,6 +1,7 @@
 //! Runs known allocation patterns through each of gpumemprof's GPU sources, and compares the figures
 //! with the driver and NVML. The program that calls [`run`] must have `gpumemprof::install!()`.
 
+mod conduct;
 mod cost;
 mod gpu;
 mod sources;
@@ -9,7 +10,8 @@ mod unknowns;
 use std::ffi::OsString;
 use std::fmt::{Debug, Display};
 use std::ops::RangeInclusive;
-use std::process::{Command, ExitCode};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
 
 use gpu::{Gpu, Result};
 
@@ -42,13 +44,22 @@ struct Stage {
     run: fn(&Gpu, &mut Report) -> Result,
 }
 
+const EXIT: &str = "exit";
+/// A stage that hangs has found a fault too.
+const DEADLINE: Duration = Duration::from_secs(60);
+
 #[rustfmt::skip]
-const STAGES: [Stage; 6] = [
+const STAGES: [Stage; 11] = [
     Stage { name: "unknowns", options: "off", needs_pools: true, run: unknowns::find },
     Stage { name: "hooks", options: "", needs_pools: false, run: sources::hooks },
     Stage { name: "audit", options: "", needs_pools: true, run: sources::audit },
     Stage { name: "watermarks", options: "no-hooks", needs_pools: true, run: sources::watermarks },
     Stage { name: "nvml", options: "no-hooks", needs_pools: false, run: sources::nvml },
+    Stage { name: "nvml-timing", options: "no-hooks", needs_pools: false, run: conduct::nvml_timing },
+    Stage { name: "capture", options: "", needs_pools: true, run: conduct::capture },
+    Stage { name: "capture-unhooked", options: "no-hooks", needs_pools: true, run: conduct::capture },
+    Stage { name: "busy", options: "", needs_pools: true, run: conduct::busy },
+    Stage { name: EXIT, options: "", needs_pools: false, run: conduct::exit },
     Stage { name: "cost", options: "", needs_pools: true, run: cost::measure },
 ];
 
@@ -87,7 +98,8 @@ fn every_stage(prefix: &[&str]) -> Outcome {
                     .args(prefix)
                     .args(["--stage", stage.name, &ordinal.to_string()])
                     .env("GPUMEMPROF_CUDA", stage.options)
-                    .status()
+                    .spawn()
+                    .and_then(wait_for)
             });
             let how = match status {
                 Ok(status) if status.success() => continue,
@@ -106,7 +118,24 @@ fn every_stage(prefix: &[&str]) -> Outcome {
     }
 }
 
+fn wait_for(mut stage: Child) -> std::io::Result<ExitStatus> {
+    let started = Instant::now();
+    while started.elapsed() < DEADLINE {
+        if let Some(status) = stage.try_wait()? {
+            return Ok(status);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    // It is not waited for, since a process that is stuck in the driver may never end.
+    stage.kill()?;
+    let why = format!("it had not ended after {DEADLINE:?}");
+    Err(std::io::Error::other(why))
+}
+
 fn one_stage(stage: &Stage, ordinal: u32) -> Outcome {
+    if stage.name == EXIT {
+        conduct::linger_at_exit();
+    }
     let mut report = Report::default();
     let finished = Gpu::open(ordinal).and_then(|gpu| {
         if stage.needs_pools && !gpu.has_pools {

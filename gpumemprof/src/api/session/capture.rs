@@ -229,6 +229,17 @@ impl Capture {
 /// The summary as JSON, without its deepest scopes if it is too large with them.
 fn within_bounds(summary: &Summary) -> io::Result<Vec<u8>> {
     let mut json = serde_json::to_vec(summary)?;
+    let timeline = summary.profile().timeline.as_ref();
+    if json.len() > MAX_SUMMARY_BYTES / 2
+        && timeline.is_some_and(|timeline| !timeline.block_histories.is_empty())
+    {
+        let mut profile = summary.profile().clone();
+        let timelines = profile.timeline.iter_mut();
+        timelines.for_each(|timeline| timeline.block_histories.clear());
+        let limit = "The capture had no room for the block history.";
+        profile.limits.push(limit.into());
+        return within_bounds(&Summary::adopt(profile));
+    }
     let mut most_sites = summary.profile().sites.0.len();
     while json.len() > MAX_SUMMARY_BYTES / 2 && most_sites > 100 {
         most_sites /= 2;

@@ -122,6 +122,9 @@ fn describe(out: &mut impl Write, failure: &Failure) -> fmt::Result {
         Some(scope) => open_scopes(out, scope, failure)?,
         None => writeln!(out, "  outside any scope")?,
     }
+    if let Some(room) = failure.room {
+        writeln!(out, "  {room}")?;
+    }
     for holder in failure.holders.iter().flatten() {
         write!(out, "  {} held ", units::Size(holder.bytes))?;
         match holder.node.as_deref() {

@@ -25,7 +25,7 @@ pub fn exact_spaces(profile: &Profile) -> Vec<&SpaceSummary> {
     spaces
 }
 
-pub fn frames(path: &[String]) -> Vec<String> {
+fn frames(path: &[String]) -> Vec<String> {
     let frame = |name: &String| match name.as_str() {
         "" => "(unnamed)".into(),
         name => printable(name),
@@ -36,22 +36,23 @@ pub fn frames(path: &[String]) -> Vec<String> {
     }
 }
 
-fn scope_frames(path: &[String]) -> Vec<Frame> {
+pub fn scope_frames(path: &[String]) -> Vec<Frame> {
     frames(path).iter().map(|name| Frame::of(name)).collect()
 }
 
-fn site_frames(site: &Site) -> Vec<Frame> {
+/// The scopes and then the functions, from the outermost.
+pub fn site_frames(path: &[String], stack: &crate::record::Stack) -> Vec<Frame> {
     let printed = |frame: &Frame| Frame {
         function: printable(&frame.function).into(),
         file: frame.file.as_deref().map(|file| printable(file).into()),
         line: frame.line,
     };
-    let mut frames = if site.path.is_empty() {
+    let mut frames = if path.is_empty() {
         Vec::new()
     } else {
-        scope_frames(&site.path)
+        scope_frames(path)
     };
-    frames.extend(site.stack.frames().iter().rev().map(printed));
+    frames.extend(stack.frames().iter().rev().map(printed));
     if frames.is_empty() {
         frames.push(Frame::of(NO_STACK));
     }
@@ -62,7 +63,7 @@ fn site_frames(site: &Site) -> Vec<Frame> {
 pub fn of_sites(sites: &[Site], figure: impl Fn(&Site) -> u64) -> Vec<Stack> {
     let counted = sites.iter().filter(|site| figure(site) > 0);
     counted
-        .map(|site| (site_frames(site), figure(site)))
+        .map(|site| (site_frames(&site.path, &site.stack), figure(site)))
         .collect()
 }
 
@@ -132,7 +133,7 @@ pub fn allocated(
             let share =
                 (u128::from(of_site(site)) * u128::from(own) / estimated.max(own.into())) as u64;
             rest -= share;
-            stacks.push((site_frames(site), share));
+            stacks.push((site_frames(&site.path, &site.stack), share));
         }
         stacks.push((scope_frames(path), rest));
     }

@@ -74,6 +74,8 @@ struct Failed<'a> {
     requested_bytes: u64,
     live_bytes: u64,
     open_scopes: &'a [OpenScope],
+    /// Whether the device was full, as a sentence.
+    room: Option<String>,
     /// The steps to the request.
     site: Vec<String>,
     holders: Vec<Holder>,
@@ -183,6 +185,7 @@ impl<'a> Failed<'a> {
             requested_bytes: failure.requested_bytes,
             live_bytes: failure.live_bytes,
             open_scopes: &failure.open_scopes,
+            room: failure.room.map(|room| room.to_string()),
             site: match failure.stack.frames() {
                 [] => Vec::new(),
                 _ => Labels::default().steps(&[], &failure.stack),

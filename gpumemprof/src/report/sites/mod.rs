@@ -152,6 +152,7 @@ pub(crate) fn with_bands(timeline: &Timeline) -> Timeline {
             .for_each(|point| split(point, timeline, &bands));
     }
     banded.sites.clear();
+    banded.block_histories.clear();
     banded
 }
 

@@ -9,7 +9,8 @@ use super::{calibration, devices};
 use crate::base::Once;
 use crate::meter::Spec;
 use crate::meter::blocks::{Addresses, Block};
-use crate::meter::meters::{BLOCKS, MAX_METERS};
+use crate::meter::meters::MAX_METERS;
+use crate::record::block_history::Placement;
 use crate::record::{Class, Precision, Space};
 use crate::source::{Hook, Source, Taken};
 
@@ -120,12 +121,7 @@ pub(super) fn allocated(
         }
         (_, None) => {}
     }
-    let reserved = || {
-        let device = on_device?;
-        let without_pool = (!matches!(kind, Kind::Pooled(_))).then_some(0);
-        let pool = device.pool_counter(Counter::Reserved).or(without_pool)?;
-        Some(pool + device.outside_pool_bytes())
-    };
+    let reserved = || reserved_bytes(kind, on_device?);
     let note = Note {
         kind,
         device,
@@ -158,7 +154,28 @@ fn leave_device(block: &Block, is_prompt: bool) {
 }
 
 pub(super) fn failed(hook: Hook<'_>, kind: Kind, device: Option<&'static Device>, bytes: u64) {
-    source_of(kind, device).inspect(|source| source.failed(hook, bytes));
+    // The driver trims its pools before it gives up, so the latest reading will not do.
+    let reserved = device.and_then(|device| {
+        let current = device.audits.lock().current;
+        let is_unread = matches!(kind, Kind::Pooled(Some(pool)) if pool != current);
+        reserved_bytes(kind, device).filter(|_| !is_unread)
+    });
+    source_of(kind, device).inspect(|source| source.failed_with_reserve(hook, bytes, reserved));
+}
+
+#[inline]
+fn reserved_bytes(kind: Kind, device: &Device) -> Option<u64> {
+    let without_pool = (!matches!(kind, Kind::Pooled(_))).then_some(0);
+    let pool = device.pool_counter(Counter::Reserved).or(without_pool)?;
+    Some(pool + device.outside_pool_bytes())
+}
+
+pub(super) fn placement(block: &Block) -> Placement {
+    match Note::of(block).kind {
+        Kind::Pooled(_) => Placement::InReserve,
+        Kind::Virtual => Placement::NoAddress,
+        _ => Placement::OwnSegment,
+    }
 }
 
 /// Runs a call that frees `address`, and counts that if it succeeds.
@@ -202,8 +219,8 @@ pub(super) fn context_ended(hook: Hook<'_>, is_it: impl Fn(usize, Option<i32>) -
         let device = note.device.map(|device| device.handle.raw());
         note.context.is_some_and(|context| is_it(context, device))
     };
-    for block in BLOCKS.take_all(ADDRESSES, has_ended) {
-        ended(hook, Taken(block));
+    for block in Taken::all(hook, ADDRESSES, has_ended) {
+        ended(hook, block);
     }
 }
 

@@ -78,6 +78,7 @@ pub(super) struct Samples {
 fn source(ordinal: u32, precision: Precision, method: &'static str) -> Option<Source> {
     let mut spec = Spec::new(Space::cuda(ordinal), Class::Device, precision, method);
     spec.addresses = Some(super::blocks::ADDRESSES);
+    spec.placement = super::blocks::placement;
     Source::for_probe(spec)
 }
 

@@ -7,7 +7,7 @@
  * @typedef {{space: string, path: string[] | null, bytes: number, blocks?: number, error_bytes?: number,
  *   backtraces?: {bytes: number, frames: string[]}[]}} Holder
  * @typedef {{space: string, requested_bytes: number, live_bytes: number, open_scopes: OpenScope[],
- *   site: string[], holders: Holder[]}} Failure
+ *   room: string | null, site: string[], holders: Holder[]}} Failure
  * @typedef {{kind: string, space: string, message: string, remedy: string, site: string[]}} Finding
  * @typedef {{program: string, pid: number, rank: Figure, elapsed_ns: number,
  *   unfinished_at_unix_ns?: number, open_scopes?: OpenScope[][]}} Process

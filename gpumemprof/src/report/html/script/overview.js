@@ -36,6 +36,7 @@ function outOfMemory(failure, at, all) {
     "danger",
     `Out of memory in ${failure.space}${order}`,
     element("p", {}, request, openPath(failure.open_scopes)),
+    failure.room != null && element("p", {}, `${failure.room[0].toUpperCase()}${failure.room.slice(1)}.`),
     failure.site.length > 0 && element("p", {}, "Asked for by ", element("code", {}, pathName(failure.site))),
     ...failure.holders.map((holder) => pair(`held by ${pathName(holder.path)}`, size(holder.bytes))),
   );
