@@ -270,7 +270,8 @@ pub fn unknowns() -> Unknowns {
     let number = |name| std::env::var(name).map_or(0, |text| text.parse::<u64>().expect(name));
     Unknowns {
         deferred_free: number("SIM_DEFERRED_FREE") != 0,
-        mark_resets_to_current: std::env::var_os("SIM_MARK_RESETS_TO_CURRENT").is_none_or(|text| text != "0"),
+        mark_resets_to_current: std::env::var_os("SIM_MARK_RESETS_TO_CURRENT")
+            .is_none_or(|text| text != "0"),
         rounding: number("SIM_ROUNDING").max(1),
     }
 }

@@ -56,7 +56,11 @@ impl Gpu {
             compilation_options: Default::default(),
             cache: None,
         });
-        Ok(Self { device, queue, pipeline })
+        Ok(Self {
+            device,
+            queue,
+            pipeline,
+        })
     }
 
     fn buffer(&self, label: &str) -> Buffer {

@@ -190,7 +190,10 @@ pub(super) fn objects(page: &mut Page<'_>, space: &SpaceSummary) -> fmt::Result 
         return Ok(());
     }
     page.heading(&format!("Named objects in {}", space.name))?;
-    let mut lines = vec![Line::headings(Style::Faint, &["name", "most at once", "now", "objects now"])];
+    let mut lines = vec![Line::headings(
+        Style::Faint,
+        &["name", "most at once", "now", "objects now"],
+    )];
     for objects in space.objects.iter().take(MOST_HOLDERS) {
         let [peak, now] = [objects.peak_bytes, objects.alive_bytes].map(format_bytes);
         let cells = vec![peak, now, format_count(objects.alive_blocks)];

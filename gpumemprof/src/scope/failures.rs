@@ -73,7 +73,12 @@ pub(crate) struct LargeHolder {
     pub is_family: bool,
 }
 
-pub(crate) fn record(meter: &'static Meter, requested_bytes: u64, reserved: Option<u64>, trace: Option<Trace>) {
+pub(crate) fn record(
+    meter: &'static Meter,
+    requested_bytes: u64,
+    reserved: Option<u64>,
+    trace: Option<Trace>,
+) {
     let mut failure = Failure {
         meter,
         requested_bytes,

@@ -87,8 +87,8 @@ macro_rules! __install_dlsym {
     () => {
         const _: () = {
             mod gpumemprof_dlsym {
-                $crate::__define_jumps!(dlsym => $crate::__private::dlsym, "");
-                $crate::__hooked_names!(vulkan => $crate::__define_jumps, vulkan:);
+        $crate::__define_jumps!(dlsym => $crate::__private::dlsym, "");
+        $crate::__hooked_names!(vulkan => $crate::__define_jumps, vulkan:);
             }
         };
     };

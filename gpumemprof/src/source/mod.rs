@@ -281,7 +281,9 @@ impl Taken {
 
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
-        BLOCKS.take(addresses, address, |block| *block).map(Self::of)
+        BLOCKS
+            .take(addresses, address, |block| *block)
+            .map(Self::of)
     }
 
     pub fn all(_: Hook<'_>, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Self> {

@@ -51,7 +51,10 @@ fn assert_exact(summary: &Summary) {
     );
     let sites = Sites::of(summary, "cuda:0");
     let held = |function| sites.through(function).sum("at_peak_bytes") / MB;
-    assert_eq!(["load_weights", "grow_pool", "use_scratch"].map(held), [48, 4, 16]);
+    assert_eq!(
+        ["load_weights", "grow_pool", "use_scratch"].map(held),
+        [48, 4, 16]
+    );
 }
 
 #[track_caller]
@@ -133,7 +136,10 @@ fn the_real_runtimes_get_the_hooks() {
         let shared = format!("{folder}/libcudart.so.{major} -Wl,-rpath,{folder}");
         let archive = format!("{folder}/libcudart_static.a -lrt");
         for (kind, runtime) in [("shared", shared), ("static", archive)] {
-            let (name, parts) = (format!("{kind}-{major}"), format!("cudart.c {runtime} -fPIC -ldl"));
+            let (name, parts) = (
+                format!("{kind}-{major}"),
+                format!("cudart.c {runtime} -fPIC -ldl"),
+            );
             let program = program(&name, &parts);
             // Without the profiler the check must fail.
             let bare = Sim::new().command(&program).output().unwrap();

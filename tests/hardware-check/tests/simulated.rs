@@ -50,7 +50,10 @@ fn it_passes_and_tells_which_way_each_unknown_falls() {
                 );
                 // A simulated stream is never busy.
                 let skipped: Vec<_> = text.lines().filter(|it| it.contains("skipped")).collect();
-                assert!(matches!(skipped[..], [only] if only.contains("waits for the device")), "{text}");
+                assert!(
+                    matches!(skipped[..], [only] if only.contains("waits for the device")),
+                    "{text}"
+                );
             }
         }
     }

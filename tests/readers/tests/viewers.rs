@@ -135,9 +135,21 @@ fn pytorch_finds_recorded_blocks_in_their_segments() {
         let part = found[part].as_str().unwrap();
         assert!(part.contains(text), "no `{text}` in {part}");
     };
-    has("alive", "allocated;gpu:0:frame;gpu:0:main;mesh.rs:12:upload 200\n");
-    has("trace", &format!("a = cudaMalloc({}, 1000.0B)\nb = a[100:200.0B]\n", awkward::SEGMENT));
-    has("summary", "segments: 1\ntotal_reserved: 1000.0B\ntotal_allocated: 250.0B\n");
+    has(
+        "alive",
+        "allocated;gpu:0:frame;gpu:0:main;mesh.rs:12:upload 200\n",
+    );
+    has(
+        "trace",
+        &format!(
+            "a = cudaMalloc({}, 1000.0B)\nb = a[100:200.0B]\n",
+            awkward::SEGMENT
+        ),
+    );
+    has(
+        "summary",
+        "segments: 1\ntotal_reserved: 1000.0B\ntotal_allocated: 250.0B\n",
+    );
 }
 
 gpumemprof::install!();

@@ -166,7 +166,8 @@ impl State {
         }
         let kind = self.blocks.get(&address).ok_or(INVALID_VALUE)?.kind;
         // A graph may free only what a graph allocated.
-        let allowed = kind == Kind::Graph || (!matches!(kind, Kind::Pinned | Kind::Registered) && !captured);
+        let allowed =
+            kind == Kind::Graph || (!matches!(kind, Kind::Pinned | Kind::Registered) && !captured);
         require(allowed, INVALID_VALUE).map(|()| self.remove(address, queue))
     }
 

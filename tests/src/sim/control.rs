@@ -63,10 +63,12 @@ pub fn own_function(name: &CStr) -> *mut c_void {
     let driver = open(0).expect("no driver loads: call this inside `Sim::run`");
     // SAFETY: the names are C strings, the handle is open, and that is the signature of `dlsym`.
     unsafe {
-        let dlsym = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"].iter().find_map(|version| {
-            let address = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr());
-            std::mem::transmute::<*mut c_void, Option<Dlsym>>(address)
-        });
+        let dlsym = [c"GLIBC_2.34", c"GLIBC_2.17", c"GLIBC_2.2.5"]
+            .iter()
+            .find_map(|version| {
+                let address = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr());
+                std::mem::transmute::<*mut c_void, Option<Dlsym>>(address)
+            });
         dlsym.expect("glibc's dlsym")(driver.as_ptr(), name.as_ptr())
     }
 }

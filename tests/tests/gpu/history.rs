@@ -19,7 +19,10 @@ fn unpickled(summary: &Summary) -> Value {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.pickle");
     summary.save(&path).unwrap();
-    let output = Command::new("python3").args(["-c", READ]).arg(path).output();
+    let output = Command::new("python3")
+        .args(["-c", READ])
+        .arg(path)
+        .output();
     serde_json::from_slice(&output.expect("python3").stdout).unwrap()
 }
 
@@ -143,7 +146,11 @@ fn old_events_are_dropped_and_live_blocks_stay_right() {
         for event in list(&history["before"]).chain(list(&history["events"])) {
             let address = event["address"].as_u64().unwrap();
             let is_alloc = event["action"] == "alloc";
-            assert!(if is_alloc { alive.insert(address) } else { alive.remove(&address) });
+            assert!(if is_alloc {
+                alive.insert(address)
+            } else {
+                alive.remove(&address)
+            });
         }
         assert_eq!(alive, [kept].into());
         assert_eq!(history["before"][1]["address"], long_lived);
@@ -181,5 +188,8 @@ fn segments_are_tiled_by_their_blocks_and_gaps() {
     ]);
     assert_eq!(segments(&snapshot), json!([[at, 1000, tiles]]));
     let notes = notes(&snapshot);
-    assert!(notes.contains("7 older events") && !notes.contains("pool"), "{notes}");
+    assert!(
+        notes.contains("7 older events") && !notes.contains("pool"),
+        "{notes}"
+    );
 }

@@ -250,7 +250,10 @@ fn registered_memory_is_pinned_until_it_is_unregistered() {
             Function::resolved("cuMemHostRegister", 6050, 0).run(&[address, 3 * MB])
         });
         let locked = figures(&gpumemprof::get_summary(), &["lock"], Space::PINNED);
-        assert_eq!([locked.peak_bytes, sim::ledger(0).pinned_bytes], [3 * MB; 2]);
+        assert_eq!(
+            [locked.peak_bytes, sim::ledger(0).pinned_bytes],
+            [3 * MB; 2]
+        );
         run("cuMemHostUnregister", &[address]);
         assert_eq!(now(Space::PINNED).live_bytes, Some(0));
     });

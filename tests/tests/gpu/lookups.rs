@@ -18,12 +18,27 @@ fn the_name_the_version_and_the_flags_choose_the_hook() {
             ("cuMemAlloc", 3020, PER_THREAD, "cuMemAlloc_v2"),
             ("cuMemAlloc", 14_000, 0, "cuMemAlloc_v2"),
             ("cuMemAllocAsync", 11_020, LEGACY, "cuMemAllocAsync"),
-            ("cuMemAllocAsync", 11_020, PER_THREAD, "cuMemAllocAsync_ptsz"),
+            (
+                "cuMemAllocAsync",
+                11_020,
+                PER_THREAD,
+                "cuMemAllocAsync_ptsz",
+            ),
             ("cuMemFreeAsync", 13_000, PER_THREAD, "cuMemFreeAsync_ptsz"),
             ("cuCtxSynchronize", 12_090, 0, "cuCtxSynchronize"),
             ("cuCtxSynchronize", 13_000, 0, "cuCtxSynchronize_v2"),
-            ("cuDevicePrimaryCtxReset", 7000, 0, "cuDevicePrimaryCtxReset"),
-            ("cuStreamBeginCapture", 10_010, PER_THREAD, "cuStreamBeginCapture_v2_ptsz"),
+            (
+                "cuDevicePrimaryCtxReset",
+                7000,
+                0,
+                "cuDevicePrimaryCtxReset",
+            ),
+            (
+                "cuStreamBeginCapture",
+                10_010,
+                PER_THREAD,
+                "cuStreamBeginCapture_v2_ptsz",
+            ),
         ] {
             let found = Function::resolved(name, version, flags).address();
             assert_eq!(found, Function::named(symbol).address(), "{symbol}");

@@ -55,7 +55,11 @@ fn a_pool_that_is_set_by_its_location_is_followed() {
         let stream = stream(0);
         let _old = tensor(&stream, 8 * MB);
         let own = make("cuMemPoolCreate", &[on_device(0)]);
-        Function::resolved("cuMemSetMemPool", 13_000, 0).run(&[FIRST_DEVICE.as_ptr() as u64, 1, own]);
+        Function::resolved("cuMemSetMemPool", 13_000, 0).run(&[
+            FIRST_DEVICE.as_ptr() as u64,
+            1,
+            own,
+        ]);
         let _new = tensor(&stream, 100 * MB);
         let space = now(Space::cuda(0));
         assert_eq!(space.precision, Precision::Exact, "{space:?}");

@@ -18,7 +18,9 @@ fn on_card(test: impl FnOnce(Raw)) {
         std::fs::write(folder.path().join("discrete.json"), manifest.to_string()).unwrap();
     }
     let child = Child::new().env("VK_LAYER_PATH", folder.path().to_str().unwrap());
-    child.env("VK_INSTANCE_LAYERS", "VK_LAYER_TEST_discrete").run(|| test(Raw::open()));
+    child
+        .env("VK_INSTANCE_LAYERS", "VK_LAYER_TEST_discrete")
+        .run(|| test(Raw::open()));
 }
 
 #[test]
@@ -31,19 +33,29 @@ fn the_terms_add_up_to_the_drivers_budget_and_leave_the_hosts_heap_out() {
         assert_eq!((card.capacity_bytes, &card.within), (Some(100 * MB), &None));
         let terms = card.reconciliation.unwrap();
         let keys = ["live", "pool_slack", "context", "process", "free", "total"];
-        assert_eq!(keys.map(|key| terms.bytes(key).unwrap() >> 20), [10, 54, 7, 71, 29, 100]);
+        assert_eq!(
+            keys.map(|key| terms.bytes(key).unwrap() >> 20),
+            [10, 54, 7, 71, 29, 100]
+        );
     });
 }
 
 #[test]
 fn a_failure_has_its_scope_and_the_holders() {
     on_card(|raw| {
-        profile_context!("load", { raw.buffer(60 * MB, raw.allocate(60 * MB, 0).unwrap(), 0) });
+        profile_context!("load", {
+            raw.buffer(60 * MB, raw.allocate(60 * MB, 0).unwrap(), 0)
+        });
         let refused = profile_context!("attention", { raw.allocate(40 * MB, 0) });
         assert_eq!(refused, Err(ash::vk::Result::ERROR_OUT_OF_DEVICE_MEMORY));
         let summary = gpumemprof::get_summary();
-        let [failure] = summary.failures() else { panic!("{summary}") };
-        assert_eq!((&*failure.space, failure.requested_bytes, failure.live_bytes), ("vulkan:0", 40 * MB, 60 * MB));
+        let [failure] = summary.failures() else {
+            panic!("{summary}")
+        };
+        assert_eq!(
+            (&*failure.space, failure.requested_bytes, failure.live_bytes),
+            ("vulkan:0", 40 * MB, 60 * MB)
+        );
         assert_eq!(failure.open_scopes[0].to_string(), "attention");
         assert_eq!(failure.holders[0].path.as_ref().unwrap(), &["load"]);
     });
@@ -53,8 +65,13 @@ fn a_failure_has_its_scope_and_the_holders() {
 fn the_watchdog_warns_as_the_budget_fills() {
     on_card(|raw| {
         let (warn, warnings) = mpsc::channel();
-        let on_warning = move |alert: &gpumemprof::Alert| _ = warn.send((alert.space, alert.used_bytes, alert.limit_bytes));
-        let watchdog = Watchdog::on_devices().on_warning(on_warning).start().unwrap();
+        let on_warning = move |alert: &gpumemprof::Alert| {
+            _ = warn.send((alert.space, alert.used_bytes, alert.limit_bytes))
+        };
+        let watchdog = Watchdog::on_devices()
+            .on_warning(on_warning)
+            .start()
+            .unwrap();
         raw.allocate(70 * MB, 0).unwrap();
         watchdog.check();
         assert!(warnings.try_recv().is_err());

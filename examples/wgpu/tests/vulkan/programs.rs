@@ -30,12 +30,22 @@ fn a_planted_leak_is_found_at_its_line() {
         all
     };
     assert!(growth(&[]).is_empty());
-    let [leak] = &growth(&["--leak"])[..] else { panic!("there is not one leak") };
+    let [leak] = &growth(&["--leak"])[..] else {
+        panic!("there is not one leak")
+    };
     assert_eq!(leak["bytes"], 40 * MB);
     let mut source = include_str!("../../src/main.rs").lines();
-    let line = source.position(|it| it.contains("self.buffer(\"frame\")")).unwrap() + 1;
-    let is_there = |frame: &serde_json::Value| frame["function"] == "smooth::Gpu::smooth" && frame["line"] == line;
-    assert!(leak["stack"].as_array().unwrap().iter().any(is_there), "{leak}");
+    let line = source
+        .position(|it| it.contains("self.buffer(\"frame\")"))
+        .unwrap()
+        + 1;
+    let is_there = |frame: &serde_json::Value| {
+        frame["function"] == "smooth::Gpu::smooth" && frame["line"] == line
+    };
+    assert!(
+        leak["stack"].as_array().unwrap().iter().any(is_there),
+        "{leak}"
+    );
 }
 
 #[test]
@@ -57,7 +67,10 @@ fn the_validation_layer_reports_nothing_new() {
         ids.map(|(id, _)| id.to_owned()).collect::<Vec<_>>()
     };
     let without = messages("off");
-    assert!(!without.is_empty(), "the layer did not say that it is active");
+    assert!(
+        !without.is_empty(),
+        "the layer did not say that it is active"
+    );
     assert_eq!(messages("on"), without);
 }
 
@@ -70,7 +83,9 @@ fn a_library_that_calls_the_loader_past_the_hooks_ends_exactness() {
         // SAFETY: the library has no constructor, and that is the function's signature.
         let (_library, status) = unsafe {
             let library = libloading::Library::new(path).unwrap();
-            let status = library.get::<extern "C" fn() -> i32>(b"allocate_one_megabyte").unwrap()();
+            let status = library
+                .get::<extern "C" fn() -> i32>(b"allocate_one_megabyte")
+                .unwrap()();
             (library, status)
         };
         let space = figures(gpu());

@@ -13,17 +13,28 @@ fn bound_resources_are_the_level_and_memory_is_the_reserve() {
         let raw = Raw::open();
         let memory = raw.allocate(64 * MB, 0).unwrap();
         assert_eq!(levels(gpu()), (0, 64 * MB));
-        let (buffer, image) = profile_context!("load", { (raw.buffer(3 * MB, memory, 0), raw.image(512, memory, 8 * MB)) });
+        let (buffer, image) = profile_context!("load", {
+            (
+                raw.buffer(3 * MB, memory, 0),
+                raw.image(512, memory, 8 * MB),
+            )
+        });
         assert_eq!(levels(gpu()), (4 * MB, 64 * MB));
         raw.destroy(buffer);
         assert_eq!(levels(gpu()), (MB, 64 * MB));
         raw.destroy_image(image);
         raw.free(memory);
         let (space, summary) = (figures(gpu()), gpumemprof::get_summary());
-        assert_eq!((space.precision, space.peak_bytes, levels(gpu())), (Precision::Exact, Some(4 * MB), (0, 0)));
+        assert_eq!(
+            (space.precision, space.peak_bytes, levels(gpu())),
+            (Precision::Exact, Some(4 * MB), (0, 0))
+        );
         assert_eq!(space.within.unwrap(), "host memory");
         let load = gpumemprof_tests::figures(&summary, &["load"], gpu());
-        assert_eq!((load.peak_bytes, load.reserved_peak_bytes), (4 * MB, Some(64 * MB)));
+        assert_eq!(
+            (load.peak_bytes, load.reserved_peak_bytes),
+            (4 * MB, Some(64 * MB))
+        );
     });
 }
 
@@ -73,7 +84,10 @@ fn threads_lose_no_block() {
                 });
             }
         });
-        assert_eq!((levels(gpu()).0, figures(gpu()).allocations), (512 * KB, Some(8 * 2001)));
+        assert_eq!(
+            (levels(gpu()).0, figures(gpu()).allocations),
+            (512 * KB, Some(8 * 2001))
+        );
     });
 }
 
@@ -110,7 +124,10 @@ fn it_can_be_turned_off() {
         raw.buffer(MB, raw.allocate(MB, 0).unwrap(), 0);
         let summary = gpumemprof::get_summary();
         assert_eq!(summary.space(gpu()), None);
-        assert!(summary.to_string().contains("GPUMEMPROF_VULKAN is off"), "{summary}");
+        assert!(
+            summary.to_string().contains("GPUMEMPROF_VULKAN is off"),
+            "{summary}"
+        );
     });
 }
 

@@ -19,7 +19,9 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<Duration> {
 }
 
 fn median_time<T>(rounds: usize, work: impl Fn() -> Result<T>) -> Result<Duration> {
-    let mut times = (0..rounds).map(|_| timed(&work)).collect::<Result<Vec<_>>>()?;
+    let mut times = (0..rounds)
+        .map(|_| timed(&work))
+        .collect::<Result<Vec<_>>>()?;
     times.sort();
     Ok(times[rounds / 2])
 }

@@ -67,7 +67,9 @@ pub fn measure(gpu: &Gpu, report: &mut Report) -> Result {
     report.note("a scope", format!("{:.0} ns", median(times?)));
     // Last, since blocks are logged from here on.
     let _timeline = Profiler::builder().timeline(true).build();
-    let (case, time) = ("default stream, with a timeline", |calls| time_on(default, calls));
+    let (case, time) = ("default stream, with a timeline", |calls| {
+        time_on(default, calls)
+    });
     profile_context!("steady", { compare(report, case, time) })?;
     let precision = get_summary().space(gpu.space).map(|space| space.precision);
     let exact = Some(Precision::Exact);

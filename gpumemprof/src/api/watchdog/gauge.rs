@@ -2,9 +2,9 @@
 
 use crate::base::internal;
 use crate::meter::{Mark, Meter, meters, probes};
-use crate::source::{cuda, vulkan};
 use crate::source::rss::cgroup;
 use crate::source::rss::cgroup::HostLimit;
+use crate::source::{cuda, vulkan};
 use crate::{Profiler, Space};
 
 const NO_HOST_LIMIT: &str = "the system does not tell the host's limit; \

@@ -272,8 +272,11 @@ impl Device {
         let in_flight = InFlight::bytes();
         let verdict = self.audits.lock().of(id).judge(pool.used, in_flight);
 
-        let has_default = known_pools::of(self.handle.raw()).is_some_and(|it| it.may_ask_for_default());
-        let default = has_default.then(|| self.handle.default_pool().ok()).flatten();
+        let has_default =
+            known_pools::of(self.handle.raw()).is_some_and(|it| it.may_ask_for_default());
+        let default = has_default
+            .then(|| self.handle.default_pool().ok())
+            .flatten();
         let default = default.filter(|default| default.id() != id);
         let whole = default.map_or(pool, |default| pool.with_what_is_left_in(default));
         self.pool.publish(whole.used, Some(whole.reserved));

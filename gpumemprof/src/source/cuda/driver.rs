@@ -70,10 +70,12 @@ pub(super) mod requested;
 
 #[inline]
 fn address_of(known: &AtomicPtr<c_void>, terminated_name: &str) -> Option<*mut c_void> {
-    Some(known.load(Relaxed)).filter(|address| !address.is_null()).or_else(|| {
-        let name = CStr::from_bytes_with_nul(terminated_name.as_bytes()).ok()?;
-        loader::symbol(name).inspect(|&address| known.store(address, Relaxed))
-    })
+    Some(known.load(Relaxed))
+        .filter(|address| !address.is_null())
+        .or_else(|| {
+            let name = CStr::from_bytes_with_nul(terminated_name.as_bytes()).ok()?;
+            loader::symbol(name).inspect(|&address| known.store(address, Relaxed))
+        })
 }
 
 #[inline]
@@ -163,7 +165,12 @@ impl Driver {
     #[inline]
     pub fn is_capturing(self, stream: *mut c_void) -> bool {
         let mut status = 0u32;
-        call!(cuStreamIsCapturing(stream as sys::CUstream, status_out(&mut status))).is_ok() && status != 0
+        call!(cuStreamIsCapturing(
+            stream as sys::CUstream,
+            status_out(&mut status)
+        ))
+        .is_ok()
+            && status != 0
     }
 
     #[inline]
@@ -196,7 +203,12 @@ impl DeviceHandle {
 
     pub fn has_primary_context(self) -> Result<bool> {
         let (mut flags, mut active) = (0, 0);
-        call!(cuDevicePrimaryCtxGetState(self.1, &raw mut flags, &raw mut active)).map(|()| active != 0)
+        call!(cuDevicePrimaryCtxGetState(
+            self.1,
+            &raw mut flags,
+            &raw mut active
+        ))
+        .map(|()| active != 0)
     }
 
     pub fn raw(self) -> c_int {

@@ -349,7 +349,9 @@ unsafe fn substitute(
         other
     };
     // SAFETY: the driver has read the name and written through the pointer.
-    unsafe { *address = lookups::resolved((CStr::from_ptr(name), version, flags), *address, resolve) };
+    unsafe {
+        *address = lookups::resolved((CStr::from_ptr(name), version, flags), *address, resolve)
+    };
 }
 
 fn per_thread(stream: Handle) -> Handle {
@@ -471,6 +473,8 @@ fn note_pool(pool: usize, location: Location, kind: c_uint, on_device: impl FnMu
     } else if location.is_on_host() {
         known_pools::is_elsewhere(pool, Kind::Pinned);
     } else if location.kind == DEVICE {
-        known_pools::of(location.device()).into_iter().for_each(on_device);
+        known_pools::of(location.device())
+            .into_iter()
+            .for_each(on_device);
     }
 }

@@ -52,7 +52,10 @@ fn newly_loaded_driver() -> Option<CString> {
 pub(super) unsafe fn file_name(library: &libc::dl_phdr_info) -> &[u8] {
     // SAFETY: a library's path is terminated.
     let path = (!library.dlpi_name.is_null()).then(|| unsafe { CStr::from_ptr(library.dlpi_name) });
-    let mut parts = path.unwrap_or_default().to_bytes().rsplit(|&byte| byte == b'/');
+    let mut parts = path
+        .unwrap_or_default()
+        .to_bytes()
+        .rsplit(|&byte| byte == b'/');
     parts.next().unwrap_or_default()
 }
 

@@ -30,11 +30,7 @@ fn intercept(name: &CStr, real: *mut c_void) -> *mut c_void {
 }
 
 /// The hook that calls `real`, or else `real` itself.
-fn forwarding_to(
-    copies: &[(*mut c_void, &Target)],
-    real: *mut c_void,
-    name: &CStr,
-) -> *mut c_void {
+fn forwarding_to(copies: &[(*mut c_void, &Target)], real: *mut c_void, name: &CStr) -> *mut c_void {
     let hook = copies.iter().find(|(_, target)| target.accepts(real));
     hook.map(|&(hook, _)| hook).unwrap_or_else(|| {
         bypass::note(|| format!("the process has too many definitions of {name:?} to hook"));

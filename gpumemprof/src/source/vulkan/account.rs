@@ -76,7 +76,8 @@ impl Account {
     }
 
     pub fn alloc(&self, hook: Hook<'_>, address: u64, bytes: u64) {
-        self.source.alloc_noted(hook, address, bytes, 0, || self.source.reserved());
+        self.source
+            .alloc_noted(hook, address, bytes, 0, || self.source.reserved());
         let level = self.source.level();
         if level > self.highest_level.load(Relaxed) {
             let mut books = self.books.lock();
@@ -88,19 +89,32 @@ impl Account {
 
     pub fn set_budget(&self, budget: Budget) {
         let mut books = self.books.lock();
-        let driver_bytes = budget.driver_bytes.or(books.budget.and_then(|it| it.driver_bytes));
-        books.budget = Some(Budget { driver_bytes, ..budget });
+        let driver_bytes = budget
+            .driver_bytes
+            .or(books.budget.and_then(|it| it.driver_bytes));
+        books.budget = Some(Budget {
+            driver_bytes,
+            ..budget
+        });
     }
 
     /// Counts an object under its name's family, and returns the number of that.
     pub fn add_named(&self, name: &str, bytes: u64) -> usize {
         let names = &mut self.books.lock().names;
         let is_full = names.len() >= MOST_NAMES;
-        let known = names.iter().position(|(pattern, _)| family::has_pattern(name, pattern));
+        let known = names
+            .iter()
+            .position(|(pattern, _)| family::has_pattern(name, pattern));
         let at = known.unwrap_or(names.len().min(MOST_NAMES));
         if at == names.len() {
             let name = if is_full { OTHER_NAMES } else { name };
-            names.push((family::pattern(name), NamedObjects { name: name.into(), ..NamedObjects::default() }));
+            names.push((
+                family::pattern(name),
+                NamedObjects {
+                    name: name.into(),
+                    ..NamedObjects::default()
+                },
+            ));
         }
         let (pattern, objects) = &mut names[at];
         if known.is_some() && objects.name != name {
@@ -121,13 +135,22 @@ impl Account {
 
     /// The largest first.
     pub fn named_objects(&self) -> Vec<NamedObjects> {
-        let mut names: Vec<_> = self.books.lock().names.iter().map(|(_, it)| it.clone()).collect();
+        let mut names: Vec<_> = self
+            .books
+            .lock()
+            .names
+            .iter()
+            .map(|(_, it)| it.clone())
+            .collect();
         names.sort_by_key(|it| Reverse(it.peak_bytes));
         names
     }
 
     pub fn limit(&self) -> u64 {
-        self.books.lock().budget.map_or(self.heap_bytes, |it| it.limit)
+        self.books
+            .lock()
+            .budget
+            .map_or(self.heap_bytes, |it| it.limit)
     }
 
     pub fn fill(&self) -> Fill {
@@ -147,7 +170,14 @@ impl Account {
         let books = self.books.lock();
         let (moment, (live, reserved, budget)) = match is_final {
             true => ("at its peak", books.at_peak),
-            false => (Reconciliation::NOW, (self.source.level().unsigned_abs(), books.reserved, books.budget)),
+            false => (
+                Reconciliation::NOW,
+                (
+                    self.source.level().unsigned_abs(),
+                    books.reserved,
+                    books.budget,
+                ),
+            ),
         };
         drop(books);
         let (live, reserved) = (live.min(reserved).cast_signed(), reserved.cast_signed());
@@ -156,15 +186,26 @@ impl Account {
         let process = driver.map(|bytes| bytes.saturating_add(reserved));
         let mut terms = vec![
             Term::part("live", "buffers and images", Ok(live)),
-            Term::part("pool_slack", "slack: allocated, with nothing bound", Ok(reserved - live)),
+            Term::part(
+                "pool_slack",
+                "slack: allocated, with nothing bound",
+                Ok(reserved - live),
+            ),
             Term::part("context", "the driver's own objects", driver),
             Term::sum("process", "this process, as the driver counts it", process),
         ];
         if let Some((process, budget)) = process.ok().zip(budget) {
- let total = budget.limit.cast_signed();
-            terms.push(Term::part("free", "free", Ok(total.saturating_sub(process))));
+            let total = budget.limit.cast_signed();
+            terms.push(Term::part(
+                "free",
+                "free",
+                Ok(total.saturating_sub(process)),
+            ));
             terms.push(Term::sum("total", "the driver's budget for it", Ok(total)));
         }
-        Reconciliation { moment: moment.into(), terms }
+        Reconciliation {
+            moment: moment.into(),
+            terms,
+        }
     }
 }

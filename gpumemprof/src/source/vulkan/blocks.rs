@@ -68,12 +68,18 @@ struct Block {
 
 impl Memory {
     fn uncount(&self, hook: Hook<'_>, offset: u64, block: &Block) {
-        self.account.source.free(hook, self.address.wrapping_add(offset));
-        block.name.inspect(|&at| self.account.remove_named(at, block.bytes));
+        self.account
+            .source
+            .free(hook, self.address.wrapping_add(offset));
+        block
+            .name
+            .inspect(|&at| self.account.remove_named(at, block.bytes));
     }
 
     fn release(&self, hook: Hook<'_>) {
-        self.blocks.iter().for_each(|(&offset, block)| self.uncount(hook, offset, block));
+        self.blocks
+            .iter()
+            .for_each(|(&offset, block)| self.uncount(hook, offset, block));
         self.account.release(hook, self.address, self.bytes);
     }
 }
@@ -87,10 +93,21 @@ fn has_room() -> bool {
     !is_low
 }
 
-pub(super) fn allocated(hook: Hook<'_>, device: &Device, account: &'static Account, memory: Object, bytes: u64) {
+pub(super) fn allocated(
+    hook: Hook<'_>,
+    device: &Device,
+    account: &'static Account,
+    memory: Object,
+    bytes: u64,
+) {
     if has_room() {
         let (key, address) = ((device.id(), 0, memory), account.reserve(hook, bytes));
-        let memory = Memory { account, address, bytes, blocks: BTreeMap::new() };
+        let memory = Memory {
+            account,
+            address,
+            bytes,
+            blocks: BTreeMap::new(),
+        };
         let displaced = MEMORIES.shard(key).insert(key, memory);
         displaced.inspect(|memory| memory.release(hook));
     }
@@ -103,30 +120,62 @@ pub(super) fn freeing(hook: Hook<'_>, device: &Device, memory: Object) {
     memory.inspect(|memory| memory.release(hook));
 }
 
-pub(super) fn bound(hook: Hook<'_>, device: &Device, (kind, object): (Kind, Object), place: (Object, u64), bytes: u64) -> Option<()> {
-    let (key, memory_key, offset) = ((device.id(), kind as u8, object), (device.id(), 0, place.0), place.1);
+pub(super) fn bound(
+    hook: Hook<'_>,
+    device: &Device,
+    (kind, object): (Kind, Object),
+    place: (Object, u64),
+    bytes: u64,
+) -> Option<()> {
+    let (key, memory_key, offset) = (
+        (device.id(), kind as u8, object),
+        (device.id(), 0, place.0),
+        place.1,
+    );
     let (mut resources, mut memories) = (RESOURCES.shard(key), MEMORIES.shard(memory_key));
     let memory = memories.get_mut(&memory_key).filter(|_| has_room())?;
-    let before_its_end = memory.blocks.range(..offset.saturating_add(bytes)).next_back();
+    let before_its_end = memory
+        .blocks
+        .range(..offset.saturating_add(bytes))
+        .next_back();
     if before_its_end.is_some_and(|(start, other)| start.saturating_add(other.bytes) > offset) {
         ALIASES.fetch_add(1, Relaxed);
         return None;
     }
     let resource = resources.entry(key).or_default();
     resource.place = Some(place);
-    let name = resource.name.take().map(|name| memory.account.add_named(&name, bytes));
-    memory.blocks.insert(offset, Block { resource: key, bytes, name });
-    memory.account.alloc(hook, memory.address.wrapping_add(offset), bytes);
+    let name = resource
+        .name
+        .take()
+        .map(|name| memory.account.add_named(&name, bytes));
+    memory.blocks.insert(
+        offset,
+        Block {
+            resource: key,
+            bytes,
+            name,
+        },
+    );
+    memory
+        .account
+        .alloc(hook, memory.address.wrapping_add(offset), bytes);
     Some(())
 }
 
-pub(super) fn destroying(hook: Hook<'_>, device: &Device, (kind, object): (Kind, Object)) -> Option<()> {
+pub(super) fn destroying(
+    hook: Hook<'_>,
+    device: &Device,
+    (kind, object): (Kind, Object),
+) -> Option<()> {
     let key = (device.id(), kind as u8, object);
     let (memory, offset) = RESOURCES.shard(key).remove(&key)?.place?;
     let memory_key = (device.id(), 0, memory);
     let mut memories = MEMORIES.shard(memory_key);
     let memory = memories.get_mut(&memory_key)?;
-    memory.blocks.get(&offset).filter(|block| block.resource == key)?;
+    memory
+        .blocks
+        .get(&offset)
+        .filter(|block| block.resource == key)?;
     let block = memory.blocks.remove(&offset)?;
     memory.uncount(hook, offset, &block);
     Some(())
@@ -134,7 +183,10 @@ pub(super) fn destroying(hook: Hook<'_>, device: &Device, (kind, object): (Kind,
 
 /// An empty name takes the old one away.
 pub(super) fn named(device: &Device, (kind, object): (Kind, Object), name: &str) -> Option<()> {
-    let (key, name) = ((device.id(), kind as u8, object), Some(name).filter(|it| !it.is_empty()));
+    let (key, name) = (
+        (device.id(), kind as u8, object),
+        Some(name).filter(|it| !it.is_empty()),
+    );
     let mut resources = Some(RESOURCES.shard(key)).filter(|_| !reserve::is_low())?;
     let resource = resources.entry(key).or_default();
     let Some((memory, offset)) = resource.place else {
@@ -143,9 +195,15 @@ pub(super) fn named(device: &Device, (kind, object): (Kind, Object), name: &str)
     };
     let memory_key = (device.id(), 0, memory);
     let mut memories = MEMORIES.shard(memory_key);
-    let Memory { account, blocks, .. } = memories.get_mut(&memory_key)?;
-    let block = blocks.get_mut(&offset).filter(|block| block.resource == key)?;
-    block.name.inspect(|&at| account.remove_named(at, block.bytes));
+    let Memory {
+        account, blocks, ..
+    } = memories.get_mut(&memory_key)?;
+    let block = blocks
+        .get_mut(&offset)
+        .filter(|block| block.resource == key)?;
+    block
+        .name
+        .inspect(|&at| account.remove_named(at, block.bytes));
     block.name = name.map(|name| account.add_named(name, block.bytes));
     Some(())
 }

@@ -34,19 +34,32 @@ impl Device {
     }
 
     /// Before the program has the handle.
-    pub fn add(handle: Handle, physical: Handle, gpu: &'static Gpu, has_budget: bool) -> Option<&'static Self> {
-        let claim = |slot: &&Self| slot.handle.compare_exchange(null_mut(), handle, Acquire, Relaxed).is_ok();
+    pub fn add(
+        handle: Handle,
+        physical: Handle,
+        gpu: &'static Gpu,
+        has_budget: bool,
+    ) -> Option<&'static Self> {
+        let claim = |slot: &&Self| {
+            slot.handle
+                .compare_exchange(null_mut(), handle, Acquire, Relaxed)
+                .is_ok()
+        };
         let slot = DEVICES.iter().find(claim)?;
         slot.gpu.store(std::ptr::from_ref(gpu).cast_mut(), Relaxed);
         slot.physical.store(physical, Relaxed);
         slot.has_budget.store(has_budget, Relaxed);
-        slot.functions.iter().for_each(|it| it.store(null_mut(), Relaxed));
+        slot.functions
+            .iter()
+            .for_each(|it| it.store(null_mut(), Relaxed));
         Some(slot)
     }
 
     #[inline]
     pub fn of(handle: Handle) -> Option<&'static Self> {
-        DEVICES.iter().find(|slot| slot.handle.load(Relaxed) == handle && !handle.is_null())
+        DEVICES
+            .iter()
+            .find(|slot| slot.handle.load(Relaxed) == handle && !handle.is_null())
     }
 
     pub fn remove(&self) {
@@ -66,7 +79,10 @@ impl Device {
     pub fn read_budget(&self, is_urgent: bool) {
         if self.has_budget.load(Relaxed) {
             // SAFETY: a physical device outlives its devices, and this one has a budget.
-            unsafe { self.gpu().read_budget(self.physical.load(Relaxed), is_urgent) };
+            unsafe {
+                self.gpu()
+                    .read_budget(self.physical.load(Relaxed), is_urgent)
+            };
         }
     }
 }

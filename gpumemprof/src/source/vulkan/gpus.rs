@@ -17,7 +17,8 @@ use crate::meter::Spec;
 use crate::record::{Class, Precision, Space};
 
 const MOST_GPUS: usize = 16;
-const METHOD: &str = "every buffer and image that is bound to memory, by hooks on the Vulkan loader";
+const METHOD: &str =
+    "every buffer and image that is bound to memory, by hooks on the Vulkan loader";
 /// In ticks. A reading may enter the kernel.
 const BUDGET_INTERVAL: u64 = 100_000_000;
 
@@ -48,7 +49,11 @@ pub(super) struct Gpu {
 
 pub(super) fn accounts() -> impl Iterator<Item = (&'static Gpu, &'static Account)> {
     let gpus = GPUS.iter().filter_map(Once::get);
-    gpus.flat_map(|gpu| gpu.accounts.iter().filter_map(move |it| Some((gpu, it.get()?.as_ref()?))))
+    gpus.flat_map(|gpu| {
+        gpu.accounts
+            .iter()
+            .filter_map(move |it| Some((gpu, it.get()?.as_ref()?)))
+    })
 }
 
 /// # Safety
@@ -63,11 +68,17 @@ unsafe fn key_of(handle: Handle) -> usize {
 pub(super) unsafe fn add_instance(instance: Handle, api_version: u32) {
     // SAFETY: the caller keeps the same contract.
     let (handle, key) = (instance.expose_provenance(), unsafe { key_of(instance) });
-    INSTANCES.lock().push(Instance { handle, key, api_version });
+    INSTANCES.lock().push(Instance {
+        handle,
+        key,
+        api_version,
+    });
 }
 
 pub(super) fn remove_instance(instance: Handle) {
-    INSTANCES.lock().retain(|known| known.handle != instance.addr());
+    INSTANCES
+        .lock()
+        .retain(|known| known.handle != instance.addr());
 }
 
 /// Calls one of the loader's functions, or leaves with `None` if it has no such function.
@@ -109,34 +120,67 @@ unsafe fn has_extension(physical: Handle, name: &CStr) -> Option<bool> {
     let (mut count, mut all) = (MOST as u32, Vec::new());
     let own = internal();
     all.try_reserve_exact(MOST).ok()?;
-    all.resize(MOST, abi::Extension { name: [0; _], version: 0 });
+    all.resize(
+        MOST,
+        abi::Extension {
+            name: [0; _],
+            version: 0,
+        },
+    );
     drop(own);
-    type Enumerate = unsafe extern "C" fn(Handle, abi::Opaque, *mut u32, *mut abi::Extension) -> Status;
+    type Enumerate =
+        unsafe extern "C" fn(Handle, abi::Opaque, *mut u32, *mut abi::Extension) -> Status;
     // SAFETY: that is its signature, and there is room for `count`.
-    unsafe { std::mem::transmute::<Handle, Enumerate>(enumerate)(physical, null(), &raw mut count, all.as_mut_ptr()) };
+    unsafe {
+        std::mem::transmute::<Handle, Enumerate>(enumerate)(
+            physical,
+            null(),
+            &raw mut count,
+            all.as_mut_ptr(),
+        )
+    };
     let _own = internal();
-    Some(all.into_iter().any(|it| it.name.starts_with(name.to_bytes_with_nul())))
+    Some(
+        all.into_iter()
+            .any(|it| it.name.starts_with(name.to_bytes_with_nul())),
+    )
 }
 
 impl Gpu {
     /// Instances may list different GPUs, and then a later one takes the next free number.
-    fn find_or_add(ordinal: usize, properties: &Properties, memory: &abi::MemoryProperties) -> Option<&'static Self> {
+    fn find_or_add(
+        ordinal: usize,
+        properties: &Properties,
+        memory: &abi::MemoryProperties,
+    ) -> Option<&'static Self> {
         let name = CStr::from_bytes_until_nul(&properties.name).ok()?;
         let _own = internal();
         let name = name.to_string_lossy();
-        let shares_host_memory = [Properties::INTEGRATED, Properties::CPU].contains(&properties.device_type);
-        let heap = |heap: &Heap| (heap.bytes, !shares_host_memory && heap.flags & Heap::DEVICE_LOCAL == 0);
+        let shares_host_memory =
+            [Properties::INTEGRATED, Properties::CPU].contains(&properties.device_type);
+        let heap = |heap: &Heap| {
+            (
+                heap.bytes,
+                !shares_host_memory && heap.flags & Heap::DEVICE_LOCAL == 0,
+            )
+        };
         let new = |ordinal| Self {
             name: name.to_string(),
             shares_host_memory,
             ordinal,
             heap_of_type: memory.types.each_ref().map(|it| it.heap),
-            heaps: memory.heaps.iter().take(memory.heap_count as usize).map(heap).collect(),
+            heaps: memory
+                .heaps
+                .iter()
+                .take(memory.heap_count as usize)
+                .map(heap)
+                .collect(),
             accounts: [const { Once::new() }; _],
             next_budget_reading: AtomicU64::new(0),
         };
         let mut gpus = (ordinal..MOST_GPUS).map(|at| GPUS[at].get_or_init(|| new(at)));
-        gpus.find(|gpu| gpu.name == name).inspect(|gpu| _ = gpu.account(false))
+        gpus.find(|gpu| gpu.name == name)
+            .inspect(|gpu| _ = gpu.account(false))
     }
 
     /// Call it as internal work.
@@ -153,14 +197,23 @@ impl Gpu {
             };
             let space = Space::custom(&format!("{prefix}:{}", self.ordinal));
             let sizes = self.heaps.iter().map(|(bytes, _)| *bytes);
-            Account::new(Spec::new(space, class, Precision::Exact, METHOD), self.sum(is_on_host, sizes))
+            Account::new(
+                Spec::new(space, class, Precision::Exact, METHOD),
+                self.sum(is_on_host, sizes),
+            )
         };
-        self.accounts[usize::from(is_on_host)].get_or_init(new).as_ref()
+        self.accounts[usize::from(is_on_host)]
+            .get_or_init(new)
+            .as_ref()
     }
 
     /// Of a figure for each heap.
     fn sum(&self, is_on_host: bool, figures: impl IntoIterator<Item = u64>) -> u64 {
-        let own = self.heaps.iter().zip(figures).filter(|(heap, _)| heap.1 == is_on_host);
+        let own = self
+            .heaps
+            .iter()
+            .zip(figures)
+            .filter(|(heap, _)| heap.1 == is_on_host);
         own.fold(0, |sum, (_, bytes)| sum.saturating_add(bytes))
     }
 
@@ -173,22 +226,32 @@ impl Gpu {
         if !is_urgent && now < self.next_budget_reading.load(Relaxed) {
             return None;
         }
-        self.next_budget_reading.store(now + BUDGET_INTERVAL, Relaxed);
+        self.next_budget_reading
+            .store(now + BUDGET_INTERVAL, Relaxed);
         let account = self.accounts[0].get()?.as_ref()?;
         let reserved = account.source.reserved();
         // SAFETY: all zeros is a valid value of both, and the chain ends with the second.
         let heaps = unsafe {
             let (mut memory, mut heaps): (abi::MemoryProperties2, abi::MemoryBudget) = zeroed();
             heaps.header.kind = Header::MEMORY_BUDGET;
-            memory.header = Header { kind: Header::MEMORY_PROPERTIES_2, next: (&raw mut heaps).cast() };
+            memory.header = Header {
+                kind: Header::MEMORY_PROPERTIES_2,
+                next: (&raw mut heaps).cast(),
+            };
             ask!(c"vkGetPhysicalDeviceMemoryProperties2"(physical, &raw mut memory) -> ());
             heaps
         };
-        let [limit, usage] = [heaps.budgets, heaps.usages].map(|it: [u64; MOST_HEAPS]| self.sum(false, it));
+        let [limit, usage] =
+            [heaps.budgets, heaps.usages].map(|it: [u64; MOST_HEAPS]| self.sum(false, it));
         // Some drivers that share the host's memory give the whole machine's use.
         let is_comparable = !self.shares_host_memory && account.source.reserved() == reserved;
         let driver_bytes = usage.checked_sub(reserved?).filter(|_| is_comparable);
         let _own = internal();
-        (limit > 0).then(|| account.set_budget(Budget { limit, driver_bytes }))
+        (limit > 0).then(|| {
+            account.set_budget(Budget {
+                limit,
+                driver_bytes,
+            })
+        })
     }
 }

@@ -1,13 +1,19 @@
 //! The hooked functions. Each calls the loader with its arguments unchanged and returns its result.
 #![expect(non_snake_case, reason = "the names are Vulkan's")]
-#![expect(clippy::missing_safety_doc, reason = "each has the contract of its namesake")]
+#![expect(
+    clippy::missing_safety_doc,
+    reason = "each has the contract of its namesake"
+)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::abi::{self, AllocateInfo, BindInfo, Handle, Header, INITIALIZATION_FAILED, InstanceCreateInfo, Kind, NameInfo, Object, Opaque, SUCCESS, Status};
+use super::abi::{
+    self, AllocateInfo, BindInfo, Handle, Header, INITIALIZATION_FAILED, InstanceCreateInfo, Kind,
+    NameInfo, Object, Opaque, SUCCESS, Status,
+};
 use super::devices::{self, Device};
 use super::{Missed, blocks, gpus, is_on, loader, note_missed};
 use crate::base::fixed_text::FixedText;
@@ -93,7 +99,10 @@ pub(super) unsafe fn real_device_function(device: Handle, name: *const c_char) -
 unsafe fn hook_for(name: *const c_char, real: *mut c_void) -> *mut c_void {
     // SAFETY: the loader has just read it as a C string.
     let hook = || find(unsafe { CStr::from_ptr(name) }.to_bytes());
-    (!real.is_null() && is_on()).then(hook).flatten().unwrap_or(real)
+    (!real.is_null() && is_on())
+        .then(hook)
+        .flatten()
+        .unwrap_or(real)
 }
 
 hooks! {
@@ -212,10 +221,21 @@ unsafe fn allocated(device: Handle, info: &AllocateInfo, status: Status, memory:
     device.read_budget(has_failed);
 }
 
-unsafe fn bound(device: Handle, status: Status, resource: (Kind, Object), place: (Object, u64)) -> Status {
+unsafe fn bound(
+    device: Handle,
+    status: Status,
+    resource: (Kind, Object),
+    place: (Object, u64),
+) -> Status {
     let (number, name) = match resource.0 {
-        Kind::Buffer => (Function::vkGetBufferMemoryRequirements, c"vkGetBufferMemoryRequirements"),
-        Kind::Image => (Function::vkGetImageMemoryRequirements, c"vkGetImageMemoryRequirements"),
+        Kind::Buffer => (
+            Function::vkGetBufferMemoryRequirements,
+            c"vkGetBufferMemoryRequirements",
+        ),
+        Kind::Image => (
+            Function::vkGetImageMemoryRequirements,
+            c"vkGetImageMemoryRequirements",
+        ),
     };
     type Measure = unsafe extern "C" fn(Handle, Object, *mut abi::Requirements);
     // A swapchain's image is bound to no memory of the program's.
@@ -224,15 +244,27 @@ unsafe fn bound(device: Handle, status: Status, resource: (Kind, Object), place:
         // SAFETY: both have this signature, and the device and the resource are valid.
         unsafe {
             if let Some(measure) = devices::function(device, number as usize, name) {
-                std::mem::transmute::<*mut c_void, Measure>(measure)(device, resource.1, &raw mut needs);
+                std::mem::transmute::<*mut c_void, Measure>(measure)(
+                    device,
+                    resource.1,
+                    &raw mut needs,
+                );
             }
         }
-        on(device, |hook, device| blocks::bound(hook, device, resource, place, needs.bytes));
+        on(device, |hook, device| {
+            blocks::bound(hook, device, resource, place, needs.bytes)
+        });
     }
     status
 }
 
-unsafe fn all_bound(device: Handle, status: Status, kind: Kind, length: u32, infos: *const BindInfo) -> Status {
+unsafe fn all_bound(
+    device: Handle,
+    status: Status,
+    kind: Kind,
+    length: u32,
+    infos: *const BindInfo,
+) -> Status {
     // SAFETY: the caller has passed so many valid structures, each with a valid chain.
     unsafe {
         for info in (0..length as usize).map(|at| &*infos.add(at)) {
@@ -241,7 +273,12 @@ unsafe fn all_bound(device: Handle, status: Status, kind: Kind, length: u32, inf
             if chain.any(|it| it.kind == Header::BIND_IMAGE_PLANE) {
                 note_missed(Missed::Planes);
             } else {
-                bound(device, status, (kind, info.resource), (info.memory, info.offset));
+                bound(
+                    device,
+                    status,
+                    (kind, info.resource),
+                    (info.memory, info.offset),
+                );
             }
         }
     }

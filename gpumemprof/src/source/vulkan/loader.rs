@@ -106,7 +106,11 @@ pub(super) struct Survey {
 
 /// Leaves `dlerror` alone. Call it as internal work.
 pub(super) fn survey() -> Survey {
-    unsafe extern "C" fn visit(library: *mut libc::dl_phdr_info, _: usize, survey: *mut c_void) -> c_int {
+    unsafe extern "C" fn visit(
+        library: *mut libc::dl_phdr_info,
+        _: usize,
+        survey: *mut c_void,
+    ) -> c_int {
         // SAFETY: the C library passes the record of a loaded object, and `survey` is the variable below.
         unsafe {
             let (library, survey) = (&*library, &mut *survey.cast::<Survey>());
@@ -138,13 +142,18 @@ unsafe fn links_loader(library: &libc::dl_phdr_info) -> bool {
         let Some(dynamic) = headers.iter().find(|it| it.p_type == libc::PT_DYNAMIC) else {
             return false;
         };
-        let first: *const [usize; 2] = std::ptr::with_exposed_provenance(base.wrapping_add(dynamic.p_vaddr as usize));
-        let entries = (0..).map(|at| first.add(at).read()).take_while(|[tag, _]| *tag != 0);
+        let first: *const [usize; 2] =
+            std::ptr::with_exposed_provenance(base.wrapping_add(dynamic.p_vaddr as usize));
+        let entries = (0..)
+            .map(|at| first.add(at).read())
+            .take_while(|[tag, _]| *tag != 0);
         let Some([_, table]) = entries.clone().find(|[tag, _]| *tag == STRINGS) else {
             return false;
         };
         let table = if table < base { base + table } else { table };
         let name = |offset| CStr::from_ptr(std::ptr::with_exposed_provenance(table + offset));
-        entries.filter(|[tag, _]| *tag == NEEDED).any(|[_, offset]| is_loader(name(offset)))
+        entries
+            .filter(|[tag, _]| *tag == NEEDED)
+            .any(|[_, offset]| is_loader(name(offset)))
     }
 }

@@ -58,7 +58,9 @@ fn note_missed(way: Missed) {
 fn is_on() -> bool {
     static IS_ON: Once<bool> = Once::new();
     let is_off = |value: &[u8]| value.trim_ascii().eq_ignore_ascii_case(b"off");
-    *IS_ON.get_or_init(|| role::get() != Role::Bystander && !with_variable(c"GPUMEMPROF_VULKAN", is_off))
+    *IS_ON.get_or_init(|| {
+        role::get() != Role::Bystander && !with_variable(c"GPUMEMPROF_VULKAN", is_off)
+    })
 }
 
 struct Vulkan;
@@ -97,9 +99,17 @@ impl Probe for Vulkan {
             let (reason, remedy) = match reasons.first() {
                 _ if !is_on() => ("GPUMEMPROF_VULKAN is off", "unset it"),
                 Some(reason) => (*reason, USE_RUN),
-                None => ("the hooks have seen no Vulkan device", "if there is one, add gpumemprof::install!() or use `gpumemprof run`"),
+                None => (
+                    "the hooks have seen no Vulkan device",
+                    "if there is one, add gpumemprof::install!() or use `gpumemprof run`",
+                ),
             };
-            spaces.push(Description::unavailable("vulkan", Class::Device, reason, remedy));
+            spaces.push(Description::unavailable(
+                "vulkan",
+                Class::Device,
+                reason,
+                remedy,
+            ));
         }
         spaces
     }
@@ -120,28 +130,37 @@ fn describe(gpu: &Gpu, account: &Account, missed: &[&str], is_final: bool) -> De
     if summary.is_gpu() {
         summary.device_name = Some(gpu.name.clone());
         summary.capacity_bytes = Some(account.limit());
-        summary.within = gpu.shares_host_memory.then(|| SpaceSummary::HOST_MEMORY.into());
+        summary.within = gpu
+            .shares_host_memory
+            .then(|| SpaceSummary::HOST_MEMORY.into());
         summary.reconciliation = Some(account.reconciliation(is_final));
     }
     if !missed.is_empty() {
         (summary.precision, space.doubted_after) = (Precision::Sampled, Some(0));
         summary.reason = Some(missed.join("; "));
-        summary.remedy = missed.contains(&REASONS[Missed::Library as usize]).then(|| USE_RUN.into());
+        summary.remedy = missed
+            .contains(&REASONS[Missed::Library as usize])
+            .then(|| USE_RUN.into());
     } else if let aliases @ 1.. = blocks::ALIASES.load(Relaxed) {
-        summary.reason = Some(format!("{aliases} resource(s) were bound over another, and are not counted again"));
+        summary.reason = Some(format!(
+            "{aliases} resource(s) were bound over another, and are not counted again"
+        ));
     }
     space
 }
 
 /// How full each GPU's own memory is.
 pub(crate) fn fills() -> impl Iterator<Item = (Space, Result<Fill, &'static str>)> {
-    let own = shown().map(|(_, account)| account).filter(|it| it.source.spec.class == Class::Device);
+    let own = shown()
+        .map(|(_, account)| account)
+        .filter(|it| it.source.spec.class == Class::Device);
     own.map(|account| (account.source.spec.space, Ok(account.fill())))
 }
 
 /// The space of the GPU with this name, if only one has it.
 pub(crate) fn space_of(device_name: &str) -> Option<Space> {
-    let mut alike = shown().filter(|(gpu, it)| gpu.name == device_name && it.source.spec.class == Class::Device);
+    let mut alike = shown()
+        .filter(|(gpu, it)| gpu.name == device_name && it.source.spec.class == Class::Device);
     let space = alike.next()?.1.source.spec.space;
     alike.next().is_none().then_some(space)
 }

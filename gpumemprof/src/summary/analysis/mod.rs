@@ -64,12 +64,21 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     // What a framework's allocator does shows again, coarsely, in the segments that it takes from its GPU.
     let space = |name: &str| profile.spaces.iter().find(|space| space.name == name);
     let within_gpus: Vec<_> = (all.iter())
-        .filter_map(|it| Some((it.kind.clone(), space(space(&it.space)?.within.as_ref()?)?, it.path.clone()?)))
+        .filter_map(|it| {
+            Some((
+                it.kind.clone(),
+                space(space(&it.space)?.within.as_ref()?)?,
+                it.path.clone()?,
+            ))
+        })
         .filter(|(_, outer, _)| outer.is_gpu())
         .collect();
     all.retain(|it| {
         !within_gpus.iter().any(|(kind, outer, inner_path)| {
-            let is_related = it.path.as_ref().is_some_and(|path| are_related(path, inner_path));
+            let is_related = it
+                .path
+                .as_ref()
+                .is_some_and(|path| are_related(path, inner_path));
             it.kind == *kind && it.space == outer.name && is_related
         })
     });

@@ -154,14 +154,14 @@ fn pointer_attribute(state: &State, out: Pointer<u64>, attribute: u32, address: 
     let (start, block) = state.block_at(address).ok_or(INVALID_VALUE)?;
     let int = out.cast::<i32>();
     match (attribute, block.kind) {
-        (1, _) => out.set(block.context as u64), // CONTEXT
+        (1, _) => out.set(block.context as u64),      // CONTEXT
         (2, kind) if kind.is_on_host() => int.set(1), // MEMORY_TYPE: host
-        (2, _) => int.set(2),                    // MEMORY_TYPE: device
-        (3, _) => out.set(address),              // DEVICE_POINTER
+        (2, _) => int.set(2),                         // MEMORY_TYPE: device
+        (3, _) => out.set(address),                   // DEVICE_POINTER
         (8, kind) => int.set((kind == Kind::Managed).into()), // IS_MANAGED
-        (9, _) => int.set(state.ordinal(block.gpu)), // DEVICE_ORDINAL
-        (11, _) => out.set(start),               // RANGE_START_ADDR
-        (12, _) => out.set(block.bytes),         // RANGE_SIZE
+        (9, _) => int.set(state.ordinal(block.gpu)),  // DEVICE_ORDINAL
+        (11, _) => out.set(start),                    // RANGE_START_ADDR
+        (12, _) => out.set(block.bytes),              // RANGE_SIZE
         (17, Kind::Pool(pool)) => out.set(pool as u64), // MEMPOOL_HANDLE
         (17, _) => out.set(0),
         _ => Err(INVALID_VALUE),

@@ -40,7 +40,11 @@ fn segment_at(segments: &Alive, address: u64) -> Option<u64> {
     (address < segment.end()).then_some(start)
 }
 
-pub(super) fn replay(history: &BlockHistory, paths: &[Vec<String>], next_address: &mut u64) -> Replay {
+pub(super) fn replay(
+    history: &BlockHistory,
+    paths: &[Vec<String>],
+    next_address: &mut u64,
+) -> Replay {
     let (mut blocks, mut segments, mut changes) = (Alive::new(), Alive::new(), Vec::new());
     let (mut lacks_segments, mut lacks_address) = (false, false);
     // What is older than the events is allocated first, since the viewer has no other way to show

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicPtr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
-use super::{DeviceHandle, Driver, DriverError, Pool, Result, address_of, checked, loader, status_out};
+use super::{
+    DeviceHandle, Driver, DriverError, Pool, Result, address_of, checked, loader, status_out,
+};
 use crate::source::cuda::{hooks, primary};
 use crate::source::dlsym;
 use crate::source::gpu::Properties;

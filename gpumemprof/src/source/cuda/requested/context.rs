@@ -130,7 +130,9 @@ impl Gpu {
 
     pub fn start_stopwatch(self) -> Option<Stopwatch> {
         let context = Context::of(self)?;
-        let start = context.run_uncaptured(|driver| self.record_event(driver))?.ok()?;
+        let start = context
+            .run_uncaptured(|driver| self.record_event(driver))?
+            .ok()?;
         Some(Stopwatch { context, start })
     }
 }
