@@ -231,8 +231,17 @@ pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(Strin
         peaks.rev().max_by_key(|(_, peak)| *peak)
     };
     // A GPU with no source of its own is known only through an adapter's space, which names it.
-    let gpu =
-        || highest(&SpaceSummary::is_gpu).or_else(|| highest(&|space| space.device_name.is_some()));
+    // That stays the main one where Vulkan's hooks see its pools, which no scope's thread fills.
+    let has_adapter = |gpu: &SpaceSummary| {
+        let mut inner = spaces
+            .iter()
+            .filter(|it| it.within.as_ref() == Some(&gpu.name));
+        Space::built_in(&gpu.name).is_none() && inner.any(|it| it.device_name.is_some())
+    };
+    let gpu = || {
+        highest(&|space| space.is_gpu() && !has_adapter(space))
+            .or_else(|| highest(&|space| !space.is_gpu() && space.device_name.is_some()))
+    };
     let host = || {
         let [heap, mapped, resident] = [Class::Host, Class::Mapped, Class::Resident]
             .map(|class| highest(&|space| space.class == class));

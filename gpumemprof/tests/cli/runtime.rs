@@ -100,7 +100,8 @@ fn a_runtime_that_has_the_c_librarys_dlsym_is_named() {
     Sim::new().run(|| {
         work_in(&library, libc::RTLD_DEEPBIND);
         profile_context!("own", {
-            [c"cuMemAlloc_v2", c"cuMemAllocHost_v2"].map(allocate)
+            allocate(c"cuMemAlloc_v2");
+            allocate(c"cuMemAllocHost_v2");
         });
         let summary = get_summary();
         assert_doubted(&summary, "the CUDA runtime in libruntime.so");

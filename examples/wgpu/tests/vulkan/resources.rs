@@ -56,17 +56,20 @@ fn resources_go_with_their_memory_and_memory_with_its_device() {
 }
 
 #[test]
-fn resources_that_share_bytes_count_once() {
+fn resources_that_share_bytes_count_once_as_a_lower_bound() {
     isolated(|| {
         let raw = Raw::open();
         let memory = raw.allocate(8 * MB, 0).unwrap();
         raw.buffer(4 * MB, memory, 2 * MB);
+        assert_eq!(figures(gpu()).precision, Precision::Exact);
         let aliases = [0, 2, 5].map(|start| raw.buffer(3 * MB, memory, start * MB));
         raw.buffer(2 * MB, memory, 6 * MB);
         assert_eq!(levels(gpu()).0, 6 * MB);
         aliases.into_iter().for_each(|alias| raw.destroy(alias));
         assert_eq!(levels(gpu()).0, 6 * MB);
-        assert!(figures(gpu()).reason.unwrap().starts_with("3 resource"));
+        let space = figures(gpu());
+        assert_eq!(space.precision, Precision::Sampled);
+        assert!(space.reason.unwrap().contains("bound over another"));
     });
 }
 

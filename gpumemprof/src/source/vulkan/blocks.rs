@@ -4,8 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxBuildHasher;
 
@@ -16,9 +14,6 @@ use crate::base::{Lock, LockGuard, fork, reserve};
 use crate::source::Hook;
 
 const SHARDS: usize = 16;
-
-/// How many were bound over another, and so not counted again.
-pub(super) static ALIASES: AtomicU64 = AtomicU64::new(0);
 
 static RESOURCES: Table<Resource> = Table::new();
 static MEMORIES: Table<Memory> = Table::new();
@@ -139,7 +134,7 @@ pub(super) fn bound(
         .range(..offset.saturating_add(bytes))
         .next_back();
     if before_its_end.is_some_and(|(start, other)| start.saturating_add(other.bytes) > offset) {
-        ALIASES.fetch_add(1, Relaxed);
+        super::note_missed(super::Missed::Alias);
         return None;
     }
     let resource = resources.entry(key).or_default();

@@ -1,9 +1,5 @@
 //! The hooked functions. Each calls the loader with its arguments unchanged and returns its result.
 #![expect(non_snake_case, reason = "the names are Vulkan's")]
-#![expect(
-    clippy::missing_safety_doc,
-    reason = "each has the contract of its namesake"
-)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -36,7 +32,10 @@ macro_rules! hooks {
         loader { $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty [$failure:expr] $body:block)* }
         device { $(fn $on_device:ident($device:ident, $($other:ident: $other_type:ty),*) -> $device_result:ty [$device_failure:expr] $device_body:block)* }
     ) => {
-        $(pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+        $(
+        /// # Safety
+        /// As for Vulkan's function of this name.
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
             let Some(real) = exported(&REAL, terminated!($name)) else { return $failure };
             // SAFETY: that is its signature in `vulkan_core.h`, and the caller keeps its contract.
@@ -46,7 +45,10 @@ macro_rules! hooks {
             }
         })*
 
-        $(pub unsafe extern "C" fn $on_device($device: Handle, $($other: $other_type),*) -> $device_result {
+        $(
+        /// # Safety
+        /// As for Vulkan's function of this name.
+        pub unsafe extern "C" fn $on_device($device: Handle, $($other: $other_type),*) -> $device_result {
             // SAFETY: that is its signature in `vulkan_core.h`, and the caller keeps its contract.
             unsafe {
                 let Some(real) = devices::function($device, Function::$on_device as usize, terminated!($on_device)) else { return $device_failure };

@@ -33,16 +33,18 @@ enum Missed {
     SecondLoader,
     Sparse,
     Planes,
+    Alias,
     NoRoom,
 }
 
 /// In that order.
-const REASONS: [&str; 6] = [
+const REASONS: [&str; 7] = [
     "a library that links the Vulkan loader calls it past the hooks",
     "the hooks did not see a device being made",
     "the program uses a second Vulkan loader",
     "sparse resources are in the reserve only",
     "images with separate planes are in the reserve only",
+    "a resource that was bound over another is in the reserve only",
     "the profiler ran short of memory",
 ];
 const USE_RUN: &str = "profile a build without gpumemprof with `gpumemprof run`, or link the executable to the loader too";
@@ -141,10 +143,6 @@ fn describe(gpu: &Gpu, account: &Account, missed: &[&str], is_final: bool) -> De
         summary.remedy = missed
             .contains(&REASONS[Missed::Library as usize])
             .then(|| USE_RUN.into());
-    } else if let aliases @ 1.. = blocks::ALIASES.load(Relaxed) {
-        summary.reason = Some(format!(
-            "{aliases} resource(s) were bound over another, and are not counted again"
-        ));
     }
     space
 }

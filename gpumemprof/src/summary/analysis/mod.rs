@@ -61,27 +61,7 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     all.retain(|finding| !is_growth(finding));
     all.extend(growth);
     all.extend(scaling::findings(profile));
-    // What a framework's allocator does shows again, coarsely, in the segments that it takes from its GPU.
-    let space = |name: &str| profile.spaces.iter().find(|space| space.name == name);
-    let within_gpus: Vec<_> = (all.iter())
-        .filter_map(|it| {
-            Some((
-                it.kind.clone(),
-                space(space(&it.space)?.within.as_ref()?)?,
-                it.path.clone()?,
-            ))
-        })
-        .filter(|(_, outer, _)| outer.is_gpu())
-        .collect();
-    all.retain(|it| {
-        !within_gpus.iter().any(|(kind, outer, inner_path)| {
-            let is_related = it
-                .path
-                .as_ref()
-                .is_some_and(|path| are_related(path, inner_path));
-            it.kind == *kind && it.space == outer.name && is_related
-        })
-    });
+    drop_echoes(profile, &mut all);
     // A finding that names a scope is worth more than a larger one that does not.
     all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
     let ranked = RANKING.into_iter().flat_map(|kind| {
@@ -115,6 +95,24 @@ impl Finding {
 /// A path as findings quote it.
 fn quote(path: &[String]) -> String {
     format!("`{}`", path.join(" > "))
+}
+
+/// What a framework's allocator does shows again, coarsely, in the segments that it takes from its
+/// GPU, where it may be another thread that takes them.
+fn drop_echoes(profile: &Profile, findings: &mut Vec<Finding>) {
+    let space = |name: &str| profile.spaces.iter().find(|space| space.name == name);
+    let gpu_around = |finding: &Finding| {
+        let outer = space(space(&finding.space)?.within.as_ref()?)?;
+        outer.is_gpu().then_some(&outer.name)
+    };
+    let inner = findings.iter().filter(|it| gpu_around(it).is_some());
+    let inner: Vec<_> = inner.cloned().collect();
+    findings.retain(|outer| {
+        !inner.iter().any(|it| {
+            (&it.kind, gpu_around(it)) == (&outer.kind, Some(&outer.space))
+                && paths_are_related(it, outer) != Some(false)
+        })
+    });
 }
 
 /// Whether one path is the other or lies under it, a family's name standing for its members'.
