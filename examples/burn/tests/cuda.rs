@@ -36,6 +36,9 @@ fn the_pools_lie_within_a_device_that_equals_the_drivers_ledger() {
         let left = sim::ledger(0).live_bytes;
         assert!(left + 16 * MB <= ledger.live_bytes, "{left} bytes are left");
         let summary = get_summary();
-        assert_eq!(summary.space(Space::cuda(0)).unwrap().live_bytes, Some(left));
+        assert_eq!(
+            summary.space(Space::cuda(0)).unwrap().live_bytes,
+            Some(left)
+        );
     });
 }

@@ -54,7 +54,8 @@ fn batch(raw: &Raw) -> Times {
 
 fn measure(is_hooked: bool) -> Times {
     let raw = Raw::open();
-    let batches: Vec<_> = profile_context!("steady", { (0..ROUNDS).map(|_| batch(&raw)).collect() });
+    let batches: Vec<_> =
+        profile_context!("steady", { (0..ROUNDS).map(|_| batch(&raw)).collect() });
     let summary = gpumemprof::get_summary();
     let counted = summary.space(Space::custom("vulkan:0"));
     let expected = is_hooked.then_some((ROUNDS * BATCH) as u64);
@@ -75,7 +76,10 @@ fn main() {
     }
     let runs = (0..RUNS).map(|_| (in_child("off"), in_child("on")));
     let (bare, hooked): (Vec<_>, Vec<_>) = runs.unzip();
-    for (call, (bare, hooked)) in CALLS.iter().zip(medians(&bare).iter().zip(medians(&hooked))) {
+    for (call, (bare, hooked)) in CALLS
+        .iter()
+        .zip(medians(&bare).iter().zip(medians(&hooked)))
+    {
         println!("{call}: {bare:.0} ns, {:+.0} ns hooked", hooked - bare);
     }
 }

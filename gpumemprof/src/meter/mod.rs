@@ -72,6 +72,8 @@ pub(crate) struct Cache {
     /// Its terms in a reconciliation are `{key}_live` and `{key}_cache`.
     pub key: &'static str,
     pub owner: &'static str,
+    /// The file that has its code. It tries again when it is refused, and tells of a failure itself.
+    pub library: &'static str,
 }
 
 impl Spec {

@@ -63,6 +63,10 @@ fn assert_agrees(device: i8) -> Counters {
     assert_eq!(truth.reserved, sim::ledger(device as usize).live_bytes);
     assert_eq!(space.precision, Precision::Exact);
     assert_eq!(space.within, Some(format!("cuda:{device}")));
+    let gpu = summary.space(Space::cuda(device as u32)).unwrap();
+    assert_eq!(gpu.precision, Precision::Exact, "{gpu:?}");
+    let segments = [truth.reserved, truth.reserved_peak].map(Some);
+    assert_eq!([gpu.live_bytes, gpu.peak_bytes], segments);
     truth
 }
 
@@ -87,8 +91,9 @@ fn a_tensor_is_in_its_scope_and_on_its_device() {
 
         let device = summary.space(Space::cuda(0)).unwrap();
         let terms = device.reconciliation.as_ref().unwrap();
-        let found = ["torch_live", "torch_cache", "context"].map(|key| terms.bytes(key));
-        let expected = [24 * MB, 40 * MB, sim::ledger(0).context_bytes];
+        let found =
+            ["torch_live", "torch_cache", "outside_pool", "context"].map(|key| terms.bytes(key));
+        let expected = [24 * MB, 40 * MB, 0, sim::ledger(0).context_bytes];
         assert_eq!(found, expected.map(|bytes| Some(bytes as i64)));
 
         let stats = gpumemprof::get_cuda_memory_stats(0).unwrap();
@@ -154,10 +159,23 @@ fn running_out_is_recognised_and_placed() {
         let counters = assert_agrees(0);
         assert_eq!((counters.failures, counters.reserved), (1, 400 * MB));
         let summary = get_summary();
-        let failure = &summary.failures()[0];
+        let [failure] = summary.failures() else {
+            panic!("{summary}")
+        };
         assert_eq!(failure.space, "torch:0");
         assert_eq!(failure.requested_bytes, 600 * MB);
         assert_eq!(failure.open_scopes[0].name, "attention");
+    });
+}
+
+#[test]
+fn a_refusal_that_libtorch_gets_over_is_no_failure() {
+    machine().run(|| {
+        drop(tensor(400 * MB, GPU));
+        let _larger = tensor(500 * MB, GPU);
+        assert_eq!(sim::ledger(0).failed_allocations, 1);
+        assert_eq!(assert_agrees(0).failures, 0);
+        assert_eq!(get_summary().failures(), []);
     });
 }
 

@@ -27,6 +27,7 @@ pub struct Device {
 const CACHE: Cache = Cache {
     key: "torch",
     owner: "libtorch",
+    library: "libc10_cuda.so",
 };
 
 static SOURCES: [Once<Option<Source>>; i8::MAX as usize] = [const { Once::new() }; _];

@@ -93,6 +93,20 @@ pub(super) fn capture(tier: Tier, interval_bits: u8) -> Option<Trace> {
     Trace::new(stack, tier, interval_bits)
 }
 
+/// Whether the library with this file name is among the callers. It is for rare events: it takes
+/// the loader's lock. Call it as internal work, with no lock held.
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+pub(crate) fn has_caller_in(library: &str) -> bool {
+    let mut room = [MaybeUninit::uninit(); MAX_DEPTH];
+    let callers = unwinder::walk(&mut room).addresses.iter();
+    let object = |&address| crate::base::system::object_of(std::ptr::without_provenance(address));
+    callers.filter_map(object).any(|object| {
+        // SAFETY: the name is terminated, and an object stays loaded while its code is running.
+        let path = unsafe { std::ffi::CStr::from_ptr(object.dli_fname) };
+        path.to_bytes().ends_with(library.as_bytes())
+    })
+}
+
 /// The addresses of the calls on a stack, innermost first.
 struct Walk<'a> {
     addresses: &'a [usize],

@@ -7,9 +7,9 @@ use super::device::Device;
 use super::driver::{Counter, Driver, PoolId};
 use super::{calibration, devices};
 use crate::base::Once;
-use crate::meter::Spec;
 use crate::meter::blocks::{Addresses, Block};
-use crate::meter::meters::MAX_METERS;
+use crate::meter::meters::{self, MAX_METERS};
+use crate::meter::{Spec, stacks};
 use crate::record::block_history::Placement;
 use crate::record::{Class, Precision, Space};
 use crate::source::{Hook, Source, Taken};
@@ -160,6 +160,11 @@ fn leave_device(block: &Block, is_prompt: bool) {
 }
 
 pub(super) fn failed(hook: Hook<'_>, kind: Kind, device: Option<&'static Device>, bytes: u64) {
+    let on_device = device.filter(|_| kind != Kind::Pinned);
+    let cache = on_device.and_then(|it| meters::cache_within(it.pool.spec.space)?.spec.cache);
+    if cache.is_some_and(|cache| stacks::has_caller_in(cache.library)) {
+        return;
+    }
     // The driver trims its pools before it gives up, so the latest reading will not do.
     let reserved = device.and_then(|device| {
         let current = device.audits.lock().current;

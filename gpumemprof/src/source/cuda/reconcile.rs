@@ -89,7 +89,7 @@ impl Sample {
         let mut add = |key: &str, label: &str, bytes: Result<u64, &str>| {
             terms.push(Term::part(key, label, bytes.map(u64::cast_signed)));
         };
-        if let Some((Cache { key, owner }, live, reserved)) = self.cache {
+        if let Some((Cache { key, owner, .. }, live, reserved)) = self.cache {
             let label = format!("live tensors in {owner}");
             add(&format!("{key}_live"), &label, Ok(live));
             let label = format!("{owner}'s cache: reserved, not in use");
@@ -130,6 +130,7 @@ mod tests {
         let cache = Cache {
             key: "own",
             owner: "a framework",
+            library: "libframework.so",
         };
         let sample = Sample {
             pool: Ok(PoolReading::empty()),
