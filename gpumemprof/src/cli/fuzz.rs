@@ -101,7 +101,7 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
                 _ => rng.shuffle(items),
             }
         }
-        _ if !is_hit || ["format", "version"].contains(&key) => {}
+        _ if !is_hit || ["format", "version", "site"].contains(&key) => {}
         Value::Number(number) if ["path", "held"].contains(&key) => {
             *value = if number.as_u64() < Some(3) {
                 json!(rng.u8(..3))
@@ -127,6 +127,15 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
         Value::Number(_) => *value = extreme(rng),
         Value::String(_) if key == "precision" => {
             *value = json!(["exact", "watermark", "sampled", "unavailable"][rng.usize(..4)])
+        }
+        Value::String(_) if key == "action" => {
+            *value = json!(["alloc", "free", "segment_alloc", "segment_free"][rng.usize(..4)])
+        }
+        Value::String(_) if key == "placement" => {
+            *value = json!(["in_reserve", "own_segment", "no_address"][rng.usize(..3)])
+        }
+        Value::String(_) if key == "verdict" => {
+            *value = json!(["full", "fragmented", "not_full"][rng.usize(..3)])
         }
         Value::String(_) => {
             let long = "長e\u{301} > ".repeat(60);

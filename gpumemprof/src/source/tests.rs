@@ -1,6 +1,6 @@
 //! A source that tells of its segments.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Hook, Source};
 use crate::base::internal;
@@ -48,46 +48,4 @@ fn a_request_is_set_against_the_gaps_in_the_segments() {
         assert_eq!(json!(room), expected);
         assert!(room.to_string().contains(sentence), "{room}");
     }
-}
-
-#[test]
-#[cfg_attr(miri, ignore = "a summary reads the system's files")]
-fn the_history_has_segments_and_what_is_older_than_itself() {
-    let source = pool("logged");
-    with_hook(|hook| {
-        source.segment_added(hook, 1000, 100);
-        source.alloc(hook, 1010, 5);
-    });
-    let profiler = crate::Profiler::builder().timeline(true).build();
-    let scope = profiler.profile_context("grow");
-    with_hook(|hook| {
-        source.segment_added(hook, 2000, 50);
-        source.alloc(hook, 2000, 7);
-        // Its free was not told.
-        source.alloc_noted(hook, 2000, 9, 0, || None);
-        source.free(hook, 2000);
-        source.segment_removed(hook, 2000);
-        source.segment_removed(hook, 2000);
-    });
-    drop(scope);
-    let timeline = json!(profiler.get_summary())["timeline"].take();
-    let mut histories = timeline["block_histories"].as_array().unwrap().iter();
-    let history = histories.find(|it| it["space"] == "logged").unwrap();
-    let all = ["before", "events"].map(|part| history[part].as_array().unwrap().clone());
-    let all = all.concat();
-    let brief = |event: &Value| json!([event["action"], event["address"], event["bytes"]]);
-    let expected = json!([
-        ["segment_alloc", 1000, 100],
-        ["alloc", 1010, 5],
-        ["segment_alloc", 2000, 50],
-        ["alloc", 2000, 7],
-        ["free", 2000, 7],
-        ["alloc", 2000, 9],
-        ["free", 2000, 9],
-        ["segment_free", 2000, 50],
-    ]);
-    assert_eq!(all.iter().map(brief).collect::<Value>(), expected);
-    let index = |value: &Value| value.as_u64().unwrap() as usize;
-    let path = index(&history["sites"][index(&all[2]["site"])]["path"]);
-    assert_eq!(timeline["paths"][path], json!(["grow"]));
 }

@@ -19,7 +19,11 @@ fn by_name() -> String {
 }
 
 fn program(name: &str, parts: &str) -> String {
-    built(name, "cc", &format!("work.c {parts} -ldl"))
+    built(
+        name,
+        "cc",
+        &format!("work.c {parts} -ldl -Wl,--allow-shlib-undefined"),
+    )
 }
 
 fn work_in(library: &str, flags: c_int) -> c_int {

@@ -53,7 +53,7 @@ fn notes(snapshot: &Value) -> String {
 }
 
 fn history(summary: &Summary) -> Value {
-    json!(summary)["timeline"]["block_histories"][0].take()
+    json!(summary)["timeline"]["block_histories"][0].clone()
 }
 
 #[inline(never)]

@@ -62,6 +62,29 @@ fn a_failure_has_its_scope_and_the_holders() {
 }
 
 #[test]
+fn a_fragmented_pool_is_told_from_a_full_device() {
+    on_card(|raw| {
+        let memory = raw.allocate(80 * MB, 0).unwrap();
+        let buffers = [0, 20, 40, 60].map(|start| raw.buffer(20 * MB, memory, start * MB));
+        assert!(raw.allocate(30 * MB, 0).is_err());
+        raw.destroy(buffers[0]);
+        raw.destroy(buffers[2]);
+        assert!(raw.allocate(30 * MB, 0).is_err());
+        let summary = gpumemprof::get_summary();
+        let failures = &serde_json::json!(summary)["failures"];
+        let expected = serde_json::json!([
+            { "verdict": "full", "reserved_bytes": 80 * MB, "free_bytes": 0, "largest_gap_bytes": 0 },
+            { "verdict": "fragmented", "reserved_bytes": 80 * MB, "free_bytes": 40 * MB, "largest_gap_bytes": 20 * MB },
+        ]);
+        assert_eq!(
+            serde_json::json!([failures[0]["room"], failures[1]["room"]]),
+            expected
+        );
+        assert!(summary.to_string().contains("the pool was fragmented"));
+    });
+}
+
+#[test]
 fn the_watchdog_warns_as_the_budget_fills() {
     on_card(|raw| {
         let (warn, warnings) = mpsc::channel();

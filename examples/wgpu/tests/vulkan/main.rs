@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod discrete;
+mod history;
 mod programs;
 mod raw;
 mod resources;

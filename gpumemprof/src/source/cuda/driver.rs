@@ -253,6 +253,10 @@ impl DeviceHandle {
         self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1)
     }
 
+    pub fn lacks_pools(self) -> bool {
+        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == Ok(0)
+    }
+
     /// The pool that stream-ordered allocations come from.
     pub fn pool(self) -> Result<Pool> {
         let mut pool = std::ptr::null_mut();

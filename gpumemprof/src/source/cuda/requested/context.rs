@@ -106,7 +106,8 @@ impl Gpu {
         let trim = |driver: Driver| {
             self.wait_for_streams(driver)?;
             match known_pools::of(self.handle.raw()) {
-                Some(pools) if !pools.may_ask_for_current() => Ok(()),
+                // Asking would make the pool, except where the driver has none and will say so.
+                Some(pools) if !pools.may_ask_for_current() && !self.handle.lacks_pools() => Ok(()),
                 _ => self.handle.pool()?.trim(),
             }
         };
