@@ -2,6 +2,7 @@
 
 pub(crate) mod apart;
 pub(crate) mod barrier;
+pub(crate) mod bulge;
 pub(crate) mod clock;
 pub(crate) mod disk;
 pub(crate) mod error;
@@ -12,6 +13,7 @@ mod flow;
 pub(crate) mod fork;
 #[cfg(unix)]
 pub(crate) mod halt;
+pub(crate) mod keepers;
 pub(crate) mod local;
 mod lock;
 pub(crate) mod marks;

@@ -174,6 +174,21 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         }
     }
 
+    /// Visits a block where it is.
+    pub fn visit<R>(
+        &self,
+        addresses: Addresses,
+        address: u64,
+        visit: impl FnOnce(&mut Block) -> R,
+    ) -> Option<R> {
+        let Shard { newest, older } = &mut *self.shard(addresses, address);
+        let is_it = |block: &Block| block.is_at(addresses, address);
+        let newest = newest.as_mut().filter(|block| is_it(block));
+        newest
+            .or_else(|| older.find_mut(hash(address), is_it))
+            .map(visit)
+    }
+
     /// For a source that uses `insert`.
     pub fn take_all(&self, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Block> {
         let mut taken = Vec::new();

@@ -17,6 +17,7 @@ mod polled;
 pub(crate) mod probes;
 pub(crate) mod sampler;
 pub(crate) mod sampling;
+pub(crate) mod scan;
 mod segments;
 pub(crate) mod series;
 pub(crate) mod stacks;

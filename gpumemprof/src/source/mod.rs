@@ -31,12 +31,12 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, register};
+use crate::base::{Flow, Internal, Lock, OFF, Registered, fork, keepers, register};
 use crate::meter::block_log::Logged;
 use crate::meter::blocks::{Addresses, Block, Entered};
 use crate::meter::meters::{self, BLOCKS};
 use crate::meter::probes::{Description, PROBES, Probe};
-use crate::meter::{Meter, Origin, Reading, Spec, Step, stacks, work};
+use crate::meter::{Meter, Origin, Reading, Spec, Step, scan, stacks, work};
 use crate::record::Trace;
 use crate::record::block_history::Action;
 use crate::scope;
@@ -217,6 +217,9 @@ impl Source {
         self.failed_at.fetch_min(work::now(), Relaxed);
         scope::failures::record(self.0, bytes, reserved, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
+        if keepers::are_wanted() {
+            scan::after_failure(self.0);
+        }
     }
 
     /// Takes what an exact source's allocator holds now, in use or not. Call it as internal work.
@@ -281,6 +284,9 @@ impl Taken {
 
     #[inline]
     pub fn at(_: Hook<'_>, addresses: Addresses, address: u64) -> Option<Self> {
+        if keepers::are_wanted() {
+            scan::attend_to_free(addresses, address);
+        }
         BLOCKS
             .take(addresses, address, |block| *block)
             .map(Self::of)

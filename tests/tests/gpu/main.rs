@@ -6,6 +6,8 @@ mod custom;
 mod diagnosis;
 mod exact;
 mod history;
+#[cfg(target_arch = "x86_64")]
+mod keepers;
 mod kinds;
 mod lifetime;
 mod linking;

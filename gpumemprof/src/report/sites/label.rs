@@ -117,6 +117,14 @@ impl Labels {
         steps
     }
 
+    /// The innermost function that is no framework's plumbing, if any has a name.
+    pub fn innermost_own(&mut self, stack: &Stack) -> Option<String> {
+        let mut frames = stack.frames().iter();
+        let own = frames.find(|it| part_of(it) == Part::Shown && !it.function.starts_with('('));
+        let own = own.map(|frame| printable(&function::short(&frame.function)));
+        own.or_else(|| self.steps(&[], stack).pop().filter(|it| it != NO_STACK))
+    }
+
     /// The scope's path and then the steps, as one text.
     pub fn line(&mut self, path: &[String], stack: &Stack) -> String {
         let scope = (!path.is_empty()).then(|| printable(&path.join(" > ")));
@@ -146,6 +154,12 @@ pub(crate) fn fitted(steps: &[impl AsRef<str>], columns: usize) -> String {
     use unicode_width::UnicodeWidthStr;
     let mut steps: Vec<&str> = steps.iter().map(AsRef::as_ref).collect();
     let width = |steps: &[&str]| steps.iter().map(|step| step.width() + 3).sum::<usize>();
+    // A first step that could never stay must not crowd out those that could.
+    if let [first, _, .., last] = steps[..]
+        && width(&[first, "…", last]) > columns + 3
+    {
+        steps[0] = "…";
+    }
     while width(&steps) > columns + 3 {
         let gap = steps.iter().position(|step| *step == "…");
         match gap {
@@ -161,7 +175,7 @@ pub(crate) fn fitted(steps: &[impl AsRef<str>], columns: usize) -> String {
                     gap + 1
                 })
             }
-            Some(1) => _ = steps.remove(0),
+            Some(gap @ (0 | 1)) if steps.len() == 3 => _ = steps.remove(1 - gap),
             _ => break,
         }
     }
@@ -223,5 +237,7 @@ mod tests {
         assert_eq!(fitted(&steps, 31), "one › two › three › four › five");
         assert_eq!(fitted(&steps, 22), "one › … › four › five");
         assert_eq!(fitted(&steps, 1), "… › five");
+        let steps = ["a_very_long_first_step", "two", "three"];
+        assert_eq!(fitted(&steps, 22), "… › two › three");
     }
 }
