@@ -66,6 +66,9 @@ pub(crate) struct Spec {
     pub cache: Option<Cache>,
     /// Where one of its blocks lies, which it may tell from the block's note.
     pub placement: fn(&Block) -> Placement,
+    /// Whether the program knows its blocks by the same addresses, so that a scan can find them.
+    #[cfg_attr(not(has_unwinder), allow(dead_code, reason = "only the scan asks"))]
+    pub has_pointers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +98,7 @@ impl Spec {
             addresses: None,
             cache: None,
             placement: |_| Placement::InReserve,
+            has_pointers: true,
         }
     }
 

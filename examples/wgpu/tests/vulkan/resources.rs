@@ -1,7 +1,7 @@
 //! Buffers, images and memory of known sizes.
 
 use gpumemprof::{Precision, profile_context};
-use gpumemprof_tests::{Child, KB, MB, isolated};
+use gpumemprof_tests::{Child, KB, KEEPERS, MB, isolated};
 
 use crate::raw::Raw;
 use crate::{figures, gpu, levels};
@@ -117,6 +117,21 @@ fn names_are_shown_whenever_they_are_given() {
         assert_eq!(json["objects"], expected);
         let text = summary.to_string();
         assert!(text.contains("cache #") && !text.contains('\x1b'), "{text}");
+    });
+}
+
+#[test]
+fn no_number_on_the_heap_passes_for_a_pointer_to_a_buffer() {
+    Child::new().env(KEEPERS.0, KEEPERS.1).run(|| {
+        let raw = Raw::open();
+        let _sizes: Vec<_> = std::hint::black_box((0..1 << 16).map(|at| at * MB).collect());
+        raw.buffer(8 * MB, raw.allocate(8 * MB, 0).unwrap(), 0);
+        raw.destroy(raw.buffer(MB, raw.allocate(MB, 0).unwrap(), 0));
+        let keepers = serde_json::json!(gpumemprof::get_summary())["keepers"].to_string();
+        assert!(
+            keepers.contains("\"heap\"") && !keepers.contains("vulkan:0"),
+            "{keepers}"
+        );
     });
 }
 

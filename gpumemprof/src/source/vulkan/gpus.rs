@@ -197,10 +197,9 @@ impl Gpu {
             };
             let space = Space::custom(&format!("{prefix}:{}", self.ordinal));
             let sizes = self.heaps.iter().map(|(bytes, _)| *bytes);
-            Account::new(
-                Spec::new(space, class, Precision::Exact, METHOD),
-                self.sum(is_on_host, sizes),
-            )
+            let mut spec = Spec::new(space, class, Precision::Exact, METHOD);
+            spec.has_pointers = false;
+            Account::new(spec, self.sum(is_on_host, sizes))
         };
         self.accounts[usize::from(is_on_host)]
             .get_or_init(new)

@@ -25,19 +25,20 @@ fn count<R>(work: impl FnOnce(Hook<'_>) -> R) -> Option<R> {
 }
 
 /// Defines the hooks. In each body `$call` calls the real function: the loader's export for those
-/// of the first group, and for the others what it gives for their device.
+/// of the first group, and for the others what it gives for their device. In brackets is the result
+/// where there is none.
 macro_rules! hooks {
     (
         $call:ident;
-        loader { $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty [$failure:expr] $body:block)* }
-        device { $(fn $on_device:ident($device:ident, $($other:ident: $other_type:ty),*) -> $device_result:ty [$device_failure:expr] $device_body:block)* }
+        loader { $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty [$($failure:expr)?] $body:block)* }
+        device { $(fn $on_device:ident($device:ident, $($other:ident: $other_type:ty),*) -> $device_result:ty [$($device_failure:expr)?] $device_body:block)* }
     ) => {
         $(
         /// # Safety
         /// As for Vulkan's function of this name.
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-            let Some(real) = exported(&REAL, terminated!($name)) else { return $failure };
+            let Some(real) = exported(&REAL, terminated!($name)) else { return $($failure)? };
             // SAFETY: that is its signature in `vulkan_core.h`, and the caller keeps its contract.
             unsafe {
                 let $call = || std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> $result>(real)($($argument),*);
@@ -51,7 +52,7 @@ macro_rules! hooks {
         pub unsafe extern "C" fn $on_device($device: Handle, $($other: $other_type),*) -> $device_result {
             // SAFETY: that is its signature in `vulkan_core.h`, and the caller keeps its contract.
             unsafe {
-                let Some(real) = devices::function($device, Function::$on_device as usize, terminated!($on_device)) else { return $device_failure };
+                let Some(real) = devices::function($device, Function::$on_device as usize, terminated!($on_device)) else { return $($device_failure)? };
                 let $call = || std::mem::transmute::<*mut c_void, unsafe extern "C" fn(Handle, $($other_type),*) -> $device_result>(real)($device, $($other),*);
                 $device_body
             }
@@ -124,7 +125,7 @@ hooks! {
             }
             status
         }
-        fn vkDestroyInstance(instance: Handle, callbacks: Opaque) -> () [()] {
+        fn vkDestroyInstance(instance: Handle, callbacks: Opaque) -> () [] {
             count(|_| gpus::remove_instance(instance));
             call()
         }
@@ -140,7 +141,7 @@ hooks! {
             }
             status
         }
-        fn vkDestroyDevice(device: Handle, callbacks: Opaque) -> () [()] {
+        fn vkDestroyDevice(device: Handle, callbacks: Opaque) -> () [] {
             if let Some(device) = Device::of(device) {
                 count(|hook| blocks::destroying_device(hook, device));
                 device.remove();
@@ -158,7 +159,7 @@ hooks! {
             allocated(device, &*info, status, memory);
             status
         }
-        fn vkFreeMemory(device, memory: Object, callbacks: Opaque) -> () [()] {
+        fn vkFreeMemory(device, memory: Object, callbacks: Opaque) -> () [] {
             on(device, |hook, device| blocks::freeing(hook, device, memory));
             call()
         }
@@ -180,11 +181,11 @@ hooks! {
         fn vkBindImageMemory2KHR(device, length: u32, infos: *const BindInfo) -> Status [INITIALIZATION_FAILED] {
             all_bound(device, call(), Kind::Image, length, infos)
         }
-        fn vkDestroyBuffer(device, buffer: Object, callbacks: Opaque) -> () [()] {
+        fn vkDestroyBuffer(device, buffer: Object, callbacks: Opaque) -> () [] {
             on(device, |hook, device| blocks::destroying(hook, device, (Kind::Buffer, buffer)));
             call()
         }
-        fn vkDestroyImage(device, image: Object, callbacks: Opaque) -> () [()] {
+        fn vkDestroyImage(device, image: Object, callbacks: Opaque) -> () [] {
             on(device, |hook, device| blocks::destroying(hook, device, (Kind::Image, image)));
             call()
         }

@@ -95,7 +95,8 @@ impl Blocks {
         let (mut all, mut rows) = (with_room(expected + PAGE)?, FxHashMap::default());
         let mut is_whole = expected < BlockId::MAX as usize / 2;
         lives::each_block(|meter, address, block, note| {
-            let Some(spec) = meters::get(meter).map(|meter| &meter.spec) else {
+            let spec = meters::get(meter).map(|meter| &meter.spec);
+            let Some(spec) = spec.filter(|spec| spec.has_pointers) else {
                 return;
             };
             let contents = match spec.tally {

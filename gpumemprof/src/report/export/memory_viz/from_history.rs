@@ -1,6 +1,7 @@
 //! A space's blocks and segments as they were recorded.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use super::{ALLOC_WITH_SEGMENT, Actions, FREE_WITH_SEGMENT, Piece, Replay};
 use crate::base::units::format_count;
@@ -59,10 +60,7 @@ pub(super) fn replay(
         };
         let changed = if event.action.is_free() {
             alive.remove(&event.address)
-        } else if alive.contains_key(&event.address) {
-            // It was allocated just as the history began, which has it twice.
-            None
-        } else {
+        } else if let Entry::Vacant(place) = alive.entry(event.address) {
             let mut piece = Piece {
                 address: event.address,
                 bytes: event.bytes,
@@ -72,8 +70,10 @@ pub(super) fn replay(
                 (piece.address, lacks_address) = (*next_address, true);
                 *next_address = piece.end();
             }
-            alive.insert(event.address, (piece, event.placement));
-            Some((piece, event.placement))
+            Some(*place.insert((piece, event.placement)))
+        } else {
+            // It was allocated just as the history began, which has it twice.
+            None
         };
         let ns = event.ns.unwrap_or(0);
         changes.extend(changed.map(|(piece, placement)| (actions(event, placement), piece, ns)));
