@@ -56,7 +56,10 @@ fn the_validation_layer_reports_nothing_new() {
                khronos_validation.report_flags = error,warn,perf,info\n";
     std::fs::write(&settings, log).unwrap();
     let messages = |hooks| {
+        // The layer says when it has no cache yet.
+        let cache = tempfile::tempdir().unwrap();
         let variables = [
+            ("XDG_CACHE_HOME", cache.path().to_str().unwrap()),
             ("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation"),
             ("VK_LAYER_SETTINGS_PATH", settings.to_str().unwrap()),
             ("GPUMEMPROF_VULKAN", hooks),

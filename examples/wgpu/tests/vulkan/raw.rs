@@ -1,4 +1,4 @@
-//! Vulkan through ash. The tests keep its rules, which the validation layer checks.
+//! Vulkan through ash.
 #![expect(
     clippy::undocumented_unsafe_blocks,
     reason = "each is one call with live handles"

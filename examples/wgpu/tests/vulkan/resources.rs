@@ -9,7 +9,13 @@ use crate::{figures, gpu, levels};
 #[test]
 fn bound_resources_are_the_level_and_memory_is_the_reserve() {
     isolated(|| {
-        assert!(!gpumemprof::get_summary().to_json().contains("\"vulkan"));
+        let before = gpumemprof::get_summary();
+        assert!(
+            !before
+                .spaces()
+                .iter()
+                .any(|it| it.name.starts_with("vulkan"))
+        );
         let raw = Raw::open();
         let memory = raw.allocate(64 * MB, 0).unwrap();
         assert_eq!(levels(gpu()), (0, 64 * MB));
