@@ -1,6 +1,6 @@
 //! The macro that installs the profiler in a program.
 
-/// Installs the counting allocator, and the hooks that make CUDA figures exact. Use it once, beside `main`.
+/// Installs the counting allocator, and the hooks that make CUDA and Vulkan figures exact. Use it once, beside `main`.
 ///
 /// | Form | Allocator |
 /// |---|---|
@@ -23,6 +23,7 @@ macro_rules! install {
         $crate::install!(allocator = ::std::alloc::System);
     };
     (allocator = false $(,)?) => {
+        $crate::__install_dlsym!();
         $crate::__install_cuda!();
         $crate::__install_loader!();
         $crate::__install_adapters!();

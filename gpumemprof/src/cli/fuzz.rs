@@ -51,7 +51,8 @@ fn whole_summary() -> Value {
         site(json!([]), &json!([]))
     ]);
     summary["failures"] = json!([{"space": "heap", "requested_bytes": 9 << 20, "live_bytes": 2 << 20, "open_scopes": [{"name": "load"}],
-        "holders": summary["alive"], "stack": stack, "sites": summary["sites"]}]);
+        "holders": summary["alive"], "stack": stack, "sites": summary["sites"],
+        "room": {"verdict": "fragmented", "reserved_bytes": 32 << 20, "free_bytes": 30 << 20, "largest_gap_bytes": 8 << 20}}]);
     let module = |children: Value| {
         json!({"name": "layer", "path": "model.layer", "measured_bytes": 8, "parameters": 2, "handle_bytes": 1,
         "parts": [{"device": "cpu", "dtype": "f32", "bytes": 8, "parameters": 2}], "notes": [], "children": children})
@@ -64,7 +65,13 @@ fn whole_summary() -> Value {
             {"path": 2, "start_ns": 9, "end_ns": 80, "name": "step", "is_open": true}]}],
         "sites": [{"path": 1, "stack": stack}, {"path": 0, "stack": stack}],
         "levels": [{"space": "heap", "points": [{"ns": 5, "bytes": 900, "held": [[1, 500], [2, 300]], "sites": [[0, 400], [1, 90]]},
-            {"ns": 70, "bytes": 400, "held": [[1, 100]]}, {"ns": 800, "bytes": 0}]}]});
+            {"ns": 70, "bytes": 400, "held": [[1, 100]]}, {"ns": 800, "bytes": 0}]},
+            {"space": "cuda:0", "points": [{"ns": 5, "bytes": 1}]}]});
+    let event = |action, address, bytes| json!({"ns": 9, "action": action, "address": address, "bytes": bytes, "site": 0});
+    summary["timeline"]["block_histories"] = json!([{"space": "cuda:0", "dropped_events": 3, "sites": [{"path": 1, "stack": stack}],
+        "before": [event("segment_alloc", 512, 900), event("segment_alloc", 2048, 9), event("alloc", 600, 50)],
+        "events": [event("alloc", 640, 90), event("alloc", 800, 9), event("free", 800, 9), event("segment_free", 2048, 9),
+            {"ns": null, "action": "alloc", "address": 1, "bytes": 70, "placement": "no_address"}]}]);
     summary
 }
 
@@ -94,7 +101,7 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
                 _ => rng.shuffle(items),
             }
         }
-        _ if !is_hit || ["format", "version"].contains(&key) => {}
+        _ if !is_hit || ["format", "version", "site"].contains(&key) => {}
         Value::Number(number) if ["path", "held"].contains(&key) => {
             *value = if number.as_u64() < Some(3) {
                 json!(rng.u8(..3))
@@ -120,6 +127,15 @@ fn damage(value: &mut Value, key: &str, rarity: u32, rng: &mut Rng) {
         Value::Number(_) => *value = extreme(rng),
         Value::String(_) if key == "precision" => {
             *value = json!(["exact", "watermark", "sampled", "unavailable"][rng.usize(..4)])
+        }
+        Value::String(_) if key == "action" => {
+            *value = json!(["alloc", "free", "segment_alloc", "segment_free"][rng.usize(..4)])
+        }
+        Value::String(_) if key == "placement" => {
+            *value = json!(["in_reserve", "own_segment", "no_address"][rng.usize(..3)])
+        }
+        Value::String(_) if key == "verdict" => {
+            *value = json!(["full", "fragmented", "not_full"][rng.usize(..3)])
         }
         Value::String(_) => {
             let long = "長e\u{301} > ".repeat(60);

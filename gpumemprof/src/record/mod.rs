@@ -1,6 +1,7 @@
 //! Plain data: what a profiler found, the same whether it is live or read from a file.
 
 pub(crate) mod block_graph;
+pub(crate) mod block_history;
 pub(crate) mod evidence;
 mod failure;
 mod finding;
@@ -14,6 +15,7 @@ pub(crate) mod live_layout;
 mod memory;
 pub(crate) mod past;
 mod process;
+mod room;
 mod scope;
 mod site;
 pub(crate) mod space;
@@ -36,11 +38,12 @@ pub(crate) use keeper::{Container, Hold, Keeper, KeeperScan};
 pub use memory::{Memory, Precision};
 pub(crate) use process::MappingLimit;
 pub use process::Process;
+pub(crate) use room::Room;
 pub use scope::{ScopeSummary, WorstCall};
 pub(crate) use site::{Estimate, Moment, Role, Site, Sites};
 pub(crate) use space::Class;
 pub use space::Space;
-pub(crate) use space_summary::{Focus, Idle, main_space};
+pub(crate) use space_summary::{Focus, Idle, NamedObjects, main_space};
 pub use space_summary::{Reconciliation, SpaceSummary, Term};
 pub(crate) use stack::{Frame, Stack};
 pub(crate) use summary::Profile;

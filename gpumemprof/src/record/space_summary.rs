@@ -10,7 +10,7 @@ use super::{Class, Precision, Space};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SpaceSummary {
-    /// `heap`, `native`, `mmap`, `rss`, `pinned`, `cuda:N`, a custom space's name, or `cuda` for the
+    /// `heap`, `native`, `mmap`, `rss`, `pinned`, `cuda:N`, `vulkan:N`, a custom space's name, or `cuda` for the
     /// entry that says why no GPU was measured.
     pub name: String,
     #[serde(default)]
@@ -70,6 +70,19 @@ pub struct SpaceSummary {
     pub(crate) reconciliation_at_peak: Option<Reconciliation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) idle: Option<Idle>,
+    /// The largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) objects: Vec<NamedObjects>,
+}
+
+/// The blocks that the program has given one name, or names that differ only in digits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NamedObjects {
+    pub name: String,
+    /// The most that they held at once.
+    pub peak_bytes: u64,
+    pub alive_bytes: u64,
+    pub alive_blocks: u64,
 }
 
 /// The time up to the summary during which most of what an allocator had reserved was unused.
@@ -218,8 +231,17 @@ pub(crate) fn main_space(spaces: &[SpaceSummary], focus: Focus) -> Option<(Strin
         peaks.rev().max_by_key(|(_, peak)| *peak)
     };
     // A GPU with no source of its own is known only through an adapter's space, which names it.
-    let gpu =
-        || highest(&SpaceSummary::is_gpu).or_else(|| highest(&|space| space.device_name.is_some()));
+    // That stays the main one where Vulkan's hooks see its pools, which no scope's thread fills.
+    let has_adapter = |gpu: &SpaceSummary| {
+        let mut inner = spaces
+            .iter()
+            .filter(|it| it.within.as_ref() == Some(&gpu.name));
+        Space::built_in(&gpu.name).is_none() && inner.any(|it| it.device_name.is_some())
+    };
+    let gpu = || {
+        highest(&|space| space.is_gpu() && !has_adapter(space))
+            .or_else(|| highest(&|space| !space.is_gpu() && space.device_name.is_some()))
+    };
     let host = || {
         let [heap, mapped, resident] = [Class::Host, Class::Mapped, Class::Resident]
             .map(|class| highest(&|space| space.class == class));

@@ -39,6 +39,9 @@ fn failure_details(page: &mut Page<'_>, failure: &Failure) -> fmt::Result {
         scopes => format!("in {}", OpenScope::chain(scopes)),
     };
     page.paragraph(Style::Plain, "  ", &place)?;
+    if let Some(room) = failure.room {
+        page.paragraph(Style::Plain, "  ", &room.to_string())?;
+    }
     if failure.holders.iter().any(names_a_scope) || failure.sites.0.is_empty() {
         let line = |holder: &Holder| Line {
             indent: "  held by ".into(),
@@ -180,6 +183,23 @@ pub(super) fn holders(page: &mut Page<'_>, profile: &Profile, space: &SpaceSumma
         }
     }
     Ok(())
+}
+
+pub(super) fn objects(page: &mut Page<'_>, space: &SpaceSummary) -> fmt::Result {
+    if space.objects.is_empty() {
+        return Ok(());
+    }
+    page.heading(&format!("Named objects in {}", space.name))?;
+    let mut lines = vec![Line::headings(
+        Style::Faint,
+        &["name", "most at once", "now", "objects now"],
+    )];
+    for objects in space.objects.iter().take(MOST_HOLDERS) {
+        let [peak, now] = [objects.peak_bytes, objects.alive_bytes].map(format_bytes);
+        let cells = vec![peak, now, format_count(objects.alive_blocks)];
+        lines.push(Line::new(Style::Plain, printable(&objects.name), cells));
+    }
+    table::write(page, &lines)
 }
 
 pub(super) fn fits(page: &mut Page<'_>, profile: &Profile, space: &SpaceSummary) -> fmt::Result {

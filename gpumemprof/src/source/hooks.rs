@@ -12,6 +12,21 @@ macro_rules! __hooked_names {
             cuMemRetainAllocationHandle cuMemMap cuMemUnmap cuMemRelease cuDevicePrimaryCtxRetain
             cuDevicePrimaryCtxRelease_v2 cuDevicePrimaryCtxReset_v2 cuCtxDestroy_v2
             cuDeviceSetMemPool cuMemPoolDestroy cuStreamSynchronize cuStreamSynchronize_ptsz cuCtxSynchronize
+            cuCtxSynchronize_v2 cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cuCtxDestroy
+            cuMemHostRegister cuMemHostRegister_v2 cuMemHostUnregister cuMemSetMemPool cuMemPoolCreate
+            cuDeviceGetMemPool cuDeviceGetDefaultMemPool cuMemGetMemPool cuMemGetDefaultMemPool
+            cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz cuStreamEndCapture cuStreamEndCapture_ptsz
+            cuStreamBeginCaptureToGraph cuStreamBeginCaptureToGraph_ptsz
+            cuStreamBeginRecaptureToGraph cuStreamBeginRecaptureToGraph_ptsz
+            cuGetProcAddress cuGetProcAddress_v2
+        );
+    };
+    // Those that the loader exports.
+    (vulkan => $($then:tt)::+ $(, $($first:tt)*)?) => {
+        $($then)::+!($($($first)*)?
+            vkGetInstanceProcAddr vkGetDeviceProcAddr vkCreateInstance vkDestroyInstance vkCreateDevice vkDestroyDevice
+            vkAllocateMemory vkFreeMemory vkBindBufferMemory vkBindBufferMemory2 vkBindImageMemory vkBindImageMemory2
+            vkDestroyBuffer vkDestroyImage vkQueueBindSparse
         );
     };
     // With `malloc`, `calloc` and `free`, which `__install_malloc!` treats apart.
@@ -64,7 +79,28 @@ macro_rules! __jump_to_hook {
     };
 }
 
-/// `dlsym` is hidden, so that no shared library binds to it.
+/// The linker exports it, as it does any name that the C library has too.
+#[cfg(can_interpose)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_dlsym {
+    () => {
+        const _: () = {
+            mod gpumemprof_dlsym {
+        $crate::__define_jumps!(dlsym => $crate::__private::dlsym, "");
+        $crate::__hooked_names!(vulkan => $crate::__define_jumps, vulkan:);
+            }
+        };
+    };
+}
+
+#[cfg(not(can_interpose))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __install_dlsym {
+    () => {};
+}
+
 #[cfg(all(can_interpose, feature = "cuda"))]
 #[doc(hidden)]
 #[macro_export]
@@ -72,7 +108,6 @@ macro_rules! __install_cuda {
     () => {
         const _: () = {
             mod gpumemprof_hooks {
-        $crate::__define_jumps!(dlsym => $crate::__private::dlsym, ".hidden dlsym");
         $crate::__hooked_names!(cuda => $crate::__define_jumps, cuda:);
             }
         };

@@ -5,12 +5,15 @@ mod audit;
 mod custom;
 mod diagnosis;
 mod exact;
+mod history;
 #[cfg(target_arch = "x86_64")]
 mod keepers;
 mod kinds;
 mod lifetime;
 mod linking;
+mod lookups;
 mod machines;
+mod pools;
 mod raw;
 mod reconcile;
 mod watermark;

@@ -1,6 +1,6 @@
 //! One device, driven as a program would drive it and read without the profiler.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -59,21 +59,11 @@ impl Calls {
         Self::found_by(symbol)
     }
 
-    /// As the CUDA runtime finds them, past the hooks.
+    /// The driver's own, past the hooks.
     pub fn unhooked() -> Result<Self> {
-        type Resolve =
-            unsafe extern "C" fn(*const c_char, *mut *mut c_void, c_int, u64) -> CUresult;
-        const FIRST_VERSION_WITH_POOLS: c_int = 11020;
-        // SAFETY: this is its signature in `cuda.h`.
-        let resolve =
-            unsafe { std::mem::transmute::<*mut c_void, Resolve>(symbol(c"cuGetProcAddress")?) };
-        Self::found_by(|name| {
-            let mut address = null_mut();
-            // SAFETY: the name is terminated and the address is a live local.
-            let status =
-                unsafe { resolve(name.as_ptr(), &raw mut address, FIRST_VERSION_WITH_POOLS, 0) };
-            checked("cuGetProcAddress", status).map(|()| address)
-        })
+        use crate::source::cuda::loader;
+        let own = |name: &CStr| loader::find_driver().then(|| loader::symbol(name))?;
+        Self::found_by(|name| own(name).ok_or_else(|| format!("the driver lacks {name:?}")))
     }
 
     fn found_by(find: impl Fn(&CStr) -> Result<*mut c_void>) -> Result<Self> {
@@ -109,12 +99,16 @@ fn symbol(name: &CStr) -> Result<*mut c_void> {
         .ok_or_else(|| format!("the driver lacks {}", name.to_string_lossy()))
 }
 
+fn from_nvml(error: nvml_wrapper::error::NvmlError) -> String {
+    format!("NVML answered: {error}")
+}
+
 pub struct Gpu {
     pub space: Space,
     pub stream: CUstream,
     pub pool: CUmemoryPool,
     pub has_pools: bool,
-    context: Arc<CudaContext>,
+    pub context: Arc<CudaContext>,
     /// Keeps `stream` alive.
     _owner: Arc<CudaStream>,
 }
@@ -179,9 +173,10 @@ impl Gpu {
 
     /// Runs `work` behind a queue of fills, and says whether they were still running after it.
     pub fn while_busy<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
-        const BYTES: u64 = 128 * MB;
+        // About 70 ms at 3 TB/s, in fewer calls than fill the driver's queue and make it wait.
+        const BYTES: u64 = 256 * MB;
         let filled = self.allocate_plain(BYTES)?;
-        (0..500)
+        (0..800)
             .try_for_each(|_| driver!(cuMemsetD8Async(filled, 1, BYTES as usize, self.stream)))?;
         let result = work()?;
         let was_busy = driver!(cuStreamQuery(self.stream)).is_err();
@@ -199,12 +194,18 @@ impl Gpu {
         self.read(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
     }
 
+    pub fn nvml() -> Result<Nvml> {
+        Nvml::init().map_err(from_nvml)
+    }
+
+    pub fn in_nvml(&self) -> Result<u64> {
+        Self::process_bytes(&Self::nvml()?)
+    }
+
     /// This process's memory in NVML. It has a context on no other device, so every device is
     /// searched and the profiler's matching by UUID is not relied on.
-    pub fn in_nvml(&self) -> Result<u64> {
-        let explain = |error| format!("NVML answered: {error}");
-        let nvml = Nvml::init().map_err(explain)?;
-        (0..nvml.device_count().map_err(explain)?)
+    pub fn process_bytes(nvml: &Nvml) -> Result<u64> {
+        (0..nvml.device_count().map_err(from_nvml)?)
             .filter_map(|index| nvml.device_by_index(index).ok())
             .filter_map(|device| device.running_compute_processes().ok())
             .flatten()
