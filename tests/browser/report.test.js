@@ -140,6 +140,7 @@ onPage("spike", "the timeline zooms by keys, by dragging and by a click on a cal
 onPage("killed", "a killed program says where it was, and what was not measured is never 0", async (page) => {
   assert.match(await text(page, ".alert >> nth=0"), /had not finished.*2001-09-09.*finish › step \(n = 4\)/);
   assert.match(await text(page, ".tiles"), /Peak of cuda:0 1\.12 KB At the end –/);
+  assert.match(await text(page, ".flame"), /kernel · 1\.12 KB/);
   assert.deepEqual((await cells(page, "load")).slice(2), ["–", "–", "–", "–"]);
   assert.match(await text(page, "[data-card=reconciliation] >> nth=0"), /context – – NVML is missing/);
   for (let direction = 0; direction < 2; direction++) {
@@ -190,6 +191,90 @@ onPage("spike", "the page follows the system's theme until it is switched, and f
   assert.equal(await isDark(), true);
   await click(page, "Switch between light and dark");
   assert.equal(await isDark(), false);
+  await page.reload();
+  assert.equal(await isDark(), false);
   await page.setViewportSize({ width: 380, height: 800 });
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 380);
+  for (const id of ["scopes", "threads"]) {
+    const cell = (/** @type {string} */ which) => page.locator(`[data-card=${id}] tbody tr:first-child td:${which}-child`);
+    await cell("last").scrollIntoViewIfNeeded();
+    await page.locator(`[data-card=${id}] .scroll`).evaluate((box) => box.scrollTo(10_000, 0));
+    const [name, last] = [await cell("first").boundingBox(), await cell("last").boundingBox()];
+    assert.ok(name && last && name.x >= 0 && name.width > 100 && last.x >= name.x + name.width && last.x + last.width <= 380, id);
+  }
+});
+
+/** @param {Page} page */
+const siteNames = (page) => page.locator("[data-card=sites] bdi").allTextContents();
+
+onPage("leak", "a finding leads to its scope, its site and its keeper, and a role to its sites", async (page) => {
+  assert.deepEqual(await page.locator(".alert:not(.danger) p:first-of-type code").allTextContents(), ["finish > step"]);
+  await click(page, "Its scope");
+  assert.deepEqual(await names(page), ["finish", "step"]);
+  await click(page, "Its site");
+  assert.deepEqual(await siteNames(page), ["finish > step › forward"]);
+  assert.match(await text(page, "[data-card=roles]"), /4\.00 MB kept .* 50\.00 MB growing 83\.3%, a leak/);
+  await page.getByRole("button", { name: /4\.00 MB kept/ }).click();
+  assert.deepEqual(await siteNames(page), ["load › read_weights"]);
+  await click(page, "Who keeps it");
+  await press(page, "Enter");
+  assert.match(await text(page, "[data-card=keepers]"), /growing: the Vec grown at src\/main\.rs:12 keeps 50\.00 MB made in forward/);
+  assert.deepEqual(await page.locator("[data-card=keepers] tr[aria-level='2'] bdi").allTextContents(), ["the 50 Vec blocks made at src/main.rs:11"]);
+  assert.match(await text(page, ".danger"), /the first of 1,234.*the latest of 1,234/);
+});
+
+onPage("saved", "a path is found as a finding writes it, and the flame graph's arrows go their own ways", async (page) => {
+  for (const [path, rows] of [["`finish > step`", ["finish", "step"]], ["batch_# › forward", ["batch_#", "forward"]], ["load > step", []]]) {
+    await page.getByRole("searchbox").fill(String(path));
+    assert.deepEqual(await names(page), rows);
+  }
+  const focused = async () => (await page.locator(":focus").getAttribute("aria-label"))?.split(":")[0];
+  await page.getByRole("button", { name: /^heap: / }).focus();
+  for (const [key, name] of [["Down", "finish"], ["Down", "finish › step"], ["Up", "finish"], ["Right", "load"], ["Up", "heap"]]) {
+    await press(page, `Arrow${key}`);
+    assert.equal(await focused(), name);
+  }
+});
+
+onPage("sites", "of 100,000 sites a page is drawn, and any can be found", async (page) => {
+  assert.equal((await siteNames(page)).length, 300);
+  await page.getByRole("searchbox", { name: "Search sites" }).fill("function_77777");
+  assert.deepEqual(await siteNames(page), ["module_77 › function_77777"]);
+  assert.ok((await page.locator("main *").count()) < 5000);
+});
+
+onPage("long", "hours read as hours, every byte is in a band, and polls are not calls", async (page) => {
+  const legend = await text(page, ".legend");
+  assert.equal(legend.match(/ 8\.00 MB/g)?.length, 12);
+  assert.match(legend, /97\.00 MB everything else 1\.00 MB .* In a, one poll of 1\.00 h/);
+  assert.match(await text(page, ".flame"), /finish/);
+  await page.locator("canvas").press("End");
+  await press(page, "+");
+  await page.getByRole("searchbox").fill("load");
+  await click(page, "rss");
+  assert.equal(await text(page, "[data-range]"), "2.50 h to 5.00 h");
+  assert.deepEqual(await names(page), ["load"]);
+});
+
+/** How much of the canvas at a point is covered, and how strong its colour is. @param {Page} page @param {string} id @param {number} x @param {number} y */
+const pixel = (page, id, x, y) =>
+  page.locator(`[data-card=${id}] canvas`).evaluate((/** @type {HTMLCanvasElement} */ canvas, [across, down]) => {
+    const [red, , blue, alpha] = canvas.getContext("2d")?.getImageData(across * canvas.width, down, 1, 1).data ?? [];
+    return alpha < 200 ? "empty" : Math.abs(red - blue) > 40 ? "colour" : "grey";
+  }, [x, y]);
+
+onPage("spike", "an owner that dwarfs the rest can be hidden", async (page) => {
+  assert.equal(await pixel(page, "timeline", 0.3, 100), "empty");
+  await page.getByRole("button", { name: /^step 56/ }).click();
+  assert.equal(await pixel(page, "timeline", 0.3, 100), "colour");
+  await press(page, "Enter");
+  assert.equal(await pixel(page, "timeline", 0.3, 100), "empty");
+});
+
+onPage("device", "blocks lie at their times and addresses within their segment", async (page) => {
+  await click(page, "Its blocks");
+  await press(page, "ArrowRight", "ArrowRight");
+  assert.match(await text(page, "[data-card=blocks]"), /A block of 1\.00 MB, from 0 ns to 500 ns, made in load › upload/);
+  const corners = await Promise.all([[0.25, 30], [0.75, 30], [0.25, 250], [0.75, 250]].map(([x, y]) => pixel(page, "blocks", x, y)));
+  assert.deepEqual(corners, ["grey", "colour", "colour", "grey"]);
 });

@@ -24,6 +24,7 @@ def read(path: str) -> object:
     viz = runpy.run_path(os.environ["TORCH_MEMORY_VIZ"])
     return {
         "peaks": [peak(trace) for trace in snapshot["device_traces"]],
+        "annotations": snapshot["external_annotations"],
         # The default formatter would download flamegraph.pl.
         "alive": viz["memory"](snapshot, format_flamegraph=str),
         "trace": viz["trace"](snapshot),

@@ -46,6 +46,9 @@ pub(crate) struct Slice {
     pub name: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_open: bool,
+    /// Whether it is one of several polls of its call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_poll: bool,
 }
 
 /// One space's level. Each point holds until the next.

@@ -54,6 +54,20 @@ pub(crate) fn shortened(text: &str, columns: usize) -> String {
     }
 }
 
+/// At least one line, broken at spaces where there are any.
+pub(crate) fn wrapped(text: &str, columns: usize) -> Vec<String> {
+    let (mut rest, mut lines) = (text.trim(), Vec::new());
+    while lines.is_empty() || !rest.is_empty() {
+        let mut end = fitting(rest, columns.max(8));
+        if end < rest.len() && !rest[end..].starts_with(' ') {
+            end = rest[..end].rfind(' ').unwrap_or(end);
+        }
+        lines.push(rest[..end].to_owned());
+        rest = rest[end..].trim_start();
+    }
+    lines
+}
+
 /// Where a report is written.
 pub(crate) struct Page<'a> {
     out: &'a mut dyn fmt::Write,
@@ -87,19 +101,10 @@ impl<'a> Page<'a> {
 
     /// Writes `text` wrapped, with `lead` before its first line and as many spaces before the rest.
     pub fn paragraph(&mut self, style: Style, lead: &str, text: &str) -> fmt::Result {
-        let (text, indent) = (printable(text), " ".repeat(lead.width()));
-        let (mut rest, mut lead) = (text.trim(), lead);
-        let columns = WIDTH.saturating_sub(indent.len()).max(8);
-        loop {
-            let mut end = fitting(rest, columns);
-            if end < rest.len() && !rest[end..].starts_with(' ') {
-                end = rest[..end].rfind(' ').unwrap_or(end);
-            }
-            self.line(style, &format!("{lead}{}", &rest[..end]))?;
-            (rest, lead) = (rest[end..].trim_start(), &indent);
-            if rest.is_empty() {
-                return Ok(());
-            }
-        }
+        let indent = " ".repeat(lead.width());
+        let lines = wrapped(&printable(text), WIDTH.saturating_sub(indent.len()));
+        let leads = std::iter::once(lead).chain(std::iter::repeat(&*indent));
+        std::iter::zip(leads, lines)
+            .try_for_each(|(lead, line)| self.line(style, &format!("{lead}{line}")))
     }
 }

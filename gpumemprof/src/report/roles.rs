@@ -9,7 +9,8 @@ use crate::record::{Moment, Profile, Role, SpaceSummary};
 
 const LABEL_COLUMNS: usize = 48;
 
-struct Share {
+#[derive(serde::Serialize)]
+pub(super) struct Share {
     role: Role,
     /// What such memory is in a model.
     meaning: &'static str,
@@ -18,7 +19,7 @@ struct Share {
 }
 
 /// Those with a hundredth of the peak, and any that grows.
-fn at_peak(profile: &Profile, space: &SpaceSummary) -> Vec<Share> {
+pub(super) fn at_peak(profile: &Profile, space: &SpaceSummary) -> Vec<Share> {
     let all = profile.sites.of(&space.name);
     let meanings = [
         (Role::Kept, "as weights are"),

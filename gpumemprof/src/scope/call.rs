@@ -45,7 +45,7 @@ pub(super) struct Call {
     /// then have an open call, and this has a bit for each that does, modulo 64.
     pub cycle_rows: u64,
     /// Whether it has been suspended, so that its usages have earlier stretches.
-    has_past: bool,
+    pub has_past: bool,
     /// What it did while it was recursive, by meter, if it is no longer.
     in_outer_call: Vec<Flow>,
     heap: Usage,

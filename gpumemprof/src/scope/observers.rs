@@ -48,6 +48,7 @@ impl Frame {
                 .filter(|name| !name.is_empty())
                 .map(Into::into),
             is_open,
+            is_poll: self.role == Role::Resumed || self.call.has_past,
         })
     }
 }

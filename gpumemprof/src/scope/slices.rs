@@ -19,6 +19,7 @@ pub(crate) struct Slice {
     pub end: u64,
     pub real_name: Option<Box<str>>,
     pub is_open: bool,
+    pub is_poll: bool,
 }
 
 #[derive(Clone, Default)]

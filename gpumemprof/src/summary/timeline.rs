@@ -54,6 +54,7 @@ pub(super) fn gather(
             end_ns: to_ns(slice.end),
             name,
             is_open: slice.is_open,
+            is_poll: slice.is_poll,
         });
     }
     let threads = by_thread.into_iter().map(|(id, mut calls)| {

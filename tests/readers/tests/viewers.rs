@@ -122,6 +122,9 @@ fn pytorch_replays_the_snapshot() {
         "stream_0;active_allocated;heap:0:outer 2000\nstream_0;active_allocated;rss (sampled):0:(no known owner) 9\n"
     );
     assert!(found["trace"].as_str().unwrap().contains("cudaMalloc("));
+    let annotations = found["annotations"].as_array().unwrap().iter();
+    let outer = annotations.filter(|it| it["name"] == "outer").map(|it| &it["stage"]);
+    assert_eq!(Vec::from_iter(outer), ["START", "END"]);
     assert!(found["summary"].as_str().unwrap().contains("segments: 2\n"));
 }
 

@@ -56,6 +56,25 @@ fn a_trace_has_slices_by_thread_and_a_counter_for_each_space() {
 }
 
 #[test]
+fn a_thinned_trace_says_so_in_the_name_of_its_process() {
+    let json = awkward::summary("heap").to_json();
+    let mut json: Value = serde_json::from_str(&json).unwrap();
+    for is_thinned in [false, true] {
+        json["timeline"]["is_thinned"] = is_thinned.into();
+        let trace = text(
+            &gpumemprof::Summary::from_json(&json.to_string()).unwrap(),
+            "run.trace.json",
+        );
+        let name = &events(&trace, "M")[0];
+        assert_eq!(name["name"], "process_name");
+        assert_eq!(
+            name["args"]["name"].as_str().unwrap().contains("thinned"),
+            is_thinned
+        );
+    }
+}
+
+#[test]
 fn a_format_that_would_be_empty_is_refused_with_the_remedy() {
     let folder = tempfile::tempdir().unwrap();
     let cause = |result| match result {
@@ -179,7 +198,8 @@ fn field(mut message: &[u8], number: u64) -> (Vec<u64>, Vec<&[u8]>) {
 
 #[test]
 fn pprof_counts_each_byte_once_and_each_space_apart() {
-    let profile = bytes(&awkward::summary("heap"), "run.pprof");
+    let (file, mut profile) = (bytes(&awkward::summary("heap"), "run.pprof"), Vec::new());
+    std::io::copy(&mut flate2::read::GzDecoder::new(&file[..]), &mut profile).unwrap();
     let (strings, samples) = (field(&profile, 6).1, field(&profile, 2).1);
     let totals: Vec<(&str, u64)> = field(&profile, 1)
         .1

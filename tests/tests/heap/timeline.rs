@@ -74,6 +74,9 @@ fn each_thread_has_its_calls_and_each_poll_is_a_slice() {
         [&["open", "open/task", "open/task"][..], &["open/work"]]
     );
     assert_eq!(timeline["threads"][0]["slices"][0]["is_open"], true);
+    let slices = items(&timeline["threads"][0]["slices"]).iter();
+    let polls: Vec<_> = slices.map(|slice| slice["is_poll"] == true).collect();
+    assert_eq!(polls, [false, true, true]);
     assert_nested(items(&timeline["threads"][0]["slices"]));
 }
 

@@ -15,13 +15,14 @@ use crate::cli::sheet::{self, UNMEASURED};
 use crate::record::{Branch, Moment, OpenScope, Profile, SpaceSummary};
 use crate::report::compare::{measured_spaces, path_name};
 use crate::report::holds::Holds;
-use crate::report::page::{printable, shortened};
+use crate::report::page::{printable, shortened, wrapped};
 use crate::report::sites;
 use crate::{Space, Summary};
 
 /// A capture that has not been written for this long is not of a running program.
 const STALE_NS: u64 = 5_000_000_000;
-const MOST_NOTES: usize = 5;
+const MOST_WARNING_LINES: usize = 10;
+const MOST_OPEN_LINES: usize = 3;
 const PAGE: u16 = 10;
 const KEYS: &str = "q quit   tab space   v sites   s sort   p pause   ↑ ↓ scroll";
 
@@ -106,7 +107,7 @@ impl View {
         }
         let listed = spaces.iter().enumerate().skip(shown.saturating_sub(5));
         head.extend(listed.take(6).map(|(at, space)| level(space, at == shown)));
-        head.extend(notes(profile));
+        head.extend(notes(profile, body.width));
         let space = spaces.get(shown);
         let history = space.and_then(|space| history(profile, &space.name, body.width));
         let history = history.unwrap_or_default();
@@ -194,20 +195,23 @@ fn level(space: &SpaceSummary, is_shown: bool) -> Line<'static> {
     if is_shown { text.cyan() } else { text }
 }
 
-fn notes(profile: &Profile) -> impl Iterator<Item = Line<'static>> {
+fn notes(profile: &Profile, columns: u16) -> impl Iterator<Item = Line<'static>> {
     let failure = profile.failures.last().map(|failure| {
         let (size, space) = (format_bytes(failure.requested_bytes), &failure.space);
         format!("! out of memory: a request for {size} failed in {space}")
     });
     let findings = profile.findings.iter().take(2);
     let findings = findings.map(|finding| format!("! {}: {}", finding.kind, finding.message));
-    let warnings = failure.into_iter().chain(findings);
+    let wrap = move |text: String| wrapped(&printable(&text), columns.into());
+    let warnings = failure.into_iter().chain(findings).flat_map(wrap);
     let threads = profile.process.iter().flat_map(|it| &it.open_scopes);
     let open = threads
         .filter(|open| !open.is_empty())
         .map(|open| line(&format!("in {}", OpenScope::chain(open))));
-    let notes = warnings.map(|text| line(&text).yellow()).chain(open);
-    notes.take(MOST_NOTES)
+    let warnings = warnings
+        .take(MOST_WARNING_LINES)
+        .map(|text| line(&text).yellow());
+    warnings.chain(open.take(MOST_OPEN_LINES))
 }
 
 /// The highest level in each column's share of the run.

@@ -15,13 +15,16 @@ pub fn render(profile: &Profile) -> Vec<u8> {
         text += std::mem::replace(&mut separator, ",\n");
         text += &event.to_string();
     };
-    let name = json!({ "name": process_name(profile) });
+    // Perfetto shows no process labels, so the name has to say it.
+    let is_thinned = profile.timeline.as_ref().is_some_and(|it| it.is_thinned);
+    let note = if is_thinned {
+        ", thinned: short calls are left out"
+    } else {
+        ""
+    };
+    let name = json!({ "name": process_name(profile) + note });
     write(metadata("process_name", 0, name));
     if let Some(timeline) = &profile.timeline {
-        if timeline.is_thinned {
-            let labels = json!({ "labels": "thinned: short calls are left out" });
-            write(metadata("process_labels", 0, labels));
-        }
         // Numbered afresh: viewers take 32 bits, and would join two threads that had one id.
         for (thread, tid) in timeline.threads.iter().zip(1..) {
             write(metadata("thread_name", tid, json!({ "name": thread.name })));
@@ -61,6 +64,9 @@ fn call(timeline: &Timeline, slice: &Slice, tid: u32) -> Value {
     let mut args = json!({ "path": super::joined(path) });
     if slice.is_open {
         args["open"] = true.into();
+    }
+    if slice.is_poll {
+        args["poll"] = true.into();
     }
     json!({
         "ph": "X", "cat": "scope", "tid": tid, "args": args,

@@ -64,7 +64,14 @@ impl Strings {
 
 /// Every exact space.
 pub fn render(profile: &Profile) -> Vec<u8> {
-    encode(profile, &columns(profile), 0)
+    gzipped(&encode(profile, &columns(profile), 0))
+}
+
+fn gzipped(message: &[u8]) -> Vec<u8> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    // Neither can fail, since a `Vec` takes any write.
+    let _ = gzip.write_all(message);
+    gzip.finish().unwrap_or_default()
 }
 
 /// One space as Go's heap profiles are, which is what continuous profilers collect.
@@ -97,10 +104,7 @@ pub fn heap_profile(profile: &Profile, space: &SpaceSummary) -> Vec<u8> {
             stacks::held(profile, &space.name, &sites, Moment::Now),
         ),
     ];
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    // Neither can fail, since a `Vec` takes any write.
-    let _ = gzip.write_all(&encode(profile, &columns, columns.len() - 1));
-    gzip.finish().unwrap_or_default()
+    gzipped(&encode(profile, &columns, columns.len() - 1))
 }
 
 fn encode(profile: &Profile, columns: &[Column], default: usize) -> Vec<u8> {

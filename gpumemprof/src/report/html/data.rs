@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::blocks::Blocks;
+use super::keepers::Keepers;
 use crate::record::footprint::FootprintTree;
 use crate::record::timeline::Timeline;
 use crate::record::{
-    Backtrace, Branch, Failure, Finding, Holder, Memory, Moment, OpenScope, Process, Profile,
-    SpaceSummary, ThreadSummary,
+    Backtrace, Branch, Failure, Finding, Holder, Memory, Moment, OpenScope, Process, Profile, Role,
+    Site, SpaceSummary, ThreadSummary,
 };
 use crate::report::holds::{Held, Holds};
 use crate::report::inverse::{self, Named};
 use crate::report::predictions::{self, Prediction};
+use crate::report::roles;
 use crate::report::sites::{self, label::Labels};
 
 /// So many of a space's largest sites list all their frames.
@@ -50,15 +53,26 @@ struct Found<'a> {
     space: &'a str,
     message: &'a str,
     remedy: &'a str,
+    path: Option<&'a [String]>,
     /// The steps to the allocation.
     site: Vec<String>,
+    /// The name of its row among the sites.
+    site_row: Option<String>,
 }
 
 impl<'a> Found<'a> {
-    fn of(finding: &'a Finding) -> Self {
+    fn of(finding: &'a Finding, sites: &[(&str, Vec<Site>)]) -> Self {
         let has_stack = !finding.stack.frames().is_empty();
         let site = has_stack.then(|| Labels::default().steps(&[], &finding.stack));
+        let here = sites
+            .iter()
+            .filter(|(space, _)| has_stack && *space == finding.space);
+        let row = here
+            .flat_map(|(_, sites)| sites)
+            .find(|it| it.stack == finding.stack);
         Self {
+            path: finding.path.as_deref(),
+            site_row: row.map(|it| Labels::default().line(&it.path, &it.stack)),
             kind: &finding.kind,
             space: &finding.space,
             message: &finding.message,
@@ -87,6 +101,34 @@ struct Space<'a> {
     summary: &'a SpaceSummary,
     by_name: Vec<Named>,
     predictions: Vec<Prediction>,
+    roles: Vec<roles::Share>,
+    sites: Vec<SiteRow>,
+    keepers: Option<Keepers>,
+    blocks: Option<Blocks>,
+}
+
+#[derive(Serialize)]
+struct SiteRow {
+    name: String,
+    place: Option<String>,
+    role: Option<Role>,
+    at_peak: [u64; 2],
+    alive: [u64; 2],
+    allocated_bytes: u64,
+}
+
+impl SiteRow {
+    fn all(sites: &[Site], labels: &mut Labels) -> Vec<Self> {
+        let row = |site: &Site| Self {
+            name: labels.line(&site.path, &site.stack),
+            place: labels.place(&site.stack),
+            role: site.role,
+            at_peak: [site.at_peak_bytes, site.at_peak_error_bytes],
+            alive: [site.alive_bytes, site.alive_error_bytes],
+            allocated_bytes: site.allocated_bytes,
+        };
+        sites.iter().map(row).collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -105,11 +147,23 @@ struct Scope {
 impl<'a> Report<'a> {
     pub fn of(profile: &'a Profile) -> Self {
         let roots = Branch::grow(&profile.scopes, &|_| false);
-        let spaces = profile.spaces.iter().map(|summary| Space {
-            summary,
-            by_name: inverse::by_name(profile, &roots, summary),
-            predictions: predictions::of(profile, summary),
-        });
+        let (spaces, mut labels) = (profile.spaces.iter(), Labels::default());
+        let sites: Vec<_> = spaces
+            .map(|it| (&*it.name, profile.sites.of(&it.name)))
+            .collect();
+        let spaces = profile
+            .spaces
+            .iter()
+            .zip(&sites)
+            .map(|(summary, (name, sites))| Space {
+                roles: roles::at_peak(profile, summary),
+                sites: SiteRow::all(sites, &mut labels),
+                keepers: Keepers::of(profile, name),
+                blocks: Blocks::of(profile, name),
+                summary,
+                by_name: inverse::by_name(profile, &roots, summary),
+                predictions: predictions::of(profile, summary),
+            });
         let holds = profile
             .spaces
             .iter()
@@ -121,12 +175,16 @@ impl<'a> Report<'a> {
             profiler_bytes: profile.profiler_bytes,
             process: profile.process.as_ref(),
             failures: profile.failures.iter().map(Failed::of).collect(),
-            findings: profile.findings.iter().map(Found::of).collect(),
+            findings: profile
+                .findings
+                .iter()
+                .map(|it| Found::of(it, &sites))
+                .collect(),
             limits: &profile.limits,
             spaces: spaces.collect(),
             scopes: Scope::all(&roots, &profile.spaces, &holds),
-            at_peak: Owner::all(profile, &profile.at_peak, Moment::Peak),
-            alive: Owner::all(profile, &profile.alive, Moment::Now),
+            at_peak: Owner::all(&sites, &profile.at_peak, Moment::Peak),
+            alive: Owner::all(&sites, &profile.alive, Moment::Now),
             threads: &profile.threads,
             footprints: &profile.footprints,
             timeline: profile.timeline.as_ref().map(sites::with_bands),
@@ -135,14 +193,16 @@ impl<'a> Report<'a> {
 }
 
 impl Owner {
-    fn all(profile: &Profile, holders: &[Holder], moment: Moment) -> Vec<Self> {
+    fn all(sites: &[(&str, Vec<Site>)], holders: &[Holder], moment: Moment) -> Vec<Self> {
         let (mut owners, mut labels) = (Vec::new(), Labels::default());
-        for space in &profile.spaces {
-            let mut sites = profile.sites.of(&space.name);
-            sites.retain(|site| site.held(moment).bytes > 0);
+        for (space, sites) in sites {
+            let sites: Vec<_> = sites
+                .iter()
+                .filter(|it| it.held(moment).bytes > 0)
+                .collect();
             let holders = holders
                 .iter()
-                .filter(|it| it.space == space.name && sites.is_empty());
+                .filter(|it| it.space == *space && sites.is_empty());
             owners.extend(holders.cloned().map(|holder| Self {
                 holder,
                 error_bytes: 0,

@@ -1,6 +1,8 @@
 //! The HTML report: one file that holds its data, its style and the script that draws it.
 
+mod blocks;
 mod data;
+mod keepers;
 
 use crate::record::Profile;
 
@@ -18,6 +20,9 @@ const MODULES: &[&str] = &[
     include_str!("script/timeline.js"),
     include_str!("script/flame.js"),
     include_str!("script/scopes.js"),
+    include_str!("script/sites.js"),
+    include_str!("script/keepers.js"),
+    include_str!("script/blocks.js"),
     include_str!("script/details.js"),
     include_str!("script/main.js"),
 ];

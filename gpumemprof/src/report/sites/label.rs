@@ -74,14 +74,24 @@ fn part_of(frame: &Frame) -> Part {
 pub(crate) struct Labels(FxHashMap<Frame, (Part, String)>);
 
 impl Labels {
-    /// The functions worth naming, outermost first and printable. Those outside the scope are left out.
-    pub fn steps(&mut self, path: &[String], stack: &Stack) -> Vec<String> {
+    fn learn(&mut self, stack: &Stack) {
         for frame in stack.frames() {
             if !self.0.contains_key(frame) {
                 let name = printable(&function::short(&frame.function));
                 self.0.insert(frame.clone(), (part_of(frame), name));
             }
         }
+    }
+
+    /// As [`place`], for many stacks.
+    pub fn place(&mut self, stack: &Stack) -> Option<String> {
+        self.learn(stack);
+        place_by(stack, |frame| self.0[frame].0)
+    }
+
+    /// The functions worth naming, outermost first and printable. Those outside the scope are left out.
+    pub fn steps(&mut self, path: &[String], stack: &Stack) -> Vec<String> {
+        self.learn(stack);
         let frames = stack.frames().iter().rev().map(|frame| &self.0[frame]);
         let frames: Vec<_> = frames.filter(|(_, name)| !name.is_empty()).collect();
         let is_own = |(part, name): &&(Part, String)| *part == Part::Shown && name != Frame::CUT;
@@ -135,10 +145,14 @@ impl Labels {
 
 /// `file:line` of the innermost frame that is not in a dependency, or else of the innermost.
 pub(crate) fn place(stack: &Stack) -> Option<String> {
+    place_by(stack, part_of)
+}
+
+fn place_by(stack: &Stack, part_of: impl Fn(&Frame) -> Part + Copy) -> Option<String> {
     let mut places = stack
         .frames()
         .iter()
-        .filter(|frame| frame.file.is_some() && part_of(frame) != Part::Passed)
+        .filter(move |frame| frame.file.is_some() && part_of(frame) != Part::Passed)
         .filter_map(|frame| frame.file.as_deref().zip(frame.line));
     let is_own = |(file, _): &(&str, u32)| {
         !FOREIGN

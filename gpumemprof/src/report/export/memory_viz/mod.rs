@@ -109,9 +109,36 @@ pub fn render(profile: &Profile) -> Vec<u8> {
     pickle::dumps(&Dict(vec![
         ("segments", List(segments)),
         ("device_traces", List(traces)),
+        (
+            "external_annotations",
+            List(annotations(timeline, &devices)),
+        ),
         // The one place where the viewer shows free text.
         ("allocator_settings", settings),
     ]))
+}
+
+/// Where each call starts and ends, on the first device.
+fn annotations<'a>(timeline: Option<&'a Timeline>, devices: &[Device]) -> Vec<Object<'a>> {
+    let Some((timeline, device)) = timeline.zip(devices.iter().map(|it| it.number).min()) else {
+        return Vec::new();
+    };
+    let mut edges = Vec::new();
+    for slice in timeline.threads.iter().flat_map(|thread| &thread.slices) {
+        let name = slice.name.as_ref().or(timeline.paths[slice.path].last());
+        let name = name.map_or("", String::as_str);
+        edges.extend([(slice.start_ns, "START", name), (slice.end_ns, "END", name)]);
+    }
+    edges.sort_by_key(|&(ns, ..)| ns);
+    let annotation = |(ns, stage, name): (u64, _, _)| {
+        Dict(vec![
+            ("name", Text(name)),
+            ("stage", Text(stage)),
+            ("device", Int(device as u64)),
+            ("time_us", Int(ns / 1000)),
+        ])
+    };
+    edges.into_iter().map(annotation).collect()
 }
 
 fn stacks_of<'a>(device: &'a Device) -> Vec<Object<'a>> {

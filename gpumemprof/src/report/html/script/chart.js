@@ -1,5 +1,5 @@
 // Painting the timeline: levels stacked by owner, above one thread's calls.
-import { moment, printable, size } from "./format.js";
+import { moment, printable, size, timeUnit } from "./format.js";
 import { REST_COLOUR, colourAt } from "./owners.js";
 
 export const GUTTER = 62;
@@ -10,7 +10,7 @@ export const LANE_HEIGHT = 19;
 
 /**
  * @typedef {{ns: number, bytes: number, byOwner: number[]}} Level
- * @typedef {{start: number, end: number, lane: number, name: string, path: string[], owner: number}} Call
+ * @typedef {{start: number, end: number, lane: number, name: string, path: string[], owner: number, isPoll: boolean}} Call
  * @typedef {object} Scene
  * @property {Level[]} levels
  * @property {Call[]} calls
@@ -53,7 +53,7 @@ function roundStep(least) {
 }
 
 /** A canvas knows nothing of CSS variables. @param {HTMLCanvasElement} canvas */
-function colourResolver(canvas) {
+export function colourResolver(canvas) {
   /** @type {Map<string, string>} */
   const known = new Map();
   return (/** @type {string} */ colour) => {
@@ -113,11 +113,12 @@ export function paint(canvas, scene) {
       rectangle("var(--line)", GUTTER, Math.round(yOf(bytes)), width, 1);
       label(size(bytes).replace(".00", ""), GUTTER - 8, yOf(bytes), "right");
     }
-    const step = roundStep(nsPerPixel * 90);
+    const time = timeUnit(to);
+    const step = (time[1] / 1e6) * roundStep((nsPerPixel * 90 * 1e6) / time[1]);
     for (let tick = Math.ceil(from / step), left = width / 90; tick * step <= to && left > 0; tick++, left--) {
       const x = xOf(tick * step);
       rectangle("var(--line)", Math.round(x), PLOT_BOTTOM, 1, 5);
-      label(moment(tick * step, step), x, PLOT_BOTTOM + 14, x > width - 35 ? "right" : "center");
+      label(moment(tick * step, step, time), x, PLOT_BOTTOM + 14, x > width - 35 ? "right" : "center");
     }
   };
 

@@ -1,5 +1,5 @@
 // The smaller cards: reconciliations, predictions, threads, footprints and methods.
-import { card, element, note, pair, prose } from "./dom.js";
+import { card, element, note, pair, prose, proseNote } from "./dom.js";
 import { UNMEASURED, change, count, pathName, size } from "./format.js";
 import { colourAt } from "./owners.js";
 import { table } from "./table.js";
@@ -25,7 +25,7 @@ function reconciliationCard(name, reconciliation) {
     line.classList.toggle("sum", Boolean(term.is_sum));
     return line;
   });
-  const reasons = [...new Set(terms.flatMap((term) => term.reason ?? []))].map((reason) => note(`${UNMEASURED} ${reason}`));
+  const reasons = [...new Set(terms.flatMap((term) => term.reason ?? []))].map((reason) => proseNote(`${UNMEASURED} ${reason}`));
   const meter = canDraw && element("div", { class: "meter" }, ...lengths);
   return card("reconciliation", `Where ${name} goes, ${reconciliation.moment}`, [], meter, ...lines, ...reasons);
 }
@@ -33,7 +33,7 @@ function reconciliationCard(name, reconciliation) {
 /** @param {Space} space */
 export function predictionsCard(space) {
   const entries = space.predictions.map(({ path, verdict, headroom }) =>
-    element("div", { class: "entry" }, element("h3", {}, pathName(path)), element("p", {}, verdict), ...headroom.map(note)),
+    element("div", { class: "entry" }, element("h3", {}, pathName(path)), element("p", {}, ...prose(verdict)), ...headroom.map(proseNote)),
   );
   return entries.length > 0 && card("predictions", "How peaks scale", [], ...entries);
 }

@@ -35,6 +35,9 @@ export function card(id, title, controls, ...body) {
 /** @param {string} text */
 export const note = (text) => element("p", { class: "note" }, text);
 
+/** The same, with code in backticks. @param {string} text */
+export const proseNote = (text) => element("p", { class: "note" }, ...prose(text));
+
 /** @param {string} text @param {() => void} action @param {string} [label] */
 export function button(text, action, label) {
   const made = element("button", { class: "control", "aria-label": label, title: label }, text);
@@ -61,6 +64,20 @@ export function choices(label, names, first, choose) {
 export function pair(name, figure, colour) {
   const swatch = colour && element("span", { class: "swatch", style: `background: ${colour}` });
   return element("div", { class: "pair" }, swatch, element("span", {}, name), element("span", {}, figure));
+}
+
+/**
+ * A search box whose text is remembered, and the function that says what it searches.
+ * @param {string} name @param {Record<string, string>} remembered
+ */
+export function searchBox(name, remembered) {
+  const box = element("input", { type: "search", placeholder: `Search ${name}`, "aria-label": `Search ${name}` });
+  box.value = remembered[name] ?? "";
+  const connect = (/** @type {(text: string) => void} */ search) => {
+    box.oninput = () => search((remembered[name] = box.value));
+    search(box.value);
+  };
+  return { box, connect };
 }
 
 /** A sentence in which backticks mark code. @param {string} text @returns {Child[]} */

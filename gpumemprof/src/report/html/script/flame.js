@@ -57,10 +57,12 @@ function flameGraph(root, owners) {
     fill(detail, [note(describeFrame(frame)), ...traces]);
   }
 
+  /** In the order of a walk from the left. @type {{frame: Frame, row: number, box: HTMLButtonElement}[]} */
+  let boxes = [];
+
   /** @param {Frame} chosen */
   function draw(chosen) {
-    /** @type {HTMLButtonElement[]} */
-    const boxes = [];
+    boxes = [];
     let rows = 0;
     /** @param {Frame} frame @param {number} row @param {number} left @param {number} width */
     const place = (frame, row, left, width) => {
@@ -75,7 +77,7 @@ function flameGraph(root, owners) {
       box.onclick = () => draw(frame)?.focus();
       box.onfocus = () => explain(frame);
       rows = Math.max(rows, row + 1);
-      boxes.push(box);
+      boxes.push({ frame, row, box });
     };
     /** @param {Frame} parent @param {number} row @param {number} start */
     const placeChildren = (parent, row, start) => {
@@ -91,19 +93,27 @@ function flameGraph(root, owners) {
     const above = lineage(chosen);
     above.forEach((frame, row) => place(frame, row, 0, 1));
     placeChildren(chosen, above.length, 0);
-    fill(graph, boxes);
+    fill(graph, boxes.map(({ box }) => box));
     graph.style.height = `${rows * FRAME_HEIGHT}px`;
-    return boxes.at(above.length - 1);
+    return boxes.at(above.length - 1)?.box;
   }
 
   graph.onkeydown = (event) => {
-    const { activeElement: box } = document;
-    const next = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
-    if (event.key === "Escape") draw(root)?.focus();
-    if (!next || event.altKey || event.metaKey) return;
+    const at = boxes.findIndex(({ box }) => box === document.activeElement);
+    if (at < 0 || event.altKey || event.metaKey) return;
+    const { frame, row } = boxes[at];
+    /** @type {Partial<Record<string, () => HTMLElement | undefined>>} */
+    const targets = {
+      Escape: () => draw(root),
+      ArrowDown: () => boxes.find((other) => other.frame.parent === frame)?.box,
+      ArrowUp: () => boxes.find((other) => other.frame === frame.parent)?.box,
+      ArrowRight: () => boxes.slice(at + 1).find((other) => other.row === row)?.box,
+      ArrowLeft: () => boxes.slice(0, at).findLast((other) => other.row === row)?.box,
+    };
+    const target = targets[event.key];
+    if (!target) return;
     event.preventDefault();
-    const neighbour = next > 0 ? box?.nextElementSibling : box?.previousElementSibling;
-    if (neighbour instanceof HTMLElement) neighbour.focus();
+    target()?.focus();
   };
   draw(root);
   return [graph, detail];
@@ -118,6 +128,9 @@ export function flameCard(report, space, owners) {
     const why = space.precision === "exact" ? "No holder was recorded." : `Holders are known only in exact spaces, and ${space.name} is not one.`;
     fill(body, holders.length ? flameGraph(framesOf(space.name, holders), owners) : [element("p", { class: "faint" }, why)]);
   };
-  show(0);
-  return card("flame", "Who holds the memory", [space.precision === "exact" && choices("Moment", ["At the peak", "At the end"], 0, show)], body);
+  // What a killed program held when it died is the question, and its peak's holders may be unknown.
+  const has = (/** @type {Holder[]} */ holders) => holders.some((holder) => holder.space === space.name);
+  const first = Number(has(report.alive) && (report.process?.unfinished_at_unix_ns != null || !has(report.at_peak)));
+  show(first);
+  return card("flame", "Who holds the memory", [space.precision === "exact" && choices("Moment", ["At the peak", "At the end"], first, show)], body);
 }

@@ -49,13 +49,25 @@ export function duration(ns) {
   return `${digits()} d`;
 }
 
-/** A moment, with the digits that tell it from one `step` later. @param {number} ns @param {number} step */
-export function moment(ns, step) {
-  if (ns === 0) return "0";
-  const power = Math.min(3, Math.floor(Math.log10(Math.max(ns, step, 1)) / 3));
-  const decimals = Math.max(0, Math.ceil(3 * power - Math.log10(Math.max(step, 1)) - 1e-9));
-  return `${(ns / 1000 ** power).toFixed(decimals)} ${TIME_STEPS[power][0]}`;
+/** The unit in which an axis that ends at `ns` is read. @param {number} ns @returns {[string, number]} */
+export function timeUnit(ns) {
+  /** @type {[string, number][]} */
+  const units = [["h", 3600e9], ["min", 60e9], ["s", 1e9], ["ms", 1e6], ["µs", 1e3]];
+  return units.find(([, length]) => ns >= (length > 1e9 ? 2 : 1) * length) ?? ["ns", 1];
 }
+
+/**
+ * A moment, with the digits that tell it from one `step` later.
+ * @param {number} ns @param {number} step @param {[string, number]} unit
+ */
+export function moment(ns, step, [name, length] = timeUnit(Math.max(ns, step))) {
+  if (ns === 0) return "0";
+  const decimals = Math.max(0, Math.ceil(Math.log10(length / Math.max(step, 1)) - 1e-9));
+  return `${(ns / length).toFixed(decimals)} ${name}`;
+}
+
+/** A size with its error, where that would show. @param {[number, number]} estimate */
+export const estimated = ([bytes, error]) => (error && error >= bytes / 200 ? `~${size(bytes)} ±${size(error)}` : size(bytes));
 
 /** Text with what would break or reorder a line written as an escape. @param {string} text */
 export function printable(text) {

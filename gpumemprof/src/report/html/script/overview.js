@@ -1,8 +1,8 @@
 // What is read first: how the run went wrong, if it did, and a space's totals.
-import { element, pair, prose } from "./dom.js";
+import { button, element, pair, prose } from "./dom.js";
 import { count, duration, pathName, peak, percent, size } from "./format.js";
 /** @import { Child } from "./dom.js" */
-/** @import { Failure, OpenScope, Process, Report, Space } from "./data.js" */
+/** @import { Failure, Finding, OpenScope, Process, Report, Space } from "./data.js" */
 
 /** @param {string} tone @param {string} title @param {Child[]} body */
 const notice = (tone, title, ...body) => element("section", { class: `card alert ${tone}` }, element("h2", {}, title), ...body);
@@ -28,9 +28,10 @@ function unfinished({ unfinished_at_unix_ns: at, open_scopes: open = [], elapsed
   );
 }
 
-/** @param {Failure} failure @param {number} at @param {Failure[]} all */
-function outOfMemory(failure, at, all) {
-  const order = all.length > 1 ? (at ? " (the latest)" : " (the first)") : "";
+/** @param {Report} report @param {Failure} failure @param {number} at */
+function outOfMemory({ failures, spaces }, failure, at) {
+  const times = spaces.find((space) => space.name === failure.space)?.failed_allocations ?? 0;
+  const order = failures.length > 1 ? ` (the ${at ? "latest" : "first"}${times > 1 ? ` of ${count(times)}` : ""})` : "";
   const request = `A request for ${size(failure.requested_bytes)} failed with ${size(failure.live_bytes)} in use: `;
   return notice(
     "danger",
@@ -42,19 +43,36 @@ function outOfMemory(failure, at, all) {
   );
 }
 
-/** @param {Report} report */
-export function alerts(report) {
-  const findings = report.findings.map(({ kind, space, message, remedy, site }) =>
+/** @typedef {(space: string, card: string, search?: string) => void} GoTo */
+
+/** @param {Report} report @param {Finding} finding @param {GoTo} goTo */
+function links(report, { kind, space, path, site_row }, goTo) {
+  const found = report.spaces.find(({ name }) => name === space);
+  if (!found || found.precision === "unavailable") return null;
+  return element(
+    "p",
+    { class: "choices" },
+    !!path?.length && report.scopes.length > 0 && button("Its scope", () => goTo(space, "scopes", path.join(" > "))),
+    site_row != null && button("Its site", () => goTo(space, "sites", site_row)),
+    kind === "growth" && found.keepers && button("Who keeps it", () => goTo(space, "keepers")),
+    !!found.blocks?.pieces.length && button("Its blocks", () => goTo(space, "blocks")),
+  );
+}
+
+/** @param {Report} report @param {GoTo} goTo */
+export function alerts(report, goTo) {
+  const findings = report.findings.map((finding) =>
     notice(
       "",
-      `${kind} in ${space}`,
-      element("p", {}, ...prose(message)),
-      site.length > 0 && element("p", {}, "Allocated by ", element("code", {}, pathName(site))),
-      element("p", { class: "faint" }, ...prose(remedy)),
+      `${finding.kind} in ${finding.space}`,
+      element("p", {}, ...prose(finding.message)),
+      finding.site.length > 0 && element("p", {}, "Allocated by ", element("code", {}, pathName(finding.site))),
+      element("p", { class: "faint" }, ...prose(finding.remedy)),
+      links(report, finding, goTo),
     ),
   );
   const ending = report.process && unfinished(report.process);
-  return element("div", { class: "stack" }, ending, ...report.failures.map(outOfMemory), ...findings);
+  return element("div", { class: "stack" }, ending, ...report.failures.map((failure, at) => outOfMemory(report, failure, at)), ...findings);
 }
 
 /** @param {Report} report @param {Space} space */
@@ -73,6 +91,7 @@ export function totals(report, space) {
       tile("Allocated in all", size(space.allocated_bytes), space.allocations != null && `in ${count(space.allocations)} blocks`),
     space.reserved_peak_bytes != null && tile("Most reserved", size(space.reserved_peak_bytes)),
     capacity != null && tile("Capacity", size(capacity), highest != null && `the peak is ${percent(highest, capacity)} of it`),
+    !!space.failed_allocations && tile("Failed allocations", count(space.failed_allocations)),
     report.process && tile("Duration", duration(report.process.elapsed_ns)),
     tile("Precision", space.precision, [space.device_name, space.within && `part of ${space.within}`].filter(Boolean).join(", ")),
   );

@@ -1,7 +1,7 @@
 // The largest owners of a space, whose colours the timeline and the flame graph share.
 /** @import { Report, Space } from "./data.js" */
 
-const COLOURS = 8;
+const COLOURS = 12;
 /** An owner this small beside the largest could not be seen. */
 const THINNEST_SHARE = 0.001;
 export const REST_COLOUR = "var(--rest)";
@@ -10,7 +10,7 @@ export const REST_COLOUR = "var(--rest)";
 export const colourAt = (index) => (index < 0 ? REST_COLOUR : `var(--owner-${index % COLOURS})`);
 
 /** @param {string} name */
-const familyOf = (name) => name.replace(/[0-9]+/g, "#");
+export const familyOf = (name) => name.replace(/[0-9]+/g, "#");
 
 /** Paths that differ only in digits have one owner. @param {string[]} path */
 const ownerKey = (path) => JSON.stringify(path.map(familyOf));

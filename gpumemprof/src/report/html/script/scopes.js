@@ -1,8 +1,8 @@
 // The tree of scopes, and its inverse.
-import { card, choices, element, fill, note } from "./dom.js";
+import { card, choices, element, fill, note, searchBox } from "./dom.js";
 import { change, count, duration, peak, size } from "./format.js";
 import { table } from "./table.js";
-/** @import { Figure, Held, Report, Scope, Space } from "./data.js" */
+/** @import { Figure, Held, Report, Scope, Space, View } from "./data.js" */
 /** @import { Column } from "./table.js" */
 
 const RSS_LEGEND = "How far the whole process rose while one call was open, which need not be that call's doing.";
@@ -72,8 +72,8 @@ const inverseTable = (space) =>
     { title: "Churn", help: "Allocated", value: (row) => row.allocated_bytes, show: size, hasBar: true },
   ]);
 
-/** @param {Report} report @param {Space} space */
-export function scopesCard(report, space) {
+/** @param {Report} report @param {Space} space @param {View} chosen */
+export function scopesCard(report, space, chosen) {
   if (!report.scopes.length) {
     const advice = "No scope was recorded. Name parts with #[profile_function] or profile_context!.";
     return card("scopes", "Scopes", [], element("p", { class: "faint" }, advice));
@@ -85,15 +85,14 @@ export function scopesCard(report, space) {
     { ...scopeTree(report.scopes, report.spaces.indexOf(space), isRss), legend: isRss ? RSS_LEGEND : treeLegend },
     { ...inverseTable(space), legend: `What scopes did themselves, without their children, summed by name. ${sums}` },
   ];
-  const query = element("input", { type: "search", placeholder: "Search  /", "aria-label": "Search scopes" });
+  const query = searchBox("scopes", chosen.searches);
   const body = element("div", {});
   /** @param {number} which */
   const show = (which) => {
     const { view, search, legend } = views[which];
-    query.oninput = () => search(query.value);
-    search(query.value);
+    query.connect(search);
     fill(body, [view, note(`${legend} A dash: not measured.`)]);
   };
   show(0);
-  return card("scopes", "Scopes", [query, space.by_name.length > 0 && choices("View", ["Tree", "By name"], 0, show)], body);
+  return card("scopes", "Scopes", [query.box, space.by_name.length > 0 && choices("View", ["Tree", "By name"], 0, show)], body);
 }

@@ -1,11 +1,15 @@
 // A table of rows or of a tree: sortable, searchable, and drawn a page at a time.
 import { button, element, fill } from "./dom.js";
 import { count, printable } from "./format.js";
+import { familyOf } from "./owners.js";
 /** @import { Figure } from "./data.js" */
 
 const PAGE_ROWS = 300;
 const ROWS_OPEN_AT_FIRST = 24;
 const NAME_ORDER = new Intl.Collator("en", { numeric: true });
+
+/** Paths are written with `>` or `›`, and quoted in backticks. @param {string} text */
+const searchable = (text) => printable(text).toLowerCase().replace(/ ?[>›] ?/g, ">").replaceAll("`", "");
 
 /**
  * @template Row
@@ -130,21 +134,37 @@ export function table(title, roots, columns, remark = () => "") {
     draw();
   }
 
+  /** @type {Map<Row, string>} */
+  const texts = new Map();
+  /** @param {Row} row */
+  function textOf(row) {
+    if (!texts.has(row)) texts.set(row, searchable(`${row.name} ${remark(row)}`));
+    return texts.get(row) ?? "";
+  }
+
+  /** A `#` stands for any number, as in findings. @param {Row} row @param {string} part */
+  const has = (row, part) => textOf(row).includes(part) || (part.includes("#") && familyOf(textOf(row)).includes(familyOf(part)));
+
   /** Leaves the rows that match, opened up to them and with their children. @param {string} text */
   function search(text) {
-    const wanted = text.trim().toLowerCase();
+    const wanted = searchable(text.trim());
+    const steps = wanted.split(">");
     /** @type {Set<Row>} */
     const kept = new Set();
     open = wanted ? new Set() : openAtFirst(roots);
-    /** @param {Row} row @param {boolean} isInMatch @returns {boolean} */
-    const visit = (row, isInMatch) => {
-      const matches = printable(`${row.name} ${remark(row)}`).toLowerCase().includes(wanted);
-      const holdsMatch = (row.children ?? []).map((child) => visit(child, isInMatch || matches)).includes(true);
+    /** @param {Row[]} way Whether it ends in the path that is wanted. */
+    const endsInPath = (way) =>
+      steps.length > 1 && steps.length <= way.length && way.slice(-steps.length).every((row, at) => has(row, steps[at]));
+    /** @param {Row[]} way @param {boolean} isInMatch @returns {boolean} */
+    const visit = (way, isInMatch) => {
+      const row = way[way.length - 1];
+      const matches = has(row, wanted) || endsInPath(way);
+      const holdsMatch = (row.children ?? []).map((child) => visit([...way, child], isInMatch || matches)).includes(true);
       if (holdsMatch) open.add(row);
       if (holdsMatch || matches || isInMatch) kept.add(row);
       return holdsMatch || matches;
     };
-    if (wanted) for (const root of roots) visit(root, false);
+    if (wanted) for (const root of roots) visit([root], false);
     found = wanted ? kept : undefined;
     limit = PAGE_ROWS;
     draw();

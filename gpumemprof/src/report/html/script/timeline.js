@@ -3,8 +3,8 @@ import { GUTTER, LANES_TOP, LANE_HEIGHT, highestIn, levelAt, paint } from "./cha
 import { button, card, element, fill, note, pair } from "./dom.js";
 import { duration, moment, pathName, size } from "./format.js";
 import { REST_COLOUR, colourAt, pointsOf } from "./owners.js";
-/** @import { Call, Scene } from "./chart.js" */
-/** @import { Report, Slice, Space, Timeline } from "./data.js" */
+/** @import { Call, Level, Scene } from "./chart.js" */
+/** @import { Report, Slice, Space, Timeline, View } from "./data.js" */
 /** @import { Owners } from "./owners.js" */
 
 const MOST_LANES = 8;
@@ -19,30 +19,47 @@ function inLanes(slices, timeline, ownerOfPath) {
     const path = timeline.paths[slice.path];
     const name = (slice.name ?? path.at(-1) ?? "") + (slice.is_open ? " (open)" : "");
     const lane = ends.push(slice.end_ns) - 1;
-    return { start: slice.start_ns, end: slice.end_ns, lane, name, path: [...path.slice(0, -1), name], owner: ownerOfPath[slice.path] };
+    const { start_ns: start, end_ns: end, is_poll: isPoll = false } = slice;
+    return { start, end, lane, name, path: [...path.slice(0, -1), name], owner: ownerOfPath[slice.path], isPoll };
   });
 }
 
-/** What held how much at the cursor. @param {Scene} scene @param {Owners} owners @param {Call[]} calls */
-function reading(scene, owners, calls) {
-  const at = levelAt(scene.levels, scene.cursor);
-  const level = at < 0 ? undefined : scene.levels[at];
+/**
+ * What held how much at the cursor. Each owner's line hides it or shows it again.
+ * @param {Scene} scene @param {Level[]} levels @param {Owners} owners @param {Call[]} calls
+ * @param {Set<number>} hidden @param {(owner: number) => void} toggle
+ */
+function reading(scene, levels, owners, calls, hidden, toggle) {
+  const at = levelAt(levels, scene.cursor);
+  const level = at < 0 ? undefined : levels[at];
   const call = calls.findLast(({ start, end }) => start <= scene.cursor && scene.cursor <= end);
-  // An owner that a point does not list may still hold a little.
-  const held = owners.paths.map((path, owner) =>
-    pair(path.length > 2 ? `… › ${pathName(path.slice(-2))}` : pathName(path), size(level?.byOwner[owner] || null), colourAt(owner)),
-  );
+  const held = owners.paths.map((path, owner) => {
+    // An owner that a point does not list may still hold a little.
+    const figure = size(level?.byOwner[owner] || null);
+    const line = pair(path.length > 2 ? `… › ${pathName(path.slice(-2))}` : pathName(path), figure, colourAt(owner));
+    const switcher = element("button", { class: "owner", "data-owner": owner, "aria-pressed": !hidden.has(owner), title: pathName(path) }, line);
+    switcher.onclick = () => toggle(owner);
+    return switcher;
+  });
   const rest = level?.byOwner.reduce((left, bytes) => left - bytes, level.bytes);
   return [
     element("h3", {}, pair(`At ${moment(scene.cursor, (scene.to - scene.from) / 1000)}`, size(level?.bytes))),
-    held.length > 0 && pair("smaller holders and blocks", size(rest), REST_COLOUR),
+    held.length > 0 && pair("everything else", size(rest), REST_COLOUR),
     ...held.reverse(),
-    call && note(`In ${pathName(call.path)}, a call of ${duration(call.end - call.start)}`),
+    call && note(`In ${pathName(call.path)}, ${call.isPoll ? "one poll" : "a call"} of ${duration(call.end - call.start)}`),
   ];
 }
 
-/** @param {Report} report @param {Space} space @param {Owners} allOwners */
-export function timelineCard(report, space, allOwners) {
+/** @param {Level[]} levels @param {Set<number>} hidden @returns {Level[]} */
+const without = (levels, hidden) =>
+  levels.map(({ ns, bytes, byOwner }) => ({
+    ns,
+    bytes: byOwner.reduce((left, part, owner) => (hidden.has(owner) ? left - part : left), bytes),
+    byOwner: byOwner.map((part, owner) => (hidden.has(owner) ? 0 : part)),
+  }));
+
+/** @param {Report} report @param {Space} space @param {Owners} allOwners @param {View} view */
+export function timelineCard(report, space, allOwners, view) {
   const { timeline } = report;
   const points = pointsOf(report, space);
   if (!timeline || !points.length) {
@@ -61,8 +78,11 @@ export function timelineCard(report, space, allOwners) {
   const end = Math.max(timeline.end_ns, levels[levels.length - 1].ns, NARROWEST_NS);
   const peakNs = highestIn(levels, 0, end)?.ns ?? 0;
   const colour = owners.paths.length ? REST_COLOUR : colourAt(0);
+  const [from, to] = view.zoom ?? [0, end];
   /** @type {Scene} */
-  const scene = { levels, calls: [], lanes: 0, colour, from: 0, to: end, cursor: peakNs };
+  const scene = { levels, calls: [], lanes: 0, colour, from, to, cursor: Math.max(from, Math.min(peakNs, to)) };
+  /** @type {Set<number>} */
+  const hidden = new Set();
   /** @type {Call[]} */
   let calls = [];
 
@@ -73,15 +93,26 @@ export function timelineCard(report, space, allOwners) {
 
   function draw() {
     paint(canvas, scene);
-    fill(legend, reading(scene, owners, calls));
+    fill(legend, reading(scene, levels, owners, calls, hidden, toggle));
     fill(range, [span() < end && `${moment(scene.from, span() / 100)} to ${moment(scene.to, span() / 100)}`]);
   }
 
-  /** @param {number} from @param {number} width */
-  function show(from, width) {
+  /** @param {number} owner */
+  function toggle(owner) {
+    if (!hidden.delete(owner)) hidden.add(owner);
+    scene.levels = without(levels, hidden);
+    draw();
+    /** @type {HTMLElement | null} */ (legend.querySelector(`[data-owner="${owner}"]`))?.focus();
+  }
+
+  /** @param {number} start @param {number} width */
+  function show(start, width) {
     const allowed = Math.min(end, Math.max(width, NARROWEST_NS));
-    scene.from = Math.max(0, Math.min(from, end - allowed));
+    scene.from = Math.max(0, Math.min(start, end - allowed));
     scene.to = scene.from + allowed;
+    const before = String(view.zoom);
+    view.zoom = allowed < end ? [scene.from, scene.to] : undefined;
+    if (String(view.zoom) !== before) document.querySelector("[data-card=blocks] canvas")?.dispatchEvent(new Event("repaint"));
     scene.cursor = Math.max(scene.from, Math.min(scene.cursor, scene.to));
     draw();
   }
@@ -98,7 +129,7 @@ export function timelineCard(report, space, allOwners) {
   function point(event) {
     const pixel = span() / (canvas.clientWidth - GUTTER);
     const ns = Math.max(scene.from, Math.min(scene.from + (event.offsetX - GUTTER) * pixel, scene.to));
-    scene.cursor = Math.max(ns, highestIn(levels, ns, Math.min(ns + pixel, scene.to))?.ns ?? ns);
+    scene.cursor = Math.max(ns, highestIn(scene.levels, ns, Math.min(ns + pixel, scene.to))?.ns ?? ns);
   }
 
   canvas.onpointerdown = (event) => {
@@ -172,7 +203,7 @@ export function timelineCard(report, space, allOwners) {
   ];
   const remarks = [
     "Drag, or click a call, to zoom. Keys: ← → move, + − zoom, p peak, 0 all.",
-    owners.paths.length > 0 && "A dash is nothing, or too little to list.",
+    owners.paths.length > 0 && "Click an owner to hide it. A dash is nothing, or too little to list.",
     space.name === "heap" && "Levels are within 64 KiB a thread.",
     space.precision === "sampled" && "The level was sampled, so spikes between readings are missing.",
     timeline.is_thinned && "Short calls were dropped to keep the timeline small.",
