@@ -36,7 +36,8 @@ fn verdict(shape: &str, seed: u64, naming: u64) -> Verdict {
         .arg(shape)
         .args([seed, naming].map(|it| it.to_string()));
     let output = command.env("GPUMEMPROF", &json).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    let has_panicked = String::from_utf8_lossy(&output.stderr).contains("panicked");
+    assert!(output.status.success() && !has_panicked, "{output:?}");
     let summary: Value = serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
     let mut findings = summary["findings"].as_array().unwrap().iter();
     let Some(growth) = findings.find(|finding| finding["kind"] == "growth") else {
@@ -78,6 +79,11 @@ fn assert_right(prefix: &str, truth: Verdict, percent: usize) {
 #[test]
 fn leaks_are_found_at_their_function() {
     assert_right("leak", Verdict::LeaksInCulprit, 95);
+}
+
+#[test]
+fn a_container_whose_last_holder_is_not_its_main_maker_is_a_leak() {
+    assert_ne!(verdict("leak_replaced_in_turns", 2008, 0), Verdict::Healthy);
 }
 
 #[test]

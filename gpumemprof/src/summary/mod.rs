@@ -15,6 +15,7 @@ mod threads;
 mod timeline;
 mod twins;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -104,9 +105,16 @@ fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
         let spaces = survivors::since(work, registry, &profile.scopes).into_iter();
         profile.since_signal = Some(Sites(spaces.flat_map(|space| space.sites).collect()));
     }
-    analysis::judge(&mut profile, evidence);
-    if registry.is_global {
-        keepers::add(&mut profile, registry);
+    let interpret = AssertUnwindSafe(|| {
+        analysis::judge(&mut profile, evidence);
+        if registry.is_global {
+            keepers::add(&mut profile, registry);
+        }
+    });
+    // The figures are worth having without their interpretation, and the program must go on.
+    if catch_unwind(interpret).is_err() {
+        let limit = "A fault in gpumemprof cut its analysis short, so findings may be missing.";
+        profile.limits.push(limit.into());
     }
     Stack::name_later(profile.stacks_mut(), names::of_own);
     profile.profiler_bytes = meters::heap_is_counted().then(crate::base::own_bytes);

@@ -116,7 +116,11 @@ impl<'a> Wording<'a> {
         let partners = self.setting.partners(all[0]).into_iter();
         parts.extend(partners.map(|it| (&it.path[..], it.sum(|life| life.highest_climb.bytes))));
         let path = covering(&parts);
-        all.retain(|risen| risen.owners.iter().any(|it| it.path.starts_with(path)));
+        let is_under = |risen: &&Risen<'_>| risen.owners.iter().any(|it| it.path.starts_with(path));
+        // A partner may have made nearly all of the rise, and hold none of it now.
+        if all.iter().any(is_under) {
+            all.retain(is_under);
+        }
         let (largest, own) = (all[0], self.setting.families.get(path));
         let mut held = all
             .iter()
