@@ -66,6 +66,10 @@ def main(gpumemprof: str, bench: str) -> None:
         ours = sum(it["at_peak_bytes"] for it in sites)
         print(f"{kind}: llama.cpp logs {sum(logged) / MB:.2f} MB, and {maker} holds {ours / MB:.2f} MB")
         assert ours > 0 and abs(ours - sum(logged)) <= ROUNDING * len(logged), log
+    report = subprocess.check_output([gpumemprof, "report", "llama.json"], text=True)
+    holders = report.split("At the peak of vulkan:0")[1].split("\n\n")[0]
+    print(holders)
+    assert "load_tensors" in holders and "llama_kv_cache" in holders
 
 
 if __name__ == "__main__":
