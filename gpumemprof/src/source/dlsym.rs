@@ -12,8 +12,6 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use crate::base::Registered;
-
 /// A source's say in what `dlsym` answers.
 pub(crate) struct Interceptor {
     /// Asked at every lookup in the process, perhaps from within an allocator, so it must not allocate.
@@ -22,10 +20,7 @@ pub(crate) struct Interceptor {
     pub intercept: fn(name: &CStr, real: *mut c_void) -> *mut c_void,
 }
 
-pub(crate) static INTERCEPTORS: Registered<&'static Interceptor> = Registered::new();
-
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
-static WAS_ASKED_EARLY: AtomicBool = AtomicBool::new(false);
 
 // Before `main`, since it clears `dlerror`.
 #[cfg(not(miri))]
@@ -37,11 +32,6 @@ crate::base::at_load!({
 /// Whether the program has `install!`, or this is the preloaded library.
 pub(crate) fn is_installed() -> bool {
     IS_INSTALLED.load(Relaxed)
-}
-
-/// Whether a library's constructor searched a library that it had opened before any source registered.
-pub(crate) fn was_asked_early() -> bool {
-    WAS_ASKED_EARLY.load(Relaxed)
 }
 
 /// Where a hook forwards to.
@@ -145,10 +135,10 @@ mod exported {
     use std::ffi::{CStr, c_char, c_void};
     use std::sync::atomic::Ordering::Relaxed;
 
-    use super::{INTERCEPTORS, IS_INSTALLED, Interceptor, WAS_ASKED_EARLY};
-    use super::{beyond, found, next_dlsym, real_dlsym};
+    use super::{IS_INSTALLED, Interceptor, beyond, found, next_dlsym, real_dlsym};
     use crate::base::role::{self, Role};
     use crate::base::system;
+    use crate::source::hooks::INTERCEPTORS;
 
     /// Jumps to the function that is to answer, with the caller's address as a third argument.
     ///
@@ -206,9 +196,6 @@ mod exported {
         // SAFETY: the caller keeps the contract of `dlsym`, so the name is terminated.
         let is_hooked = interceptor_of(unsafe { CStr::from_ptr(name) }).is_some();
         let is_next = handle == libc::RTLD_NEXT;
-        if !is_next && handle != libc::RTLD_DEFAULT && INTERCEPTORS.iter().next().is_none() {
-            WAS_ASKED_EARLY.store(true, Relaxed);
-        }
         // What follows a library is another wrapper's business: a hook there could call it back.
         if is_hooked && (!is_next || is_in_executable(caller)) {
             with_hooks as _

@@ -1,5 +1,14 @@
 //! The names that the executable takes over, and how. An adapter lists its own, in the same way.
 
+/// These are not registered as the program is loaded: cuBLAS looks the driver up from a constructor
+/// that runs before the profiler's.
+#[cfg(can_interpose)]
+pub(super) const INTERCEPTORS: &[super::dlsym::Interceptor] = &[
+    #[cfg(feature = "cuda")]
+    super::cuda::INTERCEPTOR,
+    super::vulkan::INTERCEPTOR,
+];
+
 /// Calls a macro with the hooked names of one library.
 #[doc(hidden)]
 #[macro_export]

@@ -125,12 +125,11 @@ fn a_library_that_binds_to_the_driver_past_a_linked_program_is_named() {
 }
 
 #[test]
-fn a_runtime_that_started_before_the_profiler_is_not_exact() {
+fn a_runtime_that_starts_before_the_profiler_gets_the_hooks() {
     let options = "-DEARLY -DBY_NAME -Wl,--no-as-needed";
     let driver = Sim::new().library_dir().join("libcuda.so.1");
     let library = library("early", &format!("{options} {}", driver.display()));
-    let summary = under_run(&program("early", &library));
-    assert_doubted(&summary, "before the profiler started");
+    assert_exact(&under_run(&program("early", &library)));
 }
 
 #[test]

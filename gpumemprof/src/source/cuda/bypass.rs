@@ -12,16 +12,10 @@ use super::loader::{self, ITERATING};
 use super::options::options;
 use super::{hooks, imports};
 use crate::base::{Lock, Once, clock, internal};
-use crate::source::dlsym;
 
 static REASON: Once<String> = Once::new();
 /// The clock's ticks when no way past the hooks was last found.
 static CLEAR_AT: AtomicU64 = AtomicU64::new(0);
-
-// A library's constructor may run before the profiler's, while `dlsym` knows of no hook.
-crate::base::at_load!(if dlsym::was_asked_early() && loader::find_driver() {
-    note(|| "a library looked the driver up as it was loaded, before the profiler started".into());
-});
 
 pub(super) fn note(reason: impl FnOnce() -> String) {
     let _own = internal();

@@ -6,21 +6,18 @@ use std::ffi::{CStr, c_int, c_void};
 use super::bypass;
 use super::hooks::{self, Copies};
 use super::options::options;
-use crate::base::register;
 use crate::base::system::object_of;
-use crate::source::dlsym::{INTERCEPTORS, Interceptor, Target};
+use crate::source::dlsym::{Interceptor, Target};
 
 /// The last version of `cudaTypedefs.h` that [`revision`] was checked against.
 const NEWEST_KNOWN_VERSION: c_int = 13050;
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
-register!(
-    INTERCEPTORS,
-    &Interceptor {
-        has_hook: |name| hooks::find(name).is_some(),
-        intercept,
-    }
-);
+#[cfg_attr(not(can_interpose), expect(dead_code, reason = "`dlsym` is not ours"))]
+pub(crate) const INTERCEPTOR: Interceptor = Interceptor {
+    has_hook: |name| hooks::find(name).is_some(),
+    intercept,
+};
 
 fn intercept(name: &CStr, real: *mut c_void) -> *mut c_void {
     match hooks::find(name.to_bytes()) {

@@ -30,6 +30,8 @@ mod virtual_memory;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+#[cfg(can_interpose)]
+pub(crate) use self::lookups::INTERCEPTOR;
 pub(crate) use describe::{fills, visible_devices};
 pub(crate) use requested::{Gpu, Stopwatch};
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use self::account::Account;
 use self::gpus::Gpu;
-use super::dlsym::{INTERCEPTORS, Interceptor};
+use super::dlsym::Interceptor;
 use super::gpu::Fill;
 use crate::base::role::{self, Role};
 use crate::base::system::with_variable;
@@ -68,16 +68,14 @@ fn is_on() -> bool {
 struct Vulkan;
 
 register!(PROBES, &Vulkan);
-register!(
-    INTERCEPTORS,
-    &Interceptor {
-        has_hook: |name| name.starts_with(b"vk") && hooks::find(name).is_some(),
-        intercept: |name, real| {
-            let hook = hooks::find(name.to_bytes()).filter(|_| is_on() && loader::owns(real));
-            hook.unwrap_or(real)
-        },
-    }
-);
+
+pub(crate) const INTERCEPTOR: Interceptor = Interceptor {
+    has_hook: |name| name.starts_with(b"vk") && hooks::find(name).is_some(),
+    intercept: |name, real| {
+        let hook = hooks::find(name.to_bytes()).filter(|_| is_on() && loader::owns(real));
+        hook.unwrap_or(real)
+    },
+};
 
 impl Probe for Vulkan {
     fn read(&self, occasion: Occasion, _: &mut Fresh) {

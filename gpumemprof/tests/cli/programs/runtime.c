@@ -20,6 +20,8 @@ static int (*find(const char *name, int version, uint64_t flags))() {
     return function;
 }
 
+void load_weights(void);
+
 #ifdef EARLY
 __attribute__((constructor))
 #endif
@@ -31,6 +33,7 @@ static void start(void) {
     CHECK(find("cuInit", 2000, 0)(0));
     CHECK(find("cuDevicePrimaryCtxRetain", 7000, 0)(&context, 0));
     CHECK(find("cuCtxSetCurrent", 4000, 0)(context));
+    load_weights();
 }
 
 APART void load_weights(void) {
@@ -60,7 +63,6 @@ APART void grow_pool(void) {
 
 int work(void) {
     start();
-    load_weights();
     grow_pool();
     use_scratch();
     return 0;

@@ -38,6 +38,7 @@ fn resolve(name: Pointer<c_char>, version: i32, flags: u64) -> Result<Option<usi
         ("cuCtxCreate", 11040..) => "_v3",
         ("cuCtxGetDevice" | "cuCtxSynchronize", ..13000) | ("cuGetProcAddress", ..12000) => "",
         ("cuDevicePrimaryCtxRelease" | "cuDevicePrimaryCtxReset", ..11000) => "",
+        ("cuStreamBeginCapture", ..10010) => "",
         // It stands for a revision that is yet to come.
         ("cuMemAlloc", 99000..) => "Managed",
         _ => "_v2",
