@@ -285,10 +285,8 @@ fn a_leak_is_still_found_after_it_has_taken_all_there_is() {
                 rlim_max: libc::RLIM_INFINITY,
             };
             // SAFETY: it only reads the structure.
-            assert_eq!(
-                unsafe { libc::setrlimit(libc::RLIMIT_DATA, &raw const limits) },
-                0
-            );
+            let status = unsafe { libc::setrlimit(libc::RLIMIT_DATA, &raw const limits) };
+            assert_eq!(status, 0);
         };
         limit(400 * MB);
         for _ in 0..1000 {
