@@ -253,6 +253,8 @@ impl<'a> Search<'a, '_> {
                 && self.names_a_site(other)
                 && other.held.bytes >= container.held.bytes / 2
                 && other.held.blocks >= MANY_BLOCKS
+                // Containers that change hands show no rise of their own, and have not stopped.
+                && !other.is_container()
                 && other.latest_birth >= latest
                 && level(other, latest) >= other.held.bytes / 3
                 && level(other, latest) / 5 * 4 > level(other, halfway)
