@@ -178,7 +178,8 @@ impl<'a> Named<'a> {
                 kept.iter().partition(|it| it.own == 1 << at);
             let (site, standing) = self.groups[group];
             let ((frames, made), blocks) = (&self.sites[site as usize], sum(&own, |it| it.blocks));
-            let linked = blocks > 2 && 2 * linked_blocks[at] >= blocks;
+            // A tensor's handle, its storage and its data may be one site, and are no list.
+            let linked = 3 * linked_blocks[at] > 2 * blocks;
             // A few stray pointers from a stack do not make it the holder of many blocks.
             let is_direct = linked || 2 * holds[at].len() as u64 >= blocks;
             let main = own.iter().max_by_key(|it| it.all_bytes);
