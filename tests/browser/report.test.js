@@ -61,7 +61,7 @@ onPage("saved", "trouble comes first, and figures read as in the text report", a
   assert.equal(await text(page, "h1"), "Peak 60.00 MB in heap");
   assert.deepEqual((await page.locator("h2").allTextContents()).slice(0, 3), ["Out of memory in heap", "growth in heap", "Memory over time"]);
   assert.match(await text(page, ".danger"), /24\.00 PB failed with 56\.00 MB in use: finish › save \(format = raw\)/);
-  assert.deepEqual(await cells(page, "step"), ["50", "1.38 ms", "5.00 MB", "+50.00 MB", "150.00 MB", "90", "5.00 MB"]);
+  assert.deepEqual(await cells(page, "step"), ["50", "1.38 ms", "5.00 MB", "0 B", "+50.00 MB", "150.00 MB", "90", "5.00 MB"]);
   assert.match(await text(page, "[data-card=timeline]"), /No timeline was recorded/);
   assert.match(await text(page, "[data-card=predictions]"), /peak ≈ 1\.00 MB × n \+ 1\.00 MB 22\.76 GB fits n up to 32 at least/);
   assert.match(await text(page, "[data-card=reconciliation]"), /-11\.19 MB = this process, as top shows it 6\.52 MB/);
@@ -141,7 +141,7 @@ onPage("killed", "a killed program says where it was, and what was not measured 
   assert.match(await text(page, ".alert >> nth=0"), /had not finished.*2001-09-09.*finish › step \(n = 4\)/);
   assert.match(await text(page, ".tiles"), /Peak of cuda:0 1\.12 KB At the end –/);
   assert.match(await text(page, ".flame"), /kernel · 1\.12 KB/);
-  assert.deepEqual((await cells(page, "load")).slice(2), ["–", "–", "–", "–"]);
+  assert.deepEqual((await cells(page, "load")).slice(2), ["–", "0 B", "–", "–", "–"]);
   assert.match(await text(page, "[data-card=reconciliation] >> nth=0"), /context – – NVML is missing/);
   for (let direction = 0; direction < 2; direction++) {
     await page.locator("[data-card=scopes]").getByRole("button", { name: /^Peak/ }).click();
@@ -247,7 +247,7 @@ onPage("long", "hours read as hours, every byte is in a band, and polls are not 
   const legend = await text(page, ".legend");
   assert.equal(legend.match(/ 8\.00 MB/g)?.length, 12);
   assert.match(legend, /97\.00 MB everything else 1\.00 MB .* In a, one poll of 1\.00 h/);
-  assert.match(await text(page, ".flame"), /finish/);
+  assert.match(await text(page, ".flame"), /heap · 1\.54 KB/);
   await page.locator("canvas").press("End");
   await press(page, "+");
   await page.getByRole("searchbox").fill("load");
@@ -259,7 +259,9 @@ onPage("long", "hours read as hours, every byte is in a band, and polls are not 
 /** How much of the canvas at a point is covered, and how strong its colour is. @param {Page} page @param {string} id @param {number} x @param {number} y */
 const pixel = (page, id, x, y) =>
   page.locator(`[data-card=${id}] canvas`).evaluate((/** @type {HTMLCanvasElement} */ canvas, [across, down]) => {
-    const [red, , blue, alpha] = canvas.getContext("2d")?.getImageData(across * canvas.width, down, 1, 1).data ?? [];
+    const copy = new OffscreenCanvas(1, 1).getContext("2d");
+    copy?.drawImage(canvas, -Math.round(across * canvas.width), -down);
+    const [red, , blue, alpha] = copy?.getImageData(0, 0, 1, 1).data ?? [];
     return alpha < 200 ? "empty" : Math.abs(red - blue) > 40 ? "colour" : "grey";
   }, [x, y]);
 

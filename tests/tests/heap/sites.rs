@@ -349,7 +349,12 @@ fn a_functions_name_stays_text_in_every_format() {
     );
     let saved = |name: &str| {
         summary.save(folder.path().join(name)).unwrap();
-        String::from_utf8_lossy(&std::fs::read(folder.path().join(name)).unwrap()).into_owned()
+        let mut bytes = std::fs::read(folder.path().join(name)).unwrap();
+        if name.ends_with(".pprof") {
+            let zipped = std::mem::take(&mut bytes);
+            std::io::copy(&mut flate2::read::GzDecoder::new(&zipped[..]), &mut bytes).unwrap();
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
     };
     for name in ["a.txt", "a.folded", "a.pprof", "a.html"] {
         let text = saved(name);

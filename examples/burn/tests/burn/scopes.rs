@@ -41,6 +41,19 @@ fn a_tensor_on_wgpu_is_in_its_scope() {
     known_tensor(wgpu(), Precision::Sampled);
 }
 
+/// Leak verdicts need a fair share of the process's work, so the test runs again in a process of its own.
+fn alone(body: fn()) {
+    const MARK: &str = "BURN_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return body();
+    }
+    let (thread, program) = (std::thread::current(), std::env::current_exe().unwrap());
+    let mut test = std::process::Command::new(program);
+    let output = test.args(["--exact", thread.name().unwrap()]).env(MARK, "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("ok. 1 passed"), "{printed}");
+}
+
 fn planted_leak((device, space): (Device, Space)) {
     let growth = |leaks: bool| {
         let (profiler, mut history) = (Profiler::new(), Vec::with_capacity(60));
@@ -69,14 +82,12 @@ fn planted_leak((device, space): (Device, Space)) {
 
 #[test]
 fn a_leak_on_flex_is_found() {
-    let _turn = turn();
-    planted_leak(flex());
+    alone(|| planted_leak(flex()));
 }
 
 #[test]
 fn a_leak_on_wgpu_is_found() {
-    let _turn = turn();
-    planted_leak(wgpu());
+    alone(|| planted_leak(wgpu()));
 }
 
 #[test]

@@ -10,6 +10,10 @@ impl Moving {
     }
 }
 
+impl Drop for Moving {
+    fn drop(&mut self) {}
+}
+
 pub(crate) unsafe fn clear_new(_: *mut u8, _: usize) {}
 
 pub(crate) fn clear_dead_stack() {}

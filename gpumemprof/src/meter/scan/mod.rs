@@ -36,7 +36,8 @@ const FIRST_TIMED_TICKS: u64 = 1 << 26;
 /// The level of each meter at its highest scan.
 static SCANNED_LEVELS: [AtomicI64; MAX_METERS] = [const { AtomicI64::new(0) }; _];
 static LATEST_TICKS: AtomicU64 = AtomicU64::new(0);
-static LATEST_WORK: AtomicU64 = AtomicU64::new(0);
+/// The work clock when old blocks last caused a scan.
+static WORK_AT_FALL: AtomicU64 = AtomicU64::new(0);
 static SPENT_TICKS: AtomicU64 = AtomicU64::new(0);
 static KEPT: Lock<Scans> = Lock::new(Scans::NONE);
 
@@ -121,10 +122,12 @@ fn is_due(freeing: Option<Block>) -> bool {
     };
     // When old blocks start to go, it is the last moment to see the container that is being dropped.
     let (work, latest) = (work::now(), LATEST_TICKS.load(Relaxed));
-    let is_old = |block: Block| block.birth < work / 2;
-    let has_worked = work.saturating_sub(LATEST_WORK.load(Relaxed)) > LEAST_WORK.max(work / 64);
+    let has_worked = work.saturating_sub(WORK_AT_FALL.load(Relaxed)) > LEAST_WORK.max(work / 64);
+    if has_worked && freeing.is_some_and(|block| block.birth < work / 2) && has_time(2) {
+        WORK_AT_FALL.store(work, Relaxed);
+        return true;
+    }
     exact_meters().any(is_due_for)
-        || has_worked && freeing.is_some_and(is_old) && has_time(2)
         || clock::now() > FIRST_TIMED_TICKS.max(latest + latest / 4) && has_time(1)
 }
 
@@ -165,7 +168,6 @@ pub(crate) fn take(occasion: Occasion) {
         let outcome = scan();
         let took_ticks = clock::now().saturating_sub(started);
         LATEST_TICKS.store(started + took_ticks, Relaxed);
-        LATEST_WORK.store(work::now(), Relaxed);
         SPENT_TICKS.fetch_add(took_ticks, Relaxed);
         match outcome {
             Ok(scan) => keep(Scan { took_ticks, ..scan }, occasion),

@@ -94,6 +94,10 @@ impl Task {
     pub fn suspend(&mut self, guard: ScopeGuard) {
         let Some(id) = guard.into_frame() else { return };
         let suspended = at_edge(|stack, edge| {
+            // The timeline gets its slice as it is taken off, and must know it for a poll.
+            if let Some(top) = stack.frames[..stack.depth].last_mut().filter(|it| it.id == id) {
+                top.call.has_past = true;
+            }
             let at = stack.take(id, edge)?;
             let frame = &mut stack.frames[at];
             frame.call.suspend(edge);

@@ -99,15 +99,10 @@ fn choose<'a>(
         leaked.map(|it| it.bytes).fold(0, u64::saturating_add)
     };
     let highest = scans.highest.get(meter.index)?.as_ref()?;
-    let latest = scans
-        .latest
-        .iter()
-        .flatten()
-        .filter(|it| leaked_bytes(it) > 0);
-    // Of equals it takes the last, in which the newest of the leak has reached its keeper.
-    std::iter::once(highest)
-        .chain(latest)
-        .max_by_key(|it| leaked_bytes(it))
+    // A later one may have a little less, since the newest of the leak has then reached its keeper.
+    let later = scans.latest.iter().flatten().map(|it| (it, leaked_bytes(it)));
+    let later = later.map(|(it, bytes)| (it, bytes + bytes / 32)).max_by_key(|it| it.1);
+    Some(later.filter(|it| it.1 > leaked_bytes(highest)).map_or(highest, |it| it.0))
 }
 
 /// The sort is stable, so a keeper still follows the one that it is within.
