@@ -1,4 +1,4 @@
-//! The rooms of docs/architecture.md: each names only those before it, with no exception.
+//! The rooms of docs/internals/architecture.md: each names only those before it, with no exception.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -257,5 +257,5 @@ fn a_planted_import_is_found_however_it_is_written() {
 fn the_manuals_new_source_is_the_one_that_is_tested() {
     let example = include_str!("../src/source/example.rs");
     let (source, _its_test) = example.split_once("\n#[cfg(test)]").unwrap();
-    assert!(include_str!("../../docs/architecture.md").contains(source));
+    assert!(include_str!("../../docs/internals/architecture.md").contains(source));
 }

@@ -1,4 +1,4 @@
-//! Runs tests and programs on the simulated NVIDIA driver. `docs/simulator.md` is its manual.
+//! Runs tests and programs on the simulated NVIDIA driver. `docs/internals/simulator.md` is its manual.
 //!
 //! [`Sim`] describes a machine. The functions of this module read and steer that machine from
 //! inside [`Sim::run`]; all but [`is_loaded`] load the library if the program has not.

@@ -1,4 +1,4 @@
-//! The `gpumemprof` command. `docs/cli.md` is its manual.
+//! The `gpumemprof` command. `docs/reference/cli.md` is its manual.
 
 // For `doctor`, which measures known allocations.
 gpumemprof::install!();

@@ -1,4 +1,4 @@
-//! Where things are in a capture's live section. docs/capture.md describes it.
+//! Where things are in a capture's live section. docs/reference/capture.md describes it.
 
 use std::ops::Range;
 

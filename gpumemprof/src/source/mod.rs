@@ -1,6 +1,6 @@
 //! The kinds of memory, one folder or file each, and the one way in that they all use.
 //!
-//! docs/architecture.md shows how to add one.
+//! docs/internals/architecture.md shows how to add one.
 
 #[macro_use]
 pub(crate) mod hooks;

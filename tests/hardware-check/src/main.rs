@@ -1,4 +1,4 @@
-//! Checks gpumemprof against this machine's NVIDIA driver. `docs/gpu.md` is its manual.
+//! Checks gpumemprof against this machine's NVIDIA driver. `docs/frameworks/gpu.md` is its manual.
 
 use std::process::ExitCode;
 

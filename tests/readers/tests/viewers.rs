@@ -162,7 +162,7 @@ fn load_weights() -> Vec<u8> {
     std::hint::black_box(vec![1; 24 << 20])
 }
 
-/// The route of docs/servers.md, with no framework.
+/// The route of docs/reference/servers.md, with no framework.
 fn serve(listener: std::net::TcpListener) {
     use std::io::{BufRead, BufReader, Write};
     for mut stream in listener.incoming().flatten() {

@@ -1,4 +1,4 @@
-//! A simulated NVIDIA driver and NVML in one shared library. `docs/simulator.md` is its manual.
+//! A simulated NVIDIA driver and NVML in one shared library. `docs/internals/simulator.md` is its manual.
 //!
 //! `api` holds the C entry points. Each takes the one lock and calls methods of `State`, never
 //! another entry point, so a program's hooks see only the program's own calls.

@@ -280,7 +280,7 @@ fn the_table_reads_as_documented() {
     let text = net.footprint().to_string();
     let table = text.split("\n\n").next().unwrap();
     assert!(
-        include_str!("../../../docs/models.md").contains(table),
+        include_str!("../../../docs/reference/models.md").contains(table),
         "{text}"
     );
     assert!(

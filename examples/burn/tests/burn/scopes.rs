@@ -49,7 +49,11 @@ fn alone(body: fn()) {
     }
     let (thread, program) = (std::thread::current(), std::env::current_exe().unwrap());
     let mut test = std::process::Command::new(program);
-    let output = test.args(["--exact", thread.name().unwrap()]).env(MARK, "1").output().unwrap();
+    let output = test
+        .args(["--exact", thread.name().unwrap()])
+        .env(MARK, "1")
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(printed.contains("ok. 1 passed"), "{printed}");
 }

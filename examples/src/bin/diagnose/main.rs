@@ -1,4 +1,4 @@
-//! Programs with a common memory fault, each with its fix. `docs/walkthroughs.md` reads their reports.
+//! Programs with a common memory fault, each with its fix. `docs/guide/walkthroughs.md` reads their reports.
 
 mod attention;
 mod history;

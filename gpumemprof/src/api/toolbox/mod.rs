@@ -41,8 +41,8 @@ pub(crate) mod support {
 
 /// The manual's examples, as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../../docs/toolbox.md")]
-#[doc = include_str!("../../../../docs/from-python.md")]
+#[doc = include_str!("../../../../docs/reference/toolbox.md")]
+#[doc = include_str!("../../../../docs/reference/from-python.md")]
 struct Manual;
 
 /// Stands for a figure that was not measured.

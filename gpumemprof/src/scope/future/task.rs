@@ -95,7 +95,10 @@ impl Task {
         let Some(id) = guard.into_frame() else { return };
         let suspended = at_edge(|stack, edge| {
             // The timeline gets its slice as it is taken off, and must know it for a poll.
-            if let Some(top) = stack.frames[..stack.depth].last_mut().filter(|it| it.id == id) {
+            if let Some(top) = stack.frames[..stack.depth]
+                .last_mut()
+                .filter(|it| it.id == id)
+            {
                 top.call.has_past = true;
             }
             let at = stack.take(id, edge)?;

@@ -100,9 +100,19 @@ fn choose<'a>(
     };
     let highest = scans.highest.get(meter.index)?.as_ref()?;
     // A later one may have a little less, since the newest of the leak has then reached its keeper.
-    let later = scans.latest.iter().flatten().map(|it| (it, leaked_bytes(it)));
-    let later = later.map(|(it, bytes)| (it, bytes + bytes / 32)).max_by_key(|it| it.1);
-    Some(later.filter(|it| it.1 > leaked_bytes(highest)).map_or(highest, |it| it.0))
+    let later = scans
+        .latest
+        .iter()
+        .flatten()
+        .map(|it| (it, leaked_bytes(it)));
+    let later = later
+        .map(|(it, bytes)| (it, bytes + bytes / 32))
+        .max_by_key(|it| it.1);
+    Some(
+        later
+            .filter(|it| it.1 > leaked_bytes(highest))
+            .map_or(highest, |it| it.0),
+    )
 }
 
 /// The sort is stable, so a keeper still follows the one that it is within.
