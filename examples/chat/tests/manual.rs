@@ -8,31 +8,34 @@ const PAGES: [&str; 2] = [
     include_str!("../../../docs/guide/start.md"),
 ];
 
-/// On one line, and without what differs between machines: the checkout's folder, paces and times.
-fn steady(text: &str) -> String {
+/// Without what differs between runs: the checkout's folder, paces, times and a count of samples.
+fn steady_words(text: &str) -> Vec<String> {
     let checkout = env!("CARGO_MANIFEST_DIR").trim_end_matches("examples/chat");
-    let mut words: Vec<_> = text
-        .split_whitespace()
-        .map(|it| it.replace(checkout, ""))
-        .collect();
+    let words = text.split_whitespace().filter(|word| *word != "about");
+    let mut words: Vec<_> = words.map(|it| it.replace(checkout, "")).collect();
     for (after, count) in [
         (["far,", "at"], 2),
         (["reached", "in"], 2),
-        (["It", "is"], 2),
+        (["It", "is"], 1),
     ] {
         if let Some(at) = words.windows(2).position(|pair| pair == after) {
             words.drain(at + 2..at + 2 + count);
         }
     }
-    let sizes_rounded = |word: &String| {
-        word.parse::<f64>()
-            .map_or(word.clone(), |it| it.round().to_string())
-    };
     words
-        .iter()
-        .map(sizes_rounded)
-        .collect::<Vec<_>>()
-        .join(" ")
+}
+
+/// Sizes have a sample of small blocks in them.
+fn is_in(printed: &str, shown: &str) -> bool {
+    let agree = |(a, b): (&String, &String)| match (a.parse::<f64>(), b.parse::<f64>()) {
+        (Ok(a), Ok(b)) => (a - b).abs() <= 0.05 * b,
+        _ => a == b,
+    };
+    let (printed, shown) = (steady_words(printed), steady_words(shown));
+    shown.is_empty()
+        || printed
+            .windows(shown.len())
+            .any(|part| part.iter().zip(&shown).all(agree))
 }
 
 fn report(command: &str) -> String {
@@ -62,7 +65,7 @@ fn each_command_prints_what_follows_it() {
         let printed = report(command);
         for part in shown.split("…\n") {
             assert!(
-                steady(&printed).contains(&steady(part)),
+                is_in(&printed, part),
                 "{command}:\n{part}\nis not in\n{printed}"
             );
         }
