@@ -49,6 +49,12 @@ fn generation_is_no_leak_but_a_cache_that_outlives_its_request_is() {
 }
 
 #[test]
+fn the_guide_shows_what_is_printed() {
+    let samples = gpumemprof_tests::manual::assert_samples("generate", || Command::new(GENERATE));
+    assert_eq!(samples, 3);
+}
+
+#[test]
 fn the_predicted_longest_context_fits_and_is_most_of_the_longest_that_does() {
     let download = Command::new(GENERATE).args(["--tokens", "0"]).output();
     assert!(download.unwrap().status.success());

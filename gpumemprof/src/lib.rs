@@ -131,3 +131,13 @@ pub mod prelude {
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+
+/// The manual's examples, as doctests.
+#[cfg(all(doctest, not(feature = "off")))]
+#[doc = include_str!("../../docs/frameworks/native.md")]
+#[doc = include_str!("../../docs/reference/diagnosis.md")]
+#[doc = include_str!("../../docs/reference/leaks.md")]
+#[doc = include_str!("../../docs/reference/macros.md")]
+#[doc = include_str!("../../docs/reference/models.md")]
+#[doc = include_str!("../../docs/reference/toolbox.md")]
+struct Manual;

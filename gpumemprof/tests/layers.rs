@@ -252,10 +252,3 @@ fn a_planted_import_is_found_however_it_is_written() {
     let allowed = "use crate::{Space, base::Lock}; use super::Source; // crate::api";
     assert_eq!(faults("source::heap", allowed), [""; 0]);
 }
-
-#[test]
-fn the_manuals_new_source_is_the_one_that_is_tested() {
-    let example = include_str!("../src/source/example.rs");
-    let (source, _its_test) = example.split_once("\n#[cfg(test)]").unwrap();
-    assert!(include_str!("../../docs/internals/architecture.md").contains(source));
-}

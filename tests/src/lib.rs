@@ -12,6 +12,7 @@ pub use isolate::{Child, Output, is_child, isolated};
 pub use sim::Sim;
 
 mod keepers;
+pub mod manual;
 pub mod model;
 mod shorthand;
 pub mod sites;

@@ -82,7 +82,7 @@ impl Sim {
         self.switch("SIM_DRIVER_RESERVED", bytes)
     }
 
-    /// Sets `CUDA_VISIBLE_DEVICES`.
+    /// Sets `CUDA_VISIBLE_DEVICES`. GPU 1 is `GPU-a001…`, and its MIG instance `MIG-b101…`.
     pub fn visible_devices(self, list: &str) -> Self {
         self.env("CUDA_VISIBLE_DEVICES", list)
     }
@@ -113,7 +113,8 @@ impl Sim {
         self.switch("SIM_CONTAINER", on).driver_version(550, 54)
     }
 
-    /// The version that NVML reports and behaves as.
+    /// The version that NVML reports and behaves as. From 535.43 to 535.86 its process records have
+    /// 32 bytes.
     pub fn driver_version(self, major: u32, minor: u32) -> Self {
         self.switch("SIM_DRIVER_VERSION", major * 1000 + minor)
     }
@@ -133,7 +134,8 @@ impl Sim {
         self.switch("SIM_WSL", on)
     }
 
-    /// Each CUDA device is a MIG instance with a UUID of its own.
+    /// Each CUDA device is a MIG instance, half of its GPU. `cuDeviceGetUuid_v2` gives the instance's
+    /// UUID, and `cuDeviceGetUuid` the GPU's.
     pub fn mig(self, on: bool) -> Self {
         self.switch("SIM_MIG", on)
     }

@@ -121,6 +121,18 @@ fn a_pool_that_keeps_freed_memory() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn the_walkthroughs_show_what_is_printed() {
+    let diagnose = || {
+        let mut program = gpumemprof_tests::Sim::new().command(DIAGNOSE);
+        program.env("RAYON_NUM_THREADS", "2");
+        program
+    };
+    let samples = gpumemprof_tests::manual::assert_samples("diagnose", diagnose);
+    assert_eq!(samples, 8);
+}
+
+#[test]
 fn the_training_example_is_healthy() {
     assert_findings(
         &on_two_threads(&mut Command::new(crate::common::TRAIN)),

@@ -35,6 +35,40 @@
 /// consumes one buffer and returns another of the same size nets zero. A function that returns
 /// `impl Future` or a boxed future, as `#[async_trait]` methods do, is measured through the polls
 /// of that future. A `const fn` is an error alone, and is left out in an impl block.
+///
+/// # Names and profilers
+/// The profiler is anything that derefs to [`Profiler`](crate::Profiler), evaluated on each call.
+/// Without one, the scope joins that of the innermost open scope, else the global one. On a block,
+/// an expression that uses `self` does not apply to functions without it.
+///
+/// A method's own attribute overrides its block's. Annotated alone it is `run`, not `Trainer::run`,
+/// because the attribute cannot see the block. Names leave out the trait and generic arguments, so
+/// `Debug::fmt` and `Display::fmt` share a row unless one has a `name`. On a trait, the default
+/// methods are measured. Naked functions, and methods that a macro call generates, are left out.
+///
+/// # Futures
+/// | Function | One call covers |
+/// |---|---|
+/// | `async fn`, `#[async_trait]` methods in either order, and a body that is only an async block, boxed or not | The polls and the drop |
+/// | Returns `impl Future` or `Pin<Box<dyn Future>>`. An alias of the latter counts if its name ends in `Future` or `Fut`, or if the body ends in a boxed async block. | The body too. A boxed future is boxed once more. |
+/// | Returns a struct, another alias or `impl Future + Clone` | Only the body. Use [`in_scope`](crate::FutureExt::in_scope) on the future. |
+///
+/// A `Send` future stays `Send`. It grows by a fixed amount, and by at most one more copy of its
+/// by-value arguments.
+///
+/// # Limits
+/// - An `async fn` that returns a closure as `impl Fn(&T)` needs the closure's parameter types
+///   written out.
+/// - A `#[track_caller]` function that returns a future from anything but a lone async block is
+///   measured only through its body.
+/// - A method that takes `self` by value and passes it to a macro runs in a closure. If it inherits
+///   `#[track_caller]` from its trait, repeat the attribute. If it is `#[track_caller]` or returns
+///   `impl Trait`, macros receive `self` as `__self`, which only `dbg!` shows.
+/// - An annotated `async fn` takes more of the `recursion_limit`. At the default, a chain of 12 that
+///   await one another compiles, against over 30 plain ones (Rust 1.95).
+/// - Annotate the code of a global allocator only inside [`Allocator`](crate::Allocator). Without it
+///   each scope edge reads RSS, which takes microseconds.
+/// - A `#![no_std]` crate can be annotated, but only for targets that have `std`.
 pub use chosen::profile_function;
 
 mod chosen {
@@ -66,6 +100,9 @@ mod chosen {
 ///
 /// The variable `GPUMEMPROF` picks what is written. `main` itself is no scope. The attribute
 /// stacks with `#[tokio::main]` in either order.
+///
+/// The report is written when `main` returns or panics, after its variables have dropped and its
+/// runtime has shut down, or at `process::exit`.
 pub use gpumemprof_macros::main;
 
 /// Measures a block as a scope and gives its value.
@@ -88,6 +125,10 @@ pub use gpumemprof_macros::main;
 ///
 /// `?`, `return`, `break` and `continue` work as in any block. A block that awaits is refused,
 /// since other tasks would run inside its scope: use `async { ... }.in_scope(name).await`.
+/// The check sees `.await`, and the `join!`, `try_join!` and `select!` of `tokio` and `futures` when
+/// written with their crate's name. An await that another macro generates makes the future `!Send`.
+///
+/// Formatting a literal is charged to no scope; a `format!` of your own, to the enclosing one.
 #[macro_export]
 macro_rules! profile_context {
     ($($arguments:tt)*) => {

@@ -12,7 +12,8 @@ pub struct FootprintTree {
     pub path: String,
     measured_bytes: u64,
     parameters: u64,
-    /// Host memory of the containers that hold tensors, which `measured_bytes` leaves out.
+    /// Host memory of the containers that hold tensors, which `measured_bytes` leaves out so
+    /// that a model's total equals its checkpoint's.
     pub handle_bytes: u64,
     /// The measured bytes by device and dtype, children included.
     pub parts: Vec<FootprintPart>,

@@ -1,4 +1,32 @@
-//! Where things are in a capture's live section. docs/reference/capture.md describes it.
+//! The capture's format, version 1.
+//!
+//! The file is little-endian 64-bit words: a *live section* of 6,575,360 bytes that is written through
+//! a shared mapping, and then up to two JSON summaries of at most 48 MB each.
+//!
+//! | From word | Records | Words in each |
+//! |---|---|---|
+//! | 0 | Header | The magic `89 47 4D 50 0D 0A 1A 0A`; the version; 1 once a table has overflowed; 1 if the last four tables are there; 1 once that of sites has overflowed |
+//! | 8, 16 | 2 descriptors | Sequence number (0 for none), offset and length in bytes, CRC-32, Unix time in ns, 1 if final |
+//! | 32 | 128 meters | Name; precision (0 unused, 1 exact, 2 watermark, 3 sampled); level; peak |
+//! | 544 | 1,024 threads | 1 if taken; innermost scope; length of the labels; 232 bytes of labels |
+//! | 33,312 | 8,192 holders | Meter; scope; bytes; blocks |
+//! | 66,080 | 131,072 words of names | Parent in the high half and length in the low half; then the UTF-8 bytes, padded |
+//! | 197,152 | 128 peaks | The sequence number of that meter's peak |
+//! | 197,280 | 1,024 modules | Path, as a name; checksum |
+//! | 199,328 | 32,768 sites | Meter in the high half and scope in the low; trace; an amount; a sequence number; an amount, which was the site's at the peak of that number |
+//! | 559,776 | 262,144 frames | From the high bits down: the calling frame (18), module (10), offset (36) |
+//!
+//! A name or a scope is an index into the words of names, and 0 is the root. A label is four
+//! NUL-terminated fields: depth, kind (empty for a real name, `n` for a number, `t` for text), key and
+//! value.
+//!
+//! A trace is a tier (2 bits: large, medium, small), the distance between samples as a power of two
+//! (6 bits, 0 if certain) and a stack (24 bits: its innermost frame, and bit 18 if inner ones were
+//! lost). An amount is bytes, blocks, and the bytes and 256ths of blocks that they stand for. In a
+//! capture's JSON a `stack` may be such a number, to be looked up in the frames or in its `stack_table`.
+//!
+//! A reader takes the newest summary whose checksum holds and, unless it is final, lays the live
+//! section over it. When a table has overflowed, it says so and uses the summary's holders.
 
 use std::ops::Range;
 

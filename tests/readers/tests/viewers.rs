@@ -123,7 +123,9 @@ fn pytorch_replays_the_snapshot() {
     );
     assert!(found["trace"].as_str().unwrap().contains("cudaMalloc("));
     let annotations = found["annotations"].as_array().unwrap().iter();
-    let outer = annotations.filter(|it| it["name"] == "outer").map(|it| &it["stage"]);
+    let outer = annotations
+        .filter(|it| it["name"] == "outer")
+        .map(|it| &it["stage"]);
     assert_eq!(Vec::from_iter(outer), ["START", "END"]);
     assert!(found["summary"].as_str().unwrap().contains("segments: 2\n"));
 }

@@ -1,4 +1,13 @@
 //! Call counts, the log of intrusive calls, and the `SIM_LEDGER` file.
+//!
+//! A line of the file has tab-separated fields: sequence number, thread id, CUDA ordinal (or -1), and
+//! then one of:
+//!
+//! | Event | Further fields |
+//! |---|---|
+//! | `alloc`, `free`, `fail` | Kind (`pool`, `plain`, `pitched`, `managed`, `virtual`, `pinned`, `graph`), requested bytes |
+//! | `log` | Reason, function |
+//! | `mark` | Label |
 
 use std::ffi::CStr;
 use std::fmt::Arguments;

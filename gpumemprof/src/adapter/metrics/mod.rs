@@ -23,6 +23,27 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// let _publishing = gpumemprof::Metrics::new(gpumemprof::global()).publish_every(every)?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
+///
+/// Each publication takes a summary. Use one `Metrics` for a recorder: two would overwrite each
+/// other's gauges.
+///
+/// | Name, after `gpumemprof_` | Labels | Meaning |
+/// |---|---|---|
+/// | `live_bytes`, `peak_bytes`, `reserved_bytes`, `capacity_bytes`, `failed_allocations_total` | `space` | The process's figures |
+/// | `precision` | `space`, `precision` | 1 for the weakest precision among the space's figures |
+/// | `scope_calls_total`, `scope_open_calls` | `scope` | Finished and open calls |
+/// | `scope_peak_bytes`, `scope_process_rise_bytes`, `scope_net_bytes` | `scope`, `space` | As in [`Memory`](crate::Memory), since the last reset |
+/// | `scope_allocated_bytes_total`, `scope_allocations_total` | `scope`, `space` | Of finished calls, in exact spaces |
+/// | `scope_held_bytes` | `scope`, `space` | Live blocks that the scope allocated itself; on the heap, those from 4 KiB |
+/// | `omitted_scopes` | | Scopes beyond [`max_scopes`](Self::max_scopes) |
+///
+/// `scope` is the path, joined by `/`, with `#` for every run of digits: `batch_#/step`. Outer scopes
+/// get their labels first, and keep them. A scope has at most 2 series, and 6 more for each space.
+/// Figures include children, so sum only `scope_held_bytes` over `scope`.
+///
+/// Names that end in `_total` are counters, and go on rising over a reset. Publish before one, or the
+/// calls since the last publication are not counted. What was never measured has no series, and a
+/// gauge that is no longer measured becomes NaN, since a recorder cannot drop a series.
 #[must_use]
 pub struct Metrics {
     profiler: Profiler,

@@ -38,6 +38,23 @@ use crate::scope::Waiting;
 /// tracing::info_span!("load").in_scope(|| vec![0u8; 1 << 20].len());
 /// assert_eq!(gpumemprof::get_summary().scope(&["load"]).unwrap().calls, 1);
 /// ```
+///
+/// # Which spans get positions
+/// | Spans | Have positions | Do not |
+/// |---|---|---|
+/// | Kept by the layers, and each entry a call, as candle's | From the first pass, where 2 to 256 of one name may share a parent. Two live models with no span around them are numbered on from one another. | Inside one of more than four numbered layers |
+/// | Made at each call and entered at once | From the third call of the enclosing scope on that thread, if each had the same number, from 2 to 128. The first two passes stay in the row without a position. | With numeric fields; outside any scope; once their number has varied; where, with the positions inside them, a row would become more than 256 |
+///
+/// # Unusual cases
+/// | Case | Result |
+/// |---|---|
+/// | A model is built inside a span | Its layers' spans keep that span from closing, so the call ends at its exit instead. This holds while one of them is candle's or has not been entered. |
+/// | A second thread enters a span at the same time | That entry is a call of its own. |
+/// | Spans exit out of order | As for a guard that outlives its parent |
+/// | A span exits on another thread, as when its guard is held over an `await` | The call goes on measuring the thread that entered it, until that thread next enters or exits a span. Use `instrument`. |
+///
+/// The layer's own memory is in no scope; that of the registry and of other layers is the program's.
+/// It is not safe in a child that was forked while another thread was entering or leaving a span.
 #[must_use]
 pub struct TracingLayer {
     profiler: Option<Profiler>,

@@ -26,11 +26,34 @@ pub use drive::block_on;
 /// | `warmup = 1` | Runs the body so many times first, unmeasured, for lazy initialisation |
 /// | `threads = "all"` | Counts every thread, by running the test alone in a subprocess. The default, `"own"`, counts the test's thread or task and those [attached](crate::current). |
 ///
-/// It takes the place of `#[test]`, on an `async fn` too, and stacks with `#[tokio::test]` in either
-/// order. A budget on a space that is unmeasured or only sampled fails.
+/// Use `threads = "all"` for thread pools that you cannot attach, and for a `net` budget on a test
+/// that spawns threads or tasks, since starting one allocates on one thread and frees on another. Its
+/// `net` is exact; its heap `peak` may be off by 64 KiB a thread. It waits up to two seconds before
+/// and after the body for other threads to come to rest.
 ///
-/// The test runs a second time, alone in a subprocess, where the first figure may not be its own:
-/// in a `watermark` space, or over a heap budget while the harness captures its output.
+/// | Kind of test | Notes |
+/// |---|---|
+/// | `fn` | The attribute takes the place of `#[test]`. With `#[test]` above it, the test is listed twice. |
+/// | `async fn` | Alone, it is polled on the test's thread. With `#[tokio::test]`, in either order, the runtime's start is not measured. |
+/// | Returns `Result` or `ExitCode` | A body that fails is not judged. |
+/// | `#[should_panic]` | A body that panics must also keep its budget. If it returns, a broken budget is a panic like any other, so give `expected`. |
+///
+/// # What cannot be checked
+/// The test fails if a size cannot be read, or the space is unmeasured or only sampled: a lower
+/// bound cannot show that a budget was kept. `space = "rss"` does not compile.
+///
+/// # Second runs
+/// Where the first figure may not be the test's own, it runs again, alone in a subprocess, and that
+/// run decides. Side effects then happen twice.
+///
+/// - A `watermark` space includes other tests' memory. `threads = "all"` saves the first run. The
+///   CUDA context must outlive the test.
+/// - `cargo test` gathers a test's output on that test's heap, so one that is over a heap budget runs
+///   again uncaptured, unless `--nocapture` was given. After an expected panic the second run prints
+///   no backtrace.
+///
+/// The subprocess is the test binary with libtest's arguments, which a custom harness must accept.
+/// The test fails if the subprocess does not find it, or ends before it is judged.
 pub use gpumemprof_macros::memory_test;
 pub use runner::MemoryTest;
 
@@ -51,6 +74,8 @@ use crate::{Profiler, ScopeSummary};
 /// It counts this thread and those [attached](crate::current), whether or not any profiler is
 /// recording. Scopes around it include its memory. Scopes inside it that name no profiler are
 /// counted in the result and get no rows elsewhere.
+///
+/// It never runs anything twice, so check the precision, and print outside the closure.
 pub fn measure<T>(work: impl FnOnce() -> T) -> (T, ScopeSummary) {
     const NAME: &str = "measure";
     let profiler = Profiler::new();

@@ -36,6 +36,15 @@ pub use forward::{Forward, ForwardMut};
 ///
 /// No bound is added to a type parameter: a field of type `T` is weighed if the type itself
 /// declares `T: Footprint`.
+///
+/// | Attribute | On the type | On a field | On a variant |
+/// |---|---|---|---|
+/// | `#[profiled(name = "…")]` | Names the model | Renames its step in a path | Adds a step |
+/// | `#[profiled(skip)]` | An error | Neither weighed nor named | The same for all its fields |
+///
+/// Items are named by position, and a map's values by their keys if those are strings or numbers.
+/// Pointers, cells, `Option`, variants and newtypes add no step. Unions and packed structs need
+/// `Footprint` written by hand.
 pub use gpumemprof_macros::Profiled;
 pub use profiled::{Profiled, ProfiledModule};
 pub use scale::Scale;
@@ -62,6 +71,16 @@ use crate::FootprintTree;
 /// let footprint = DeviceMatrix { rows: 4, columns: 8, labels: vec![0; 4] }.footprint();
 /// assert_eq!((footprint.bytes_on("cuda:0"), footprint.bytes_on("cpu")), (64, 16));
 /// ```
+///
+/// | Type | Counted |
+/// |---|---|
+/// | `Vec`, `VecDeque`, `String`, `PathBuf`, `Box`, `Arc`, `Rc` | What the allocator gave, spare capacity included |
+/// | Arrays, slices, tuples of up to 6, `Option`, `Cow`, references, cells | What they hold. An array or slice of numbers counts wherever it lies; a lone number or a borrowed `str` does not. |
+/// | `Mutex`, `RwLock`, `RefCell` | What they hold. Weighing never waits: one that is locked is unmeasured. |
+/// | `HashMap`, `BTreeMap` and their sets | The entries, as a lower bound |
+///
+/// A container is weighed only if its items are `Footprint`s. More than 4,096 items share one row,
+/// `*`. What lies more than 48 fields or 128 pointers deep is unmeasured.
 pub trait Footprint {
     /// Puts what this value holds on the scale.
     ///
@@ -77,6 +96,9 @@ pub trait Footprint {
 
     /// Wraps the model under its name in snake case, and names each `Profiled<_>` inside it by its
     /// field path, such as `blocks.3.attn`.
+    ///
+    /// A layer keeps the name that it had if it is added later, or lies behind `&`, behind an `Arc` or
+    /// `Rc` that has other owners, or in a type whose `Footprint` is written by hand.
     fn profiled(mut self) -> Profiled<Self>
     where
         Self: Sized,

@@ -32,6 +32,9 @@ use crate::{Profiler, ScopeGuard, scope};
 ///
 /// It does not deref to the model, which would let an inherent `forward` run unrecorded: use
 /// [`call`](Self::call) for that, and [`inner`](Self::inner) for the rest.
+///
+/// It is `Send`, `Sync` and `Clone` if the model is, and adds no allocation to a pass. A pass that
+/// returns a future is measured only until it returns: use [`in_scope`](crate::FutureExt::in_scope).
 #[derive(Clone)]
 pub struct Profiled<M> {
     /// Before the model, so that a session is forgotten before it is freed.

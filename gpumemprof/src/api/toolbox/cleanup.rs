@@ -128,7 +128,12 @@ fn clear(before: Vec<(Gpu, Option<u64>)>) -> Cleanup {
 /// Empties the caches that the adapters know of, then synchronises and trims the driver's pool on
 /// each device where the program has a context.
 ///
-/// It does not wait for non-blocking streams, and never invalidates a graph capture that has begun.
+/// On an `exact` device it waits for every stream of the context, unless the hooks have seen a graph
+/// capture begin. Otherwise it waits on the legacy default stream, which leaves out non-blocking
+/// ones, such as burn's and those from cudarc's `new_stream`: synchronise those yourself first.
+///
+/// It skips a device on which a blocking stream is being captured, and never invalidates a capture
+/// that has begun. Do not begin one while another thread is in this call.
 pub fn clear_cuda_cache() -> Cleanup {
     clear(reserves(Gpu::in_use()))
 }
@@ -153,7 +158,8 @@ pub fn maybe_clear_cuda_cache(slack_bytes: impl Into<Option<u64>>) -> Option<Cle
 
 /// Runs the registered cleanups in order, does as [`clear_cuda_cache`], and trims glibc's `malloc`.
 ///
-/// A cleanup that panics does not stop the others.
+/// A cleanup that panics does not stop the others. The caches of jemalloc and mimalloc are their
+/// own: register a cleanup that empties them.
 pub fn ultra_memory_cleanup() -> Cleanup {
     let before = reserves(Gpu::in_use());
     let (heap, rss) = (heap_bytes(), rss_bytes());

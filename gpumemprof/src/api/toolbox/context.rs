@@ -27,6 +27,9 @@ use crate::{Precision, Result, ScopeGuard, Space, format_bytes, format_bytes_sig
 /// Unless it is given a device, it measures the current GPU if the program uses one, and else the
 /// heap, or RSS without the allocator. The levels are those of all threads. It is also a row in the
 /// report, like any other scope.
+///
+/// On the heap, levels are within 64 KiB a thread. Where only NVML sees a device, they include its
+/// context and caches.
 #[must_use = "the context ends when it is dropped"]
 pub struct MemoryContext {
     // Declared first, so that the scope ends before the other fields are freed.

@@ -7,6 +7,9 @@ use crate::{Error, Result, Space};
 ///
 /// The current device is that of the thread's context, or else the first on which the program has
 /// one, or else device 0. Anything that names no CUDA device is an error where it is used.
+///
+/// A query loads the driver and calls `cuInit` if the program has not, so set `CUDA_VISIBLE_DEVICES`
+/// and `fork` before the first. It creates no context and never synchronises.
 #[derive(Clone, Debug)]
 pub struct DeviceArg(Result<Option<u32>>);
 

@@ -10,6 +10,9 @@ use crate::source::cuda::{Cuda, Gpu};
 use crate::{Precision, Result, Space};
 
 /// This process's memory on one device, in bytes. Maxima are since the process started.
+///
+/// They are `None` until the program has allocated on the device, and wherever only NVML sees its
+/// memory. [`NvidiaSmiInfo::process_memory`](crate::NvidiaSmiInfo::process_memory) has NVML's figure.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CudaMemoryStats {

@@ -39,12 +39,6 @@ pub(crate) mod support {
     pub use super::oom::{Retry, again};
 }
 
-/// The manual's examples, as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/reference/toolbox.md")]
-#[doc = include_str!("../../../../docs/reference/from-python.md")]
-struct Manual;
-
 /// Stands for a figure that was not measured.
 const UNMEASURED: &str = "–";
 const GB: f64 = (1u64 << 30) as f64;

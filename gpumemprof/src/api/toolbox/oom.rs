@@ -20,6 +20,7 @@ use std::io::{self, Write};
 /// gets a clone of every argument that is passed by value, so pass large ones by reference. An
 /// argument that is not `Clone`, or `self` by value, is a compile error. What the first attempt
 /// changed through a reference stays changed.
+/// It cannot return a borrow of a `&mut` argument. Panics are not caught.
 pub use gpumemprof_macros::cleanup_on_oom;
 
 use super::ultra_memory_cleanup;

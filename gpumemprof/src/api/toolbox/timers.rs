@@ -45,8 +45,9 @@ const OTHER: &str = "(other)";
 /// let milliseconds: f64 = timer.stop();
 /// ```
 ///
-/// Starting and stopping wait for the current device's queued work. Unless the device is measured
-/// exactly, that leaves out non-blocking streams: synchronise those yourself. It spares a graph capture.
+/// Starting and stopping wait for the current device's queued work, as
+/// [`clear_cuda_cache`](crate::clear_cuda_cache) does. While a blocking stream is being captured, it
+/// uses the clock.
 #[must_use = "a timer measures until it is stopped or dropped"]
 pub struct Timer {
     started: Instant,

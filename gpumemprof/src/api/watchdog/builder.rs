@@ -22,6 +22,8 @@ pub(super) struct Request(pub Sender<()>);
 ///
 /// Callbacks run one at a time on the watchdog's thread, with none of the profiler's locks held.
 /// They may take a summary, and the watchdog outlives their panics.
+/// It does not look while one runs. No CUDA context is current on that thread, so call cudarc's
+/// `bind_to_thread` before dropping device memory there.
 #[must_use = "call `start` to begin watching"]
 pub struct WatchdogBuilder {
     target: Target,
@@ -82,6 +84,8 @@ impl WatchdogBuilder {
     ///
     /// # Errors
     /// [`Error::Watchdog`] if an option makes no sense, or the use or the limit cannot be known.
+    /// That is so for a space that can never be measured, and for a GPU that does not exist or shares
+    /// the host's memory. If it turns out only after the start, it is said once on stderr.
     pub fn start(self) -> Result<Watchdog> {
         self.try_start()
             .map_err(|cause| Error::Watchdog(format!("the watchdog cannot start: {cause}")))

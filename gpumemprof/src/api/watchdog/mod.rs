@@ -29,8 +29,19 @@ use crate::{Space, format_bytes};
 /// # Ok::<(), gpumemprof::Error>(())
 /// ```
 ///
+/// A GPU or a custom space is picked up when the program starts to use it, and each GPU has
+/// thresholds of its own. Use that passes both between two looks fires the warning and then the
+/// critical one. A spike that has passed by the next look still fires, where the profiler knows of it:
+///
+/// | Target | Spikes that are known |
+/// |---|---|
+/// | An `exact` or `watermark` space | All; in the heap, within 64 KiB a thread |
+/// | A `sampled` space | Those that a reading met |
+/// | A GPU | This process's, as for its space, added to the lower of the others' use before and after |
+/// | The host | This process's, as far as both its allocator and its RSS show them, added likewise |
+///
 /// Dropping it takes a last look and waits for the callbacks, so do not hold a lock then that they
-/// need.
+/// need. A forked child has no watchdog until it starts one.
 #[derive(Debug)]
 #[must_use = "the watchdog stops when it is dropped"]
 pub struct Watchdog(Option<Running>);
@@ -62,8 +73,8 @@ impl Watchdog {
         WatchdogBuilder::new(Target::Devices(Some(ordinal)))
     }
 
-    /// Watches the cgroup's use against its limit, or else the machine's against its memory. It
-    /// needs Linux.
+    /// Watches the cgroup's use against its limit, or else the machine's against its memory,
+    /// without the cache that the kernel can drop. It needs Linux.
     pub fn on_host() -> WatchdogBuilder {
         WatchdogBuilder::new(Target::Host)
     }

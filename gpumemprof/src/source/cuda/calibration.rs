@@ -1,6 +1,8 @@
 //! How this driver's pools round sizes and when they count a free, learnt from the first few calls.
 //!
 //! Until something is learnt the widest guess stands, which blunts the audit and never misleads it.
+//! A driver that counts frees at once only on an idle stream could turn a device to `watermark`
+//! needlessly; the hardware check tests for that.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};

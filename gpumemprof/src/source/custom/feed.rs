@@ -9,6 +9,9 @@ use crate::record::Space;
 use crate::source::Hook;
 
 /// Feeding a space of your own. On a built-in space these do nothing, and the summary says so.
+///
+/// A space that is both recorded and sampled is `exact`, and takes only its reserved bytes from the
+/// function.
 impl Space {
     fn feed(self, work: impl FnOnce(&Custom, Hook<'_>) -> Option<()>) {
         if !OFF {
@@ -70,6 +73,7 @@ impl Space {
     ///
     /// The function runs at every scope edge and on a background thread. It must be quick, and must
     /// not wait for a lock that is held across an edge: use `try_lock`, and return `None`.
+    /// If it panics it is not called again, and the space's `reason` says so.
     ///
     /// ```
     /// # struct Device;

@@ -8,6 +8,16 @@ use super::samples;
 use crate::{Error, Result, Summary};
 
 /// A formula for a scope's peak in one or two of its tags. It displays as that formula.
+///
+/// It has up to four terms among a constant, each tag, its square, and their products.
+///
+/// - It comes within 5% of every peak (for the smallest peaks, within 0.25% of the largest), and only
+///   its constant may be negative.
+/// - It rests on no one size: fitted without a tag's largest value, it must foretell the peaks there
+///   within 20%.
+/// - Failing that, the first call is left out if it lies above the formula, since libraries make their
+///   workspaces then. Or the smallest sizes are, if four or more larger ones lie exactly on a formula,
+///   which then ends in `from tokens = 256`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fit {
     formula: Formula,
@@ -32,7 +42,10 @@ impl Summary {
     /// ```
     ///
     /// # Errors
-    /// [`Error::NoFit`], with the reason, when the data do not allow one.
+    /// [`Error::NoFit`], with the reason: the space is sampled, more than two tags change, a tag has
+    /// only two values, is negative or is missing from some calls, or two tags only change together.
+    /// Three combinations are enough only if they lie exactly on a formula. A call that ran out of
+    /// memory is left out, and no size as large is promised.
     pub fn fit(&self, path: &[&str], space: crate::Space) -> Result<Fit> {
         let no_scope = || Error::NoFit(format!("there is no scope {path:?}"));
         let no_space = || Error::NoFit(format!("{space} was not measured"));
@@ -88,6 +101,18 @@ impl Fit {
     /// hide, for their scatter and for what they kept. It is at most 8 times the largest value
     /// seen, or 32 times where the square makes half of the peak. Run that size and ask again to
     /// come closer.
+    ///
+    /// | Where | It allows for |
+    /// |---|---|
+    /// | The peaks miss the formula | Twice its worst error; and 15% plus six times that error above the formula itself |
+    /// | There is no formula, in the report | Twice as much, for the steps of an arena |
+    /// | The sizes only ever doubled, or the highest peak is a power of two and its size is not | A buffer that doubles |
+    /// | The last sizes rose faster than a square | A cube, or the power seen if that is higher |
+    /// | Earlier calls kept memory, or unattached threads took some | That it grows with the size too, or that the call comes on top of it |
+    /// | Several spaces of the host grow with the tag | Their sum, unless the space has a capacity of its own |
+    ///
+    /// A square that is rounded up to powers of two cannot be told from a plain one if the sizes run
+    /// were powers of two as well.
     ///
     /// `None` if the peak does not depend on `tag`, or nothing fits.
     #[must_use]

@@ -1,4 +1,19 @@
 //! Findings and fits: pure functions of a profile and of the evidence gathered with it.
+//!
+//! | Kind | Raised when |
+//! |---|---|
+//! | `untracked`, host | RSS's peak, less the counted peaks (heap, native, mmap, pinned, custom spaces within it), slack and mapped files, exceeds both those peaks and 64 MB. The remedy says whether the reconciliation's terms put it in C's `malloc`, elsewhere, or cannot tell. |
+//! | `untracked`, GPU | What the process has on the device beyond the measured memory exceeds 1 GB, half of the process's total, and the space's peak. |
+//! | `slack`, pool | Reserved exceeds needed by 128 MB and by as much as is needed. Needed is the highest level in the scopes first called after the one that made the peak, which is named, or the present level. |
+//! | `slack`, idle pool | The same gap has lasted 250 ms up to the summary, and a scope freed half of it in one call, which is named, or it has lasted a quarter of the run. Before the program's end a scope with one call needs no such time. |
+//! | `slack`, host | At RSS's peak the allocator kept more freed memory than the counted peaks and 64 MB. Or it now keeps 128 MB and as much as is in use; at exit that must have lasted 250 ms. |
+//! | `mapped` | At RSS's peak, mapped files exceed the counted peaks by as much again and by 64 MB. Up to the counted size they may be weights that were copied. |
+//! | `spike` | A scope with one call made the peak, above both what it left and every unrelated scope's level by 16 MB and by half of that level. Not if scopes inside it came near that peak more than once, if growth explains it, or in a sampled space. |
+//! | `quadratic` | In a fit, a tag had four values or more, its square makes half of the peak at the largest, and the peak at four times that value would reach 8 MB and the space's present peak. |
+//! | `pooled` | Half of a GPU's peak, and 128 MB, is at most 16 blocks from outside any scope, of a thread other than `main` that made at most twice as many, and no space looks inside the GPU. A worker with a few huge tensors looks the same. |
+//! | `unattached` | While a scope was open, the process rose more than the scope's own peak, by 8 MB and by that peak, and at least that much was allocated outside any scope. Not if sites name four fifths of it, and it is still alive or under half of the peak. |
+//! | `unscoped` | Half of the peak, and 16 MB, was allocated outside any scope, and neither sites nor the two kinds above say whose it is. |
+//! | `churn` | A scope's own code allocated 256 MB, and 100 times its peak in an average call. |
 
 mod ceiling;
 mod coverage;
