@@ -289,10 +289,8 @@ fn a_protected_page_is_passed_over_and_untouched_ones_stay_untouched() {
             .map_addr(|it| it.next_multiple_of(4096))
             .cast_mut();
         // SAFETY: the page is within the block, which is never used or freed.
-        assert_eq!(
-            unsafe { libc::mprotect(page.cast(), 4096, libc::PROT_NONE) },
-            0
-        );
+        let refused = unsafe { libc::mprotect(page.cast(), 4096, libc::PROT_NONE) };
+        assert_eq!(refused, 0);
         let mut list = Vec::new();
         (0..ROUNDS).for_each(|_| _ = remember(&mut list, payload()));
         // SAFETY: the word is within the block, after the page.
