@@ -6,6 +6,7 @@ use std::cell::Cell;
 use candle_core::Device;
 use gpumemprof::{Allocator, Profiler, Space};
 use gpumemprof_examples::encoder::{BATCHES, SentenceEncoder, load_parts};
+use gpumemprof_tests::Child;
 
 use crate::common::{model, weight_bytes};
 
@@ -76,7 +77,11 @@ unsafe impl GlobalAlloc for Counter {
 ///
 /// `warm_up` goes through the same scopes first, so that the profiler has made its rows.
 /// It must not peak higher than `work`.
-fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
+fn agreed<T>(
+    most_set_aside: usize,
+    warm_up: impl FnOnce() -> T,
+    work: impl FnOnce() -> T,
+) -> Tally {
     let profiler = Profiler::new();
     let figures = || {
         let scope = profiler.get_summary().scope(&["work"]).unwrap();
@@ -94,7 +99,7 @@ fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
     let _result = work();
     let counted = TALLY.get();
     assert!(
-        SET_ASIDE.get() < 128 << 10,
+        SET_ASIDE.get() < most_set_aside,
         "{} bytes are said to be the profiler's own",
         SET_ASIDE.get()
     );
@@ -114,16 +119,25 @@ fn agreed<T>(warm_up: impl FnOnce() -> T, work: impl FnOnce() -> T) -> Tally {
 
 #[test]
 fn the_real_model_agrees_with_an_independent_counter_to_the_byte() {
+    // The table of stacks may double at any moment.
+    for (stacks, most_set_aside) in [("off", 128 << 10), ("on", 1 << 20)] {
+        Child::new()
+            .env("GPUMEMPROF_STACKS", stacks)
+            .run(|| compare(most_set_aside));
+    }
+}
+
+fn compare(most_set_aside: usize) {
     let load = || load_parts(model(), &Device::Cpu).unwrap();
     // The libraries' one-off allocations happen here, and so raise no warm-up's peak.
     let encoder = SentenceEncoder::load(model(), &Device::Cpu).unwrap();
     let embed = |sentences| encoder.embed(sentences).unwrap();
     embed(&["Hi"]);
 
-    let loading = agreed(load, load);
+    let loading = agreed(most_set_aside, load, load);
     assert!(loading.net > weight_bytes(), "{loading:?}");
 
-    let inference = agreed(|| embed(&["Hi"]), || embed(&BATCHES[0]));
+    let inference = agreed(most_set_aside, || embed(&["Hi"]), || embed(&BATCHES[0]));
     // The widest activation: 2 sentences of 8 tokens, 1,536 floats each.
     assert!(inference.peak > 2 * 8 * 1536 * 4, "{inference:?}");
 }

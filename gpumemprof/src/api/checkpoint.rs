@@ -34,7 +34,8 @@ pub struct Checkpoint {
 /// ```
 ///
 /// While it lives, small blocks are recorded one by one, at about a microsecond each, until 65,536
-/// of them are alive. A thread that was running already joins in at its next sample.
+/// of them are alive. A thread that was running already joins in at its next sample, and so never
+/// where call stacks are off.
 pub fn checkpoint() -> Checkpoint {
     let _own = internal();
     Checkpoint {

@@ -74,12 +74,12 @@ impl Profiler {
         if self.registry().is_global && !fork::is_torn() {
             let _own = internal();
             crate::meter::probes::everything();
-            meters::all().for_each(crate::meter::Meter::reset_peak);
-            crate::meter::scan::forget();
-            crate::meter::trends::clear();
-            scope::failures::forget();
+            forget_peaks();
             meters::trim();
             scope::trim_holders();
+            if crate::base::keepers::are_wanted() {
+                crate::meter::scan::clear_dead_stack();
+            }
         }
     }
 
@@ -263,4 +263,12 @@ front! {
     /// A [`Profiler`] for a TensorFlow program, whose main space is a GPU if one was used and else
     /// the host. Its tensors are listed after [`Profiler::enable_tensor_tracking`].
     TfMemoryProfiler, Focus::Any
+}
+
+/// What all profilers share of the past. Call it as internal work.
+pub(super) fn forget_peaks() {
+    meters::all().for_each(crate::meter::Meter::reset_peak);
+    crate::meter::scan::forget();
+    crate::meter::trends::clear();
+    scope::failures::forget();
 }

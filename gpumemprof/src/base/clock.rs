@@ -77,16 +77,7 @@ fn now_by_origin() -> u64 {
 /// where that is not known.
 pub(crate) fn process_cpu_ns() -> u64 {
     #[cfg(all(unix, not(miri)))]
-    {
-        let _errno = super::system::KeepErrno::new();
-        // SAFETY: all zeros is a valid `timespec`, and the call only writes it.
-        let time = unsafe {
-            let mut time: libc::timespec = std::mem::zeroed();
-            libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time);
-            time
-        };
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-    }
+    return super::system::clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID);
     #[cfg(not(all(unix, not(miri))))]
     0
 }

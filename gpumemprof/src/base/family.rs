@@ -1,5 +1,8 @@
 //! Families: sibling scopes whose names differ only in numbers and ids.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 /// A family with more members than this becomes one row.
 pub(crate) const MAX_MEMBERS: usize = 256;
 
@@ -125,8 +128,18 @@ pub(crate) fn is_member(name: &str, family: &str) -> bool {
     is_numbered || has_pattern(name, family)
 }
 
+static HAS_GIVEN_POSITIONS: AtomicBool = AtomicBool::new(false);
+
+/// If not, a name like `block[3]` is the program's own.
+pub(crate) fn has_given_positions() -> bool {
+    HAS_GIVEN_POSITIONS.load(Relaxed)
+}
+
 /// The name of one of several layers that are all called `name`.
 pub(crate) fn with_position(name: &str, position: u16) -> String {
+    if !has_given_positions() {
+        HAS_GIVEN_POSITIONS.store(true, Relaxed);
+    }
     format!("{name}[{position}]")
 }
 

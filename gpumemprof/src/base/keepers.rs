@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::system::with_variable;
+use super::system::{Switch, switch};
 
 pub(crate) const VARIABLE: &CStr = c"GPUMEMPROF_KEEPERS";
 pub(crate) const IS_SUPPORTED: bool = cfg!(has_unwinder);
@@ -35,19 +35,13 @@ pub(crate) fn complaint() -> Option<&'static str> {
 #[cold]
 fn state() -> u8 {
     if STATE.load(Relaxed) == UNREAD {
-        let read = |value: &[u8]| {
-            let is_any = |words: &[&str]| {
-                let is_it = |word: &&str| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes());
-                words.iter().any(is_it)
-            };
-            match is_any(&["1", "on", "true", "yes"]) {
-                true if IS_SUPPORTED => ON,
-                true => UNSUPPORTED,
-                false if is_any(&["", "0", "off", "false", "no"]) => OFF,
-                false => MISSPELT,
-            }
+        let state = match switch(VARIABLE) {
+            Switch::On if IS_SUPPORTED => ON,
+            Switch::On => UNSUPPORTED,
+            Switch::Unset | Switch::Off => OFF,
+            Switch::Other => MISSPELT,
         };
-        STATE.store(with_variable(VARIABLE, read), Relaxed);
+        STATE.store(state, Relaxed);
     }
     STATE.load(Relaxed)
 }

@@ -14,6 +14,8 @@ pub(crate) mod fork;
 #[cfg(unix)]
 pub(crate) mod halt;
 pub(crate) mod keepers;
+#[cfg(target_os = "linux")]
+pub(crate) mod libraries;
 pub(crate) mod local;
 mod lock;
 pub(crate) mod marks;

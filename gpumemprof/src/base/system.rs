@@ -136,6 +136,12 @@ pub(crate) fn object_of(address: *const libc::c_void) -> Option<libc::Dl_info> {
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
 }
 
+/// Where the library or executable that has this address is loaded.
+#[cfg(target_os = "linux")]
+pub(crate) fn base_of(address: *const libc::c_void) -> Option<*mut libc::c_void> {
+    object_of(address).map(|object| object.dli_fbase)
+}
+
 // Threads, their exit hooks and `fork`'s handlers all point into this code, so a library that has
 // it must never be unloaded.
 #[cfg(all(unix, not(miri)))]
@@ -178,7 +184,7 @@ pub(crate) fn clock_ns(clock: libc::clockid_t) -> u64 {
 /// neither allocates nor takes the lock that the allocator's caller may hold.
 pub(crate) fn with_variable<R>(name: &std::ffi::CStr, read: impl FnOnce(&[u8]) -> R) -> R {
     #[cfg(any(unix, windows))]
-    // SAFETY: the name is terminated, and so is a value. Callers come early, before any other thread.
+    // SAFETY: the name is terminated, and so is a value. Whoever sets a variable must know that no thread reads any.
     unsafe {
         let value = libc::getenv(name.as_ptr());
         if !value.is_null() {
@@ -187,6 +193,28 @@ pub(crate) fn with_variable<R>(name: &std::ffi::CStr, read: impl FnOnce(&[u8]) -
     }
     let _ = name;
     read(&[])
+}
+
+/// What a variable that turns something on or off says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Switch {
+    Unset,
+    On,
+    Off,
+    Other,
+}
+
+/// Allocates nothing.
+pub(crate) fn switch(name: &std::ffi::CStr) -> Switch {
+    with_variable(name, |value| {
+        let is = |word: &str| value.trim_ascii().eq_ignore_ascii_case(word.as_bytes());
+        match () {
+            () if is("") => Switch::Unset,
+            () if ["1", "on", "true", "yes"].into_iter().any(is) => Switch::On,
+            () if ["0", "off", "false", "no"].into_iter().any(is) => Switch::Off,
+            () => Switch::Other,
+        }
+    })
 }
 
 /// The executable's program headers.

@@ -44,6 +44,10 @@ struct Examination {
 pub(super) fn run(arguments: &args::Doctor) -> Outcome {
     let mut found = Examination::default();
     found.host();
+    match super::run::preload::installed() {
+        Ok(_) => found.works("run", "programs can be profiled without a rebuild"),
+        Err((why, remedy)) => found.lacks("run", format!("{why}; {remedy}"), None),
+    }
     if found.gpus() && !arguments.no_hardware_check {
         found.hardware()?;
     }
@@ -131,7 +135,7 @@ impl Examination {
         let system = get_system_info();
         if system.rocm_available || system.mps_available {
             let remedy = "Report its allocations to a space of your own, with Space::custom.";
-            let why = "only NVIDIA GPUs are measured without help";
+            let why = "it is measured only through Vulkan, on Linux";
             self.lacks("other GPU", why, Some(remedy));
         }
         if let Some(reason) = system.cuda_unavailable_reason {
@@ -169,12 +173,7 @@ impl Examination {
         if let Some(complaint) = &options.complaint {
             self.lacks("GPUMEMPROF_CUDA", complaint, Some(CORRECT_IT));
         }
-        let can_hook = cfg!(all(
-            target_env = "gnu",
-            not(target_feature = "crt-static"),
-            any(target_arch = "x86_64", target_arch = "aarch64")
-        ));
-        if !can_hook {
+        if !cfg!(can_interpose) {
             let why = "on this target, GPU figures are watermarks at best";
             let remedy = "Build for x86-64 or AArch64, linked dynamically with glibc.";
             self.lacks("hooks", why, Some(remedy));

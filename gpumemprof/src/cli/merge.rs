@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::sheet::{Row, Sheet, counted};
-use super::{Outcome, PASSED, args, console, sheet};
+use super::{Outcome, PASSED, args, console, notable, sheet};
 use crate::base::units::format_bytes;
 use crate::report::compare::merge::{Job, JobSpace, Merger, Outlier, Spread};
 use crate::report::compare::{FLOOR_BYTES, path_name};
@@ -16,7 +16,7 @@ pub(super) fn run(arguments: &args::Merge) -> Outcome {
     let (mut merger, mut seen) = (Merger::default(), HashSet::new());
     for given in &arguments.files {
         let files = if given.is_dir() {
-            profiles_in(given)?
+            notable::among(profiles_in(given)?)
         } else {
             vec![given.clone()]
         };
@@ -42,6 +42,7 @@ pub(super) fn profiles_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
     files.sort();
     if files.iter().any(|file| is_capture(file)) {
         files.retain(|file| is_capture(file));
+        notable::drop_twins(&mut files);
     } else {
         files.retain(|file| Format::of(&file.to_string_lossy()) == Some(Format::Json));
     }

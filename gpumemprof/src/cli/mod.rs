@@ -9,6 +9,7 @@ mod doctor;
 mod fuzz;
 mod info;
 mod merge;
+mod notable;
 mod report;
 mod run;
 mod sheet;

@@ -34,11 +34,7 @@ pub(super) fn start(work: fn()) {
         return;
     }
     fork::guard();
-    if *IS_WANTED.get_or_init(|| {
-        !system::with_variable(VARIABLE, |value| {
-            value.trim_ascii().eq_ignore_ascii_case(b"off")
-        })
-    }) {
+    if *IS_WANTED.get_or_init(|| system::switch(VARIABLE) != system::Switch::Off) {
         WORK.get_or_init(|| work);
         apart::start();
         IS_RUNNING.store(system::spawn(c"gpumemprof", 2 << 20, run), Relaxed);

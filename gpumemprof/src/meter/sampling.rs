@@ -36,7 +36,7 @@ static TAKEN: AtomicU64 = AtomicU64::new(0);
 static ALIVE: AtomicU64 = AtomicU64::new(0);
 
 /// While there is one, every block is sampled: at once on its own thread and on new ones, and on
-/// the others from their next sample on.
+/// the others from their next sample on. Without stacks, nothing else is sampled.
 pub(crate) struct Census(());
 
 impl Census {
@@ -71,6 +71,10 @@ fn wanted_interval_bits(now: u64) -> u8 {
 /// Places the thread's next sample. It may be placed anew at any time, since the distances have no memory.
 fn draw(tally: &Tally, interval_bits: u8) {
     let sampler = &tally.sampler;
+    if interval_bits > 0 && stacks::mode() == Mode::Off {
+        sampler.certain_bytes.store(u64::MAX, Relaxed);
+        return tally.sample_after(u64::MAX);
+    }
     let mut random = fastrand::Rng::with_seed(sampler.seed.load(Relaxed));
     let interval = 1u64 << interval_bits;
     let distance = -(1.0 - random.f64()).ln() * interval as f64;
@@ -90,7 +94,7 @@ fn draw(tally: &Tally, interval_bits: u8) {
 
 /// Starts sampling on a tally that this thread has just been given.
 pub(crate) fn start(tally: &Tally) {
-    if stacks::mode() != Mode::Off {
+    if stacks::mode() != Mode::Off || CENSUSES.load(Relaxed) > 0 {
         let now = clock::now();
         let unique = std::ptr::from_ref(tally).addr() as u64 ^ u64::from(std::process::id()) << 48;
         tally

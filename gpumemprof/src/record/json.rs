@@ -14,6 +14,8 @@ const VERSION: u64 = 1;
 const MAX_PATH_LENGTH: usize = 512;
 /// Likewise: a report's work is that of its rows times its spaces.
 const MAX_SPACES: usize = 256;
+/// A scan gives 64 for a space.
+const MAX_KEEPERS: usize = 64 * MAX_SPACES;
 /// Reports fill in the parents that a filtered file lacks, each with a path of its own.
 const MAX_FILLED_IN_NAMES: usize = 1 << 20;
 
@@ -50,10 +52,19 @@ fn check_limits(profile: &Profile) -> Result<(), String> {
             "the summary has over {MAX_SPACES} spaces, the most that gpumemprof reads"
         ));
     }
+    if profile.keeper_scans.len() > MAX_SPACES
+        || profile
+            .keepers
+            .as_ref()
+            .is_some_and(|it| it.len() > MAX_KEEPERS)
+    {
+        return Err("the summary is damaged: it has more keepers than scans can give".into());
+    }
     let holders = profile.at_peak.iter().chain(&profile.alive);
     let timeline = profile.timeline.iter().flat_map(|timeline| &timeline.paths);
     let failed = profile.failures.iter().flat_map(|failure| &failure.sites.0);
-    let sites = profile.sites.0.iter().chain(failed);
+    let since_signal = profile.since_signal.iter().flat_map(|sites| &sites.0);
+    let sites = profile.sites.0.iter().chain(failed).chain(since_signal);
     let spaces: HashSet<&str> = sites.clone().map(|site| &*site.space).collect();
     if spaces.len() > MAX_SPACES {
         return Err("the summary is damaged: its sites are in too many spaces".into());

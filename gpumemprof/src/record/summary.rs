@@ -55,6 +55,13 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// Whether the program was killed, or is still running.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        self.process
+            .iter()
+            .any(|it| it.unfinished_at_unix_ns.is_some())
+    }
+
     pub fn space(&self, space: Space) -> Option<&SpaceSummary> {
         self.spaces.iter().find(|known| known.is(space))
     }

@@ -21,16 +21,35 @@ pub(super) struct Share {
 /// Those with a hundredth of the peak, and any that grows.
 pub(super) fn at_peak(profile: &Profile, space: &SpaceSummary) -> Vec<Share> {
     let all = profile.sites.of(&space.name);
-    let meanings = [
-        (Role::Kept, "as weights are"),
-        (Role::Growing, "a leak"),
-        (Role::Accumulating, "as a cache does"),
-        (Role::Transient, "working memory"),
-    ];
+    // Sites are of the process's peak, which need not be that of a profiler of one's own.
+    let held = all
+        .iter()
+        .map(|site| site.at_peak_bytes)
+        .fold(0, u64::saturating_add);
+    let (peak, error) = (
+        space.peak_bytes.unwrap_or(0),
+        space.peak_error_bytes.unwrap_or(0),
+    );
+    if held.saturating_sub(peak) > error.saturating_add(peak / 10) {
+        return Vec::new();
+    }
     let leaks = profile
         .findings
         .iter()
         .any(|it| it.kind == "growth" && it.space == space.name);
+    let meanings = [
+        (Role::Kept, "as weights are"),
+        (
+            Role::Growing,
+            if leaks {
+                "a leak"
+            } else {
+                "too little to judge"
+            },
+        ),
+        (Role::Accumulating, "as a cache does"),
+        (Role::Transient, "working memory"),
+    ];
     let share = |(role, meaning)| {
         let sites: Vec<_> = all
             .iter()

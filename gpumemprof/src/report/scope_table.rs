@@ -76,7 +76,7 @@ impl<'a> ScopeTable<'a> {
             space: &space.name,
             only_active,
             holds: Holds::of(profile, space, roots),
-            is_unfinished: is_unfinished(profile),
+            is_unfinished: profile.is_unfinished(),
             error_bytes: 0,
             columns,
             heaviest: figures().map(|memory| memory.peak_bytes).max().unwrap_or(0),
@@ -260,13 +260,6 @@ impl<'a> ScopeTable<'a> {
     }
 }
 
-fn is_unfinished(profile: &Profile) -> bool {
-    profile
-        .process
-        .iter()
-        .any(|it| it.unfinished_at_unix_ns.is_some())
-}
-
 /// Those that have something to say, with their headings.
 fn columns(profile: &Profile, space: &SpaceSummary) -> Vec<(Column, String)> {
     let any = |has: fn(Memory) -> bool| {
@@ -280,7 +273,7 @@ fn columns(profile: &Profile, space: &SpaceSummary) -> Vec<(Column, String)> {
     // RSS moves with every thread's work and with pages that were allocated long before.
     let is_rss = space.is(Space::RSS);
     // There `holds` is of the last moment, and a net from before it would contradict that.
-    let has_net = !(is_rss || is_unfinished(profile) && space.precision == Precision::Exact);
+    let has_net = !(is_rss || profile.is_unfinished() && space.precision == Precision::Exact);
     [
         (Column::Calls, "calls", true),
         (Column::Time, "time", true),

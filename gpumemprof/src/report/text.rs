@@ -170,11 +170,7 @@ fn unfinished(page: &mut Page<'_>, profile: &Profile) -> fmt::Result {
         page.paragraph(
             Style::Plain,
             "  in ",
-            &open
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(" > "),
+            &crate::record::OpenScope::chain(open),
         )?;
     }
     match process.open_scopes.len() {

@@ -26,6 +26,7 @@ static FAILURES: Lock<Failures> = Lock::new(Failures {
 });
 
 fork::keep!(Lists, FAILURES);
+crate::meter::scan::leave_unread!(FAILURES);
 
 /// For a signal handler, which cannot take the lock.
 static ANY: AtomicBool = AtomicBool::new(false);

@@ -10,6 +10,7 @@ use super::stack::{Role, Stack, flows_with_inner};
 use super::stats::{Stats, slot};
 use super::threads;
 use crate::base::Flow;
+use crate::base::reserve;
 use crate::meter::meters;
 use crate::meter::probes::Edge;
 
@@ -29,18 +30,30 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    fn without_rows() -> Self {
+        Self {
+            rows: Vec::new(),
+            limits: vec!["There was no memory to gather the scopes.".into()],
+            slices: None,
+        }
+    }
+
     /// Call it as internal work.
     pub fn take(registry: &Arc<Registry>, edge: &Edge) -> Self {
         let (mut finished, mut open) = (Vec::new(), Vec::new());
         let mut threads = threads::all();
-        if !crate::base::reserve::has_room_for(registry.common.lock().names.summary_bytes) {
-            let limits = vec!["There was no memory to gather the scopes.".into()];
-            return Self {
-                rows: Vec::new(),
-                limits,
-                slices: None,
-            };
+        // Threads add rows until each is visited, so it is asked again at every step.
+        let mut granted_bytes = 0;
+        let mut has_room = |bytes: usize| {
+            let has_room = bytes <= granted_bytes || reserve::has_room_for(bytes);
+            granted_bytes = granted_bytes.max(if has_room { bytes } else { 0 });
+            has_room
+        };
+        let needed_bytes = || registry.common.lock().names.summary_bytes;
+        if !has_room(needed_bytes()) {
+            return Self::without_rows();
         }
+        let mut is_whole = true;
         let mut on_threads = Vec::new();
         // Taken first, or slices that a thread hands over meanwhile would be seen twice. Those are
         // missed instead, until the next summary.
@@ -48,13 +61,17 @@ impl Snapshot {
             .has_timeline()
             .then(|| registry.common.lock().slices.clone());
         threads.each_with_thread(|stack, thread| {
-            if let Some(table) = stack.tables.position(registry) {
+            is_whole &= has_room(needed_bytes());
+            if let Some(table) = stack.tables.position(registry).filter(|_| is_whole) {
                 stack.tables.0[table].add_to(&mut finished);
                 add_open_calls(stack, table, edge, &mut open);
                 on_threads.extend(slices.is_some().then(|| (thread, slices_on(stack, table))));
             }
         });
         let common = registry.common.lock();
+        if !is_whole || !has_room(common.names.summary_bytes) {
+            return Self::without_rows();
+        }
         for (node, stats) in common.ended.iter().enumerate() {
             slot(&mut finished, node).merge(stats);
         }

@@ -164,16 +164,12 @@ mod exported {
         );
     }
 
-    fn object_of(address: *const c_void) -> Option<*mut c_void> {
-        system::object_of(address).map(|object| object.dli_fbase)
-    }
-
     fn is_in_executable(address: *const c_void) -> bool {
-        object_of(address) == object_of(system::executable_headers().as_ptr().cast())
+        system::base_of(address) == system::base_of(system::executable_headers().as_ptr().cast())
     }
 
     fn is_beside_hooks(address: *const c_void) -> bool {
-        object_of(address) == object_of(choose as *const c_void)
+        system::base_of(address) == system::base_of(choose as *const c_void)
     }
 
     fn interceptor_of(name: &CStr) -> Option<&'static Interceptor> {

@@ -41,8 +41,8 @@ use crate::record::Trace;
 use crate::record::block_history::Action;
 use crate::scope;
 
-/// Proof that the thread has just come from the program into internal work, and so holds none of
-/// the profiler's locks.
+/// Proof that the thread has just come from the program into internal work, and so holds no lock
+/// but its own source's.
 #[derive(Clone, Copy)]
 pub(crate) struct Hook<'a>(PhantomData<&'a Internal>);
 
@@ -200,7 +200,11 @@ impl Source {
 
     /// Counts a block as freed, before the real call. An unknown address is ignored.
     pub fn free(self, hook: Hook<'_>, address: u64) {
-        if let Some(block) = Taken::at(hook, self.addresses(), address) {
+        let taken = match self.spec.has_pointers {
+            true => Taken::at(hook, self.addresses(), address),
+            false => Taken::without_scan(self.addresses(), address),
+        };
+        if let Some(block) = taken {
             block.freed(hook);
         }
     }
@@ -217,7 +221,8 @@ impl Source {
         self.failed_at.fetch_min(work::now(), Relaxed);
         scope::failures::record(self.0, bytes, reserved, stacks::trace());
         ON_FAILURE.iter().for_each(|listener| listener(bytes));
-        if keepers::are_wanted() {
+        // A scan lists threads with `malloc`, which may be what has mapped memory, with its lock held.
+        if keepers::are_wanted() && self.spec.class != crate::record::Class::Mapped {
             scan::after_failure(self.0);
         }
     }
@@ -287,6 +292,11 @@ impl Taken {
         if keepers::are_wanted() {
             scan::attend(Some((addresses, address)));
         }
+        Self::without_scan(addresses, address)
+    }
+
+    #[inline]
+    fn without_scan(addresses: Addresses, address: u64) -> Option<Self> {
         BLOCKS
             .take(addresses, address, |block| *block)
             .map(Self::of)

@@ -1,4 +1,4 @@
-//! Waiting for the program to take some memory, in any space.
+//! Waiting for the program to take some host memory.
 
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -235,6 +235,16 @@ fn failure(failure: &failures::Failure) -> record::Failure {
             ..Holder::default()
         }
     });
+    // Estimates may add up to more than was in use.
+    let estimates = failure
+        .sites
+        .iter()
+        .flatten()
+        .map(|site| sites::uncorrected(site.amount).bytes);
+    let total = estimates
+        .fold(0, u64::saturating_add)
+        .max(failure.level_bytes)
+        .max(1);
     let site = |site: &failures::LargeSite| {
         let node = site
             .holder
@@ -244,7 +254,8 @@ fn failure(failure: &failures::Failure) -> record::Failure {
         Site {
             space: space.clone(),
             path: node.map_or_else(Vec::new, |node| node.path()),
-            alive_bytes: bytes.min(failure.level_bytes),
+            alive_bytes: (u128::from(bytes) * u128::from(failure.level_bytes) / u128::from(total))
+                as u64,
             alive_error_bytes: error_bytes,
             estimated: site.trace.is_sampled(),
             stack: Stack::numbered(site.trace.stack()),

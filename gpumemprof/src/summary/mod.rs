@@ -70,6 +70,22 @@ pub(crate) fn as_last_read() -> Summary {
 
 fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
     let (_own, _errno) = (internal(), KeepErrno::new());
+    let scan = match occasion {
+        Occasion::Now | Occasion::Again(_) => Some(scan::Occasion::Running),
+        Occasion::Exit => Some(scan::Occasion::Exit),
+        Occasion::Routine | Occasion::WithinLibrary => None,
+    };
+    let is_wanted = !OFF && registry.is_global && crate::base::keepers::are_wanted();
+    if let Some(occasion) = scan.filter(|_| is_wanted && !fork::is_torn()) {
+        scan::clear_dead_stack();
+        scan::take(occasion);
+    }
+    compose(registry, occasion)
+}
+
+/// Apart, since a scan would take the old addresses in its frame's unused slots for pointers.
+#[inline(never)]
+fn compose(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
     if OFF || fork::is_torn() {
         let (reason, remedy) = if OFF {
             (
@@ -93,12 +109,6 @@ fn take(registry: &Arc<Registry>, occasion: Occasion) -> Summary {
             .into(),
             ..Profile::default()
         });
-    }
-    match occasion {
-        _ if !registry.is_global || !crate::base::keepers::are_wanted() => {}
-        Occasion::Now | Occasion::Again(_) => scan::take(scan::Occasion::Running),
-        Occasion::Exit => scan::take(scan::Occasion::Exit),
-        Occasion::Routine | Occasion::WithinLibrary => {}
     }
     let (mut profile, evidence) = gather(registry, occasion);
     if let Occasion::Again(work) = occasion {

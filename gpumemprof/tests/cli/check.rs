@@ -159,3 +159,11 @@ fn a_mistake_is_named_with_its_line() {
             .expect(2, &[cause]);
     }
 }
+
+#[test]
+fn a_layers_passes_with_and_without_a_position_share_one_budget() {
+    let rows = ["block", "block[0]", "block[1]"].map(|name| row(name, 1, MB, 10 << 20));
+    let run = summary(30 * MB, rows);
+    check(&run, "scope = 'block'; net = '25 MB'").expect(1, &["is 30.00 MB"]);
+    check(&run, "scope = 'block[#]'; net = '25 MB'").expect(0, &[]);
+}

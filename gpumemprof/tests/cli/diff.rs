@@ -146,3 +146,13 @@ fn rss_beside_an_exact_heap_counts_on_request() {
     diff(&old, &new, GATE).expect(0, &["only with --space: rss"]);
     diff(&old, &new, &["--fail-above", "10%", "--space", "rss"]).expect(1, &[]);
 }
+
+#[test]
+fn a_baseline_from_before_vulkan_was_measured_still_serves() {
+    let (old, mut new) = (step(9 * MB), step(9 * MB));
+    let gpu =
+        json!({"name": "vulkan:0", "class": "device", "precision": "exact", "peak_bytes": MB});
+    new["spaces"].as_array_mut().unwrap().push(gpu);
+    diff(&old, &new, GATE).expect(0, &["compared only with --space: vulkan:0"]);
+    diff(&new, &old, GATE).expect(2, &["vulkan:0"]);
+}

@@ -89,3 +89,12 @@ fn what_is_odd_about_the_job_is_said() {
         .run(&["merge", "a", "./a"])
         .expect(2, &["given twice"]);
 }
+
+#[test]
+fn a_gpu_is_named_by_its_api() {
+    let on_vulkan = job(&[50, 90]).map(|mut run| {
+        run["spaces"][0]["class"] = json!("device");
+        replaced(&run, "cuda:", "vulkan:")
+    });
+    merge(on_vulkan, &[]).expect(0, &["rank 1 stands out in vulkan"]);
+}

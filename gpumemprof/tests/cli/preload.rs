@@ -9,7 +9,7 @@ use gpumemprof_tests::sites::functions;
 use gpumemprof_tests::{Sim, Sites};
 use serde_json::Value;
 
-use crate::program::{playing, quoted};
+use crate::program::{playing, quoted, wait_until};
 use crate::support::{COMMAND, Folder, MB, Ran};
 
 /// Compiles in `programs`, unless the result is there already.
@@ -504,4 +504,90 @@ fn diff_names_the_site_that_moved() {
             "main › load_weights native 10.00 MB 30.00 MB +20.00 MB",
         ],
     );
+}
+
+#[test]
+fn a_killed_programs_cut_stacks_are_marked_too() {
+    let sites = Sites::of(&profile(&[&guest(), "killed-cut"]).1, "native");
+    let site = sites.through("from_generated_code");
+    assert_eq!(
+        functions(site.only()),
+        ["from_generated_code", "(stack cut)"]
+    );
+}
+
+#[test]
+fn the_capture_goes_on_after_an_exec_that_failed() {
+    let folder = Folder::new();
+    let mut run = folder.command(&["run", "-q", "--keep", ".", &guest(), "failed-exec", "end"]);
+    let mut child = run.stderr(std::process::Stdio::null()).spawn().unwrap();
+    let waited = std::panic::catch_unwind(|| {
+        wait_until("the later block", || {
+            let files = folder.path("").read_dir().unwrap();
+            let mut summaries = files.filter_map(|file| Summary::load(file.unwrap().path()).ok());
+            summaries.any(|summary| summary.peak_bytes(Space::NATIVE) > Some(80 * MB))
+        });
+    });
+    folder.write("end", "");
+    assert_eq!(child.wait().unwrap().code(), Some(137));
+    assert!(waited.is_ok());
+}
+
+#[test]
+fn a_linked_profiler_that_is_not_recognised_keeps_its_capture() {
+    let (folder, released) = (Folder::new(), crate::support::fixture("capture-v1.gmp"));
+    let script = r#"sh -c 'cp "$1" kept/0-$$.gmp; exec "$0" hold 10' "$0" "$1"; exit"#;
+    let run = [
+        "run",
+        "--keep",
+        "kept",
+        "-o",
+        "run.json",
+        "sh",
+        "-c",
+        script,
+        &guest(),
+        &released,
+    ];
+    folder.run(&run).expect(0, &[]);
+    let [reported, released] =
+        [folder.path("run.json"), released.into()].map(|it| Summary::load(it).unwrap());
+    assert!(!released.scopes().is_empty() && reported.scopes() == released.scopes());
+}
+
+#[test]
+fn merge_leaves_out_of_a_kept_folder_what_run_left_out() {
+    let folder = Folder::new();
+    let script = r#"ls; "$0" hold 10; "$0" hold 12; ls"#;
+    folder
+        .run(&["run", "--keep", "kept", "sh", "-c", script, &guest()])
+        .expect(0, &["2 processes were captured"]);
+    let merged = folder
+        .run(&["merge", "kept", "--json"])
+        .expect(0, &[])
+        .json();
+    assert_eq!(merged["processes"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn the_variables_files_are_written_for_a_program_with_no_profiler_of_its_own() {
+    let folder = Folder::new();
+    let mut run = folder.command(&["run", &guest(), "sizes"]);
+    Ran::from(run.env("GPUMEMPROF", "mine.json").output().unwrap()).expect(0, &[]);
+    assert_has_the_sizes(&Summary::load(folder.path("mine.json")).unwrap());
+}
+
+#[test]
+fn nothing_is_preloaded_into_a_program_with_musls_loader() {
+    let folder = Folder::new();
+    // Only the name is musl's.
+    std::os::unix::fs::symlink("/lib64/ld-linux-x86-64.so.2", folder.path("ld-musl.so")).unwrap();
+    let program = built(
+        "guest-musl",
+        "c++",
+        "guest.cpp -ldl -Wl,--dynamic-linker=./ld-musl.so",
+    );
+    folder
+        .run(&["run", &program, "hold", "10"])
+        .expect(0, &["is not a 64-bit program on glibc", "in rss"]);
 }

@@ -1,7 +1,7 @@
 //! What was made between two moments and still lives.
 
 use gpumemprof::{Space, assert_leaves_at_most, checkpoint, profile_context};
-use gpumemprof_tests::{KB, MB, block, isolated};
+use gpumemprof_tests::{Child, KB, MB, block, isolated};
 
 #[inline(never)]
 fn make_entry(bytes: u64) -> Vec<u8> {
@@ -83,5 +83,20 @@ fn the_assertion_ignores_other_threads() {
             block(MB);
             turns.wait();
         });
+    });
+}
+
+#[test]
+fn small_survivors_are_seen_without_stacks() {
+    Child::new().env("GPUMEMPROF_STACKS", "off").run(|| {
+        for _ in 0..2 {
+            let moment = checkpoint();
+            let kept = [1, 100, 10 * KB].map(make_entry);
+            let survivors = moment.survivors();
+            assert_eq!(survivors.bytes(Space::HEAP), Some(101 + 10 * KB));
+            assert!(!survivors.to_string().contains("make_entry"), "{survivors}");
+            drop(moment);
+            drop((kept, [100, MB, 100].map(block)));
+        }
     });
 }

@@ -42,6 +42,20 @@ fn a_spike_is_one_call_far_above_what_the_run_needs() {
 }
 
 #[test]
+fn a_small_leak_does_not_explain_a_large_spike() {
+    isolated(|| {
+        profile_context!("load", { drop(block(200 * MB)) });
+        for _ in 0..200 {
+            std::mem::forget(block(MB / 50));
+            drop(block(MB));
+        }
+        let summary = gpumemprof::get_summary();
+        let found = ["growth", "spike"].map(|kind| named(&summary, kind));
+        assert_eq!(found, [[""], ["load"]], "{summary}");
+    });
+}
+
+#[test]
 fn churn_is_within_one_call() {
     assert_named("churn", &["outer/copy"], || {
         profile_context!("outer", {

@@ -181,3 +181,29 @@ fn the_thread_publishes_once_more_when_it_is_stopped() {
         assert_eq!(kept.counter("scope_calls_total step"), 1);
     });
 }
+
+#[test]
+fn a_span_is_one_series_whatever_its_positions() {
+    use tracing_subscriber::prelude::*;
+    isolated(|| {
+        tracing_subscriber::registry()
+            .with(gpumemprof::TracingLayer::new())
+            .init();
+        for _ in 0..5 {
+            let _pass = tracing::info_span!("forward").entered();
+            (0..3).for_each(|_| tracing::info_span!("layer").in_scope(|| drop(block(MB))));
+        }
+        assert!(
+            gpumemprof::get_summary()
+                .scope(&["forward", "layer[2]"])
+                .is_some()
+        );
+        let kept = Kept::default();
+        kept.take_from(&mut Metrics::new(gpumemprof::global()));
+        assert_eq!(
+            kept.names("scope_calls_total "),
+            ["forward", "forward/layer"]
+        );
+        assert_eq!(kept.counter("scope_calls_total forward/layer"), 15);
+    });
+}

@@ -118,3 +118,26 @@ fn what_a_loop_left_before_a_long_later_phase_is_in_doubt() {
         );
     });
 }
+
+#[test]
+fn the_roles_never_exceed_the_peak_that_they_explain() {
+    isolated(|| {
+        drop(block(500 * MB));
+        let text =
+            crate::profile(|own| profile_context!(own, "work", { drop(block(MB)) })).to_string();
+        assert!(!text.contains("transient"), "{text}");
+    });
+}
+
+#[test]
+fn what_is_too_small_for_a_finding_is_not_called_a_leak() {
+    isolated(|| {
+        let _weight = weight();
+        for _ in 0..100 {
+            std::mem::forget(block(KB));
+            drop(block(10 * KB));
+        }
+        let text = gpumemprof::get_summary().to_string();
+        assert!(text.contains("growing (too little to judge)"), "{text}");
+    });
+}

@@ -19,6 +19,8 @@ fn with_keepers(body: impl FnOnce()) {
     Child::new().env(KEEPERS.0, KEEPERS.1).run(body);
 }
 
+/// A frame of its own would inherit the pointers that earlier calls have left on the stack.
+#[inline(always)]
 fn keepers() -> Keepers {
     Keepers::of(&get_summary(), "heap")
 }

@@ -144,3 +144,14 @@ fn a_programs_own_space_of_that_name_keeps_working() {
         assert_eq!(get_summary().peak_bytes(Space::custom("mmap")), Some(77));
     });
 }
+
+#[test]
+fn a_try_for_huge_pages_is_no_failure() {
+    isolated(|| {
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | libc::MAP_HUGETLB;
+        // SAFETY: it asks for a new mapping.
+        let start = unsafe { libc::mmap(null_mut(), 1 << 46, WRITABLE, flags, -1, 0) };
+        assert_eq!(start, MAP_FAILED);
+        assert_eq!(get_summary().failures(), []);
+    });
+}

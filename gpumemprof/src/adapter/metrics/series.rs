@@ -8,6 +8,15 @@ use crate::base::family;
 use crate::record::{Branch, Precision, Profile, ScopeSummary, SpaceSummary};
 use crate::report::export::joined;
 
+/// A span is one series, though it gets its positions only after its first passes.
+fn scope_label(path: &[String]) -> String {
+    let stem = |name: &String| family::without_position(name).to_owned();
+    match family::has_given_positions() {
+        true => joined(&path.iter().map(stem).collect::<Vec<_>>()),
+        false => joined(path),
+    }
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Metric {
     name: &'static str,
@@ -131,7 +140,7 @@ impl Series {
         let (mut rows, mut omitted) = (Rows::new(), 0);
         let mut waiting = VecDeque::from(Branch::grow(&profile.scopes, &|_| true));
         while let Some(branch) = waiting.pop_front() {
-            let label = joined(&branch.row.path);
+            let label = scope_label(&branch.row.path);
             if self.admitted.len() < max_scopes {
                 self.admitted.insert(label.clone());
             }
@@ -185,7 +194,7 @@ impl Series {
                 continue;
             };
             let patterns: Vec<_> = path.iter().map(|name| family::pattern(name)).collect();
-            let known = Some(joined(&patterns)).filter(|scope| held.contains_key(scope));
+            let known = Some(scope_label(&patterns)).filter(|scope| held.contains_key(scope));
             let scope = known.unwrap_or_else(|| family::OTHER.into());
             *held.entry(scope).or_default() += holder.bytes;
         }

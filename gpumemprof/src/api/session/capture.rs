@@ -11,7 +11,10 @@ use crate::meter::{live, meters, stacks};
 use crate::record::{Profile, Stack, live_layout};
 use crate::report::capture::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum};
 
-const LIVE_BYTES: u64 = 8 * live_layout::WORDS as u64;
+/// The preloaded profiler cannot recognise every linked one, so its captures have names of their own.
+#[cfg(feature = "cli")]
+pub(crate) const PRELOADED_EXTENSION: &str = "preloaded.gmp";
+pub(crate) const LIVE_BYTES: u64 = 8 * live_layout::WORDS as u64;
 const MAX_SUMMARY_BYTES: usize = 48 << 20;
 
 /// When the tree is next rewritten, after a rewrite that began at `started`. That is kept to a
@@ -118,7 +121,7 @@ pub(crate) fn write_finished(path: &Path, summary: &Summary, with_names: bool) -
 pub(super) fn write_snapshot(path: &Path, summary: &Summary) -> io::Result<()> {
     let mut profile = summary.profile().clone();
     profile.limits.push(
-        "The process had not ended when this was written. A forked child's capture is rewritten whole, and misses the moments before a kill.".into(),
+        "The process had not ended when this was written. A capture after `fork` or a failed `exec` is rewritten whole, and misses the moments before a kill.".into(),
     );
     write_finished(path, &Summary::adopt(profile), false)
 }

@@ -74,7 +74,10 @@ impl Probe for Forked {
     }
 
     fn limits(&self) -> Vec<&'static str> {
-        is_child()
+        let is_forked = is_child();
+        #[cfg(all(can_preload, feature = "cli"))]
+        let is_forked = is_forked || super::preloaded::is_forked();
+        is_forked
             .then_some(super::INHERITED_NOTE)
             .into_iter()
             .collect()

@@ -89,9 +89,8 @@ pub fn report_at_exit() -> ExitReport {
 #[cfg(can_preload)]
 extern "C" fn start_under_run() {
     use crate::base::role::{self, Role};
-    use crate::base::system::{executable_headers, object_of};
+    use crate::base::system::{base_of, executable_headers};
 
-    let base_of = |address| object_of(address).map(|object| object.dli_fbase);
     let is_in_executable =
         || base_of(arrange as *const _) == base_of(executable_headers().as_ptr().cast());
     if role::get() != Role::Linked {

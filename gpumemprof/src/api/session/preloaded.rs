@@ -8,20 +8,21 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::capture::{self, Capture};
+use super::capture::{self, Capture, PRELOADED_EXTENSION};
 use crate::base::role::{self, RUN_VARIABLE, Role};
 use crate::base::system::{KeepErrno, with_variable};
-use crate::base::{Once, disk, fork, internal, register, reserve};
-use crate::meter::probes::{self, Description, PROBES, Probe};
-use crate::meter::{Meter, meters, sampler};
+use crate::base::{Once, apart, disk, fork, internal, register, reserve};
+use crate::meter::{Meter, meters, probes, sampler};
 use crate::source::{ON_FAILURE, malloc, rise};
 use crate::summary;
 
 const NOTABLE_BYTES: i64 = 2 << 20;
 /// So many failures are written at once, since the program may be about to crash.
 const PROMPT_FAILURES: u32 = 16;
+/// A process that is still here so long after an `exec` has gone on without it.
+const EXEC_TIME: Duration = Duration::from_secs(1);
 
 /// What a process has to itself. A forked child leaves its parent's, whose lock may be held for ever.
 struct Process {
@@ -45,7 +46,6 @@ static PLACE: Once<(PathBuf, u32)> = Once::new();
 
 register!(rise::ON_RISE, wake);
 register!(ON_FAILURE, |_| write_failure());
-register!(PROBES, &Inherited);
 fork::after!(InChild, || if role::is_preloaded() {
     begin(true);
 });
@@ -59,8 +59,9 @@ impl Process {
     }
 
     fn path(&self) -> PathBuf {
-        let path =
-            |(folder, rank): &(PathBuf, u32)| folder.join(format!("{rank}-{}.gmp", self.pid));
+        let path = |(folder, rank): &(PathBuf, u32)| {
+            folder.join(format!("{rank}-{}.{PRELOADED_EXTENSION}", self.pid))
+        };
         PLACE.get().map(path).unwrap_or_default()
     }
 
@@ -138,9 +139,7 @@ fn wake() {
         let process =
             Process::current().filter(|process| !process.is_notable.swap(true, Relaxed))?;
         if process.is_forked {
-            meters::all().for_each(Meter::reset_peak);
-            crate::meter::trends::clear();
-            crate::scope::failures::forget();
+            crate::api::profiler::forget_peaks();
         }
         process.write_now();
         probes::start_background();
@@ -173,10 +172,13 @@ fn in_background() -> Option<()> {
         crate::summary::routine(crate::global().registry()),
         process.output()?,
     );
-    output
-        .capture
-        .as_mut()
-        .map(|capture| capture.update(&summary, false));
+    match &mut output.capture {
+        Some(capture) => drop(capture.update(&summary, false)),
+        // An `exec` has failed.
+        None => drop(apart::run(|| {
+            capture::write_snapshot(&process.path(), &summary)
+        })),
+    }
     output.due = Some(capture::next_due(started));
     Some(())
 }
@@ -190,7 +192,7 @@ fn has_only_our_threads() -> bool {
             .find_map(|line| line.strip_prefix(key))
             .map_or("", str::trim)
     };
-    let ours = 1 + u32::from(crate::base::apart::is_running());
+    let ours = 1 + u32::from(apart::is_running());
     field("State:").starts_with('Z') && field("Threads:").parse() == Ok(1 + ours)
 }
 
@@ -238,21 +240,10 @@ fn write_last(process: &Process, ending: Ending) -> Option<()> {
     };
     let mut output = process.output()?;
     (output.capture, output.is_finished) = (None, ending == Ending::Exit);
+    output.due = Some(Instant::now() + EXEC_TIME);
     capture::write_finished(&process.path(), &summary, false).ok()
 }
 
-struct Inherited;
-
-impl Probe for Inherited {
-    fn describe(&self, _: bool) -> Vec<Description> {
-        Vec::new()
-    }
-
-    fn limits(&self) -> Vec<&'static str> {
-        let is_forked = Process::current().is_some_and(|process| process.is_forked);
-        is_forked
-            .then_some(super::INHERITED_NOTE)
-            .into_iter()
-            .collect()
-    }
+pub(super) fn is_forked() -> bool {
+    Process::current().is_some_and(|process| process.is_forked)
 }

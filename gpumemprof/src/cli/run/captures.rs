@@ -7,19 +7,16 @@ use crate::api::session::capture::write_finished;
 use crate::api::session::outputs::wants_colour;
 use crate::base::units::MB;
 use crate::cli::args::Run;
+use crate::cli::notable::{NOTABLE_MB, has_workers, is_linked, is_notable};
 use crate::cli::sheet::counted;
 use crate::cli::{console, merge, report};
-use crate::report::compare::is_unfinished;
 use crate::report::compare::merge::Merger;
 use crate::{Space, Summary};
 
-/// A shell or a small tool takes less.
-const NOTABLE_MB: f64 = 2.0;
-
 #[derive(Default)]
 struct Gathered {
-    /// Then the others are taken for their launchers.
     has_workers: bool,
+    has_linked: bool,
     merger: Merger,
     notable: usize,
     small: usize,
@@ -27,19 +24,24 @@ struct Gathered {
     errors: Vec<String>,
 }
 
-/// Returns whether everything could be read and written.
-pub(super) fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) -> bool {
-    let mut summaries = captures.iter().filter_map(|it| Summary::load(it).ok());
+/// Returns whether everything could be read and written. A linked profiler writes `named_files` itself.
+pub(super) fn report(
+    arguments: &Run,
+    named_files: &[String],
+    captures: &[PathBuf],
+    sampled: Summary,
+) -> bool {
     let mut gathered = Gathered {
-        has_workers: summaries.any(|summary| is_worker(&summary)),
+        has_workers: has_workers(captures),
         ..Gathered::default()
     };
     for capture in captures {
-        let added = gathered.add(arguments, capture, captures);
+        let added = gathered.add(arguments, capture);
         gathered.errors.extend(added.err());
     }
     let Gathered {
         has_workers,
+        has_linked,
         merger,
         notable,
         small,
@@ -56,6 +58,9 @@ pub(super) fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) ->
         if !(is_captured && is_for(path, notable > 0)) {
             errors.extend(save(&summary, path).err());
         }
+    }
+    for name in named_files.iter().filter(|_| !has_linked) {
+        errors.extend(save(&summary, name.as_ref()).err());
     }
     errors.iter().for_each(|error| console::say(error));
     let colour = wants_colour(&io::stderr());
@@ -89,19 +94,14 @@ pub(super) fn report(arguments: &Run, captures: &[PathBuf], sampled: Summary) ->
 }
 
 impl Gathered {
-    fn add(&mut self, arguments: &Run, capture: &Path, all: &[PathBuf]) -> Result<(), String> {
+    fn add(&mut self, arguments: &Run, capture: &Path) -> Result<(), String> {
         let summary = Summary::load(capture).map_err(|error| error.to_string())?;
         let (profile, process) = (
             summary.profile(),
             summary.process().cloned().unwrap_or_default(),
         );
-        // A program that links an older gpumemprof is not recognised, and writes a capture of its own too.
-        if all.contains(&capture.with_extension(format!("{}.gmp", process.pid))) {
-            return Ok(());
-        }
-        let is_notable = is_worker(&summary)
-            || !summary.failures().is_empty()
-            || !self.has_workers && is_large(&summary);
+        self.has_linked |= is_linked(&summary);
+        let is_notable = is_notable(&summary, self.has_workers);
         *(if is_notable {
             &mut self.notable
         } else {
@@ -121,7 +121,7 @@ impl Gathered {
             outcome = outcome.and(save(&summary, path));
         }
         // The program has left its stacks unnamed, and the next build may replace its files.
-        if arguments.keep.is_some() && !is_linked(&summary) && !is_unfinished(profile) {
+        if arguments.keep.is_some() && !is_linked(&summary) && !profile.is_unfinished() {
             let named = write_finished(capture, &summary, true);
             outcome = outcome
                 .and(named.map_err(|error| format!("cannot write {}: {error}", capture.display())));
@@ -137,19 +137,6 @@ impl Gathered {
     }
 }
 
-fn is_linked(summary: &Summary) -> bool {
-    summary.peak_bytes(Space::HEAP).is_some() || !summary.scopes().is_empty()
-}
-
-fn is_large(summary: &Summary) -> bool {
-    summary.peak_memory_mb() >= Some(NOTABLE_MB)
-}
-
-fn is_worker(summary: &Summary) -> bool {
-    let has_rank = summary.process().is_some_and(|it| it.rank.is_some());
-    is_linked(summary) || has_rank && is_large(summary)
-}
-
 /// Whether each such process has a file of this name. A rank's shell must not take the rank's.
 fn is_for(path: &Path, is_notable: bool) -> bool {
     let path = path.to_string_lossy();
@@ -161,7 +148,7 @@ fn is_for(path: &Path, is_notable: bool) -> bool {
 fn urgency(summary: &Summary) -> (bool, bool, Option<f64>) {
     let (has_failed, is_killed) = (
         !summary.failures().is_empty(),
-        is_unfinished(summary.profile()),
+        summary.profile().is_unfinished(),
     );
     let size = summary
         .peak_memory_mb()

@@ -3,7 +3,7 @@
 mod captures;
 mod ending;
 mod gpus;
-mod preload;
+pub(super) mod preload;
 mod sampler;
 #[cfg_attr(not(unix), path = "no_signals.rs")]
 mod signals;
@@ -39,10 +39,11 @@ pub(super) fn run(arguments: &Run) -> Outcome {
     let program = arguments.command[0].to_string_lossy();
     let (mut relay, ending) = (Relay::new()?, Ending::watch());
     let mut sampler = Sampler::new();
+    let named_files = named_files();
     let mut command = Command::new(&arguments.command[0]);
     command
         .args(&arguments.command[1..])
-        .env("GPUMEMPROF", folder.variable()?);
+        .env("GPUMEMPROF", folder.variable(&named_files)?);
     if arguments.keepers {
         command.env(&*crate::base::keepers::VARIABLE.to_string_lossy(), "1");
     }
@@ -64,13 +65,27 @@ pub(super) fn run(arguments: &Run) -> Outcome {
     };
     let status = supervise(&mut child, &mut relay, &mut sampler, arguments.interval)?;
     let sampled = sampler.summary(&program, child.id(), obstacle);
-    let reported = captures::report(arguments, &folder.new_captures(), sampled);
+    let reported = captures::report(arguments, &named_files, &folder.new_captures(), sampled);
     let (code, explanation) = ending.explain(status);
     explanation.inspect(|explanation| console::say(&format!("{program} {explanation}")));
     Ok(match code {
         PASSED if !reported => TROUBLE,
         code => code,
     })
+}
+
+/// Those that the user's own `GPUMEMPROF` asks for, which are still written.
+fn named_files() -> Vec<String> {
+    let theirs = env::var("GPUMEMPROF").unwrap_or_default();
+    let (captures, files): (Vec<_>, Vec<_>) = (theirs.split(',').map(|it| it.trim().to_owned()))
+        .filter(|item| item.contains('.'))
+        .partition(|item| item.to_ascii_lowercase().ends_with(".gmp"));
+    if let Some(capture) = captures.first() {
+        console::say(&format!(
+            "{capture} in GPUMEMPROF is not written; --keep FOLDER keeps the captures"
+        ));
+    }
+    files
 }
 
 fn check_output(path: &Path) -> crate::Result<()> {
@@ -137,23 +152,13 @@ impl Folder {
         })
     }
 
-    /// Files that the user's own `GPUMEMPROF` asks for are still written.
-    fn variable(&self) -> Result<OsString, String> {
+    fn variable(&self, named_files: &[String]) -> Result<OsString, String> {
         // Ranks on different machines may have the same id.
         let ours = self.path.join("{rank}-{pid}.gmp");
         let ours = ours.to_str().filter(|path| !path.contains(',')).ok_or_else(|| {
             format!("GPUMEMPROF cannot name {}, which has a comma or is not Unicode; choose a folder with --keep", self.path.display())
         })?;
-        let theirs = env::var("GPUMEMPROF").unwrap_or_default();
-        let (captures, files): (Vec<_>, Vec<_>) = (theirs.split(',').map(str::trim))
-            .filter(|item| item.contains('.'))
-            .partition(|item| item.to_ascii_lowercase().ends_with(".gmp"));
-        if let Some(capture) = captures.first() {
-            console::say(&format!(
-                "{capture} in GPUMEMPROF is not written; --keep FOLDER keeps the captures"
-            ));
-        }
-        Ok([&[ours], &files[..]].concat().join(",").into())
+        Ok([&[ours.into()], named_files].concat().join(",").into())
     }
 
     fn new_captures(&self) -> Vec<PathBuf> {

@@ -10,9 +10,10 @@ use elf::endian::AnyEndian;
 use crate::base::role::RUN_VARIABLE;
 
 const LIBRARY: &str = "libgpumemprof";
+const UNSUPPORTED: &str = "the profiler can be preloaded only on x86-64 Linux with glibc";
 
 /// Why there is no capture, and what to do about it.
-pub(super) type Obstacle = (String, &'static str);
+pub(in crate::cli) type Obstacle = (String, &'static str);
 
 pub(super) const ANNOTATE: &str =
     "for exact figures, put #[gpumemprof::main] on a Rust program's main";
@@ -24,11 +25,9 @@ pub(super) fn arrange(
     links: &Path,
 ) -> Result<(), Obstacle> {
     if !cfg!(can_preload) {
-        return Err((
-            "the profiler can be preloaded only on x86-64 Linux with glibc".into(),
-            ANNOTATE,
-        ));
+        return Err((UNSUPPORTED.into(), ANNOTATE));
     }
+    misfit(command.get_program().as_ref()).map_or(Ok(()), Err)?;
     let mut value = OsString::from(format!("{}:", std::process::id()));
     value.push(captures);
     command.env(&*RUN_VARIABLE.to_string_lossy(), value);
@@ -44,7 +43,11 @@ pub(super) fn arrange(
     Ok(())
 }
 
-fn library(links: &Path) -> Result<PathBuf, Obstacle> {
+/// The library, if this system can preload it.
+pub(in crate::cli) fn installed() -> Result<PathBuf, Obstacle> {
+    if !cfg!(can_preload) {
+        return Err((UNSUPPORTED.into(), ANNOTATE));
+    }
     let path = env::current_exe()
         .unwrap_or_default()
         .with_file_name(LIBRARY);
@@ -52,6 +55,11 @@ fn library(links: &Path) -> Result<PathBuf, Obstacle> {
         let remedy = "keep it beside the command, where `cargo install` and `cargo build` put it";
         return Err((format!("{} is missing", path.display()), remedy));
     }
+    Ok(path)
+}
+
+fn library(links: &Path) -> Result<PathBuf, Obstacle> {
+    let path = installed()?;
     // The loader splits its list at both, and has no escapes.
     let is_usable = |path: &Path| !path.to_string_lossy().contains([' ', ':']);
     let link = links.join(LIBRARY);
@@ -70,18 +78,39 @@ fn library(links: &Path) -> Result<PathBuf, Obstacle> {
         .ok_or_else(unusable)
 }
 
+/// The file that a command's name stands for.
+fn located(program: &Path) -> Option<PathBuf> {
+    if program.components().count() > 1 {
+        return Some(program.into());
+    }
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+fn mapped(path: &Path) -> Option<memmap2::Mmap> {
+    // SAFETY: the file is only read, and for a moment.
+    unsafe { memmap2::Mmap::map(&fs::File::open(path).ok()?) }.ok()
+}
+
+/// Why the program's loader would complain of the library, or refuse to start the program.
+fn misfit(program: &Path) -> Option<Obstacle> {
+    let file = mapped(&located(program)?)?;
+    let elf = elf::ElfBytes::<AnyEndian>::minimal_parse(&file).ok()?;
+    let mut segments = elf.segments()?.iter();
+    let loader = segments.find(|segment| segment.p_type == elf::abi::PT_INTERP)?;
+    let loader = String::from_utf8_lossy(elf.segment_data(&loader).ok()?);
+    let why = format!(
+        "{} is not a 64-bit program on glibc, so nothing was preloaded",
+        program.display()
+    );
+    (elf.ehdr.class != elf::file::Class::ELF64 || loader.contains("ld-musl"))
+        .then_some((why, ANNOTATE))
+}
+
 /// Why the loader preloads nothing into this executable, if that is so.
 pub(super) fn obstacle_in(program: &Path) -> Option<Obstacle> {
-    let on_path = || {
-        env::split_paths(&env::var_os("PATH")?)
-            .map(|folder| folder.join(program))
-            .find(|path| path.is_file())
-    };
-    let path = if program.components().count() > 1 {
-        program.into()
-    } else {
-        on_path()?
-    };
+    let path = located(program)?;
     let name = path.file_name()?.to_string_lossy();
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&path.metadata().ok()?) & 0o6000 != 0 {
@@ -91,8 +120,7 @@ pub(super) fn obstacle_in(program: &Path) -> Option<Obstacle> {
             remedy,
         ));
     }
-    // SAFETY: the file is only read, and for a moment.
-    let file = unsafe { memmap2::Mmap::map(&fs::File::open(&path).ok()?) }.ok()?;
+    let file = mapped(&path)?;
     let elf = elf::ElfBytes::<AnyEndian>::minimal_parse(&file).ok()?;
     if elf
         .segments()?

@@ -14,8 +14,9 @@ use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 use view::View;
 
 use super::args::Top;
-use super::{Outcome, PASSED, merge};
+use super::{Outcome, PASSED, merge, notable};
 use crate::Summary;
+use crate::api::session::capture::LIVE_BYTES;
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -47,7 +48,12 @@ fn load(path: &Path) -> Result<Summary, String> {
             let data = file.metadata().ok()?;
             data.created().or_else(|_| data.modified()).ok()
         };
-        let newest = merge::profiles_in(path)?.into_iter().max_by_key(born);
+        // The tools that a program starts under `run` each leave a capture with no live section.
+        let is_watched = |file: &Path| {
+            !notable::is_preloaded(file) || file.metadata().is_ok_and(|it| it.len() >= LIVE_BYTES)
+        };
+        let files = merge::profiles_in(path)?.into_iter();
+        let newest = files.max_by_key(|file| (is_watched(file), born(file)));
         file = newest.ok_or_else(|| format!("{} holds no capture yet", path.display()))?;
     }
     Summary::load(file).map_err(|error| error.to_string())

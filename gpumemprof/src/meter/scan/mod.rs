@@ -16,12 +16,29 @@ use super::blocks::{Addresses, Block};
 use super::meters::{self, BLOCKS, MAX_METERS};
 use super::{Holder, Meter, work};
 use crate::base::system::KeepErrno;
-use crate::base::{Lock, clock, fork};
+use crate::base::{Lock, Registered, clock, fork};
 use crate::record::block_graph::BlockGraph;
 use crate::record::stack::StackId;
 
 /// The note of a host block whose type has no room for a pointer.
 pub(crate) const HOLDS_NUMBERS: u64 = 1;
+
+/// The address and size of each static of the profiler's in which a scan would find pointers that keep nothing.
+pub(crate) static UNREAD: Registered<(usize, usize)> = Registered::new();
+
+/// Lists a static that has blocks' addresses, or that is given values whose padding may have.
+macro_rules! leave_unread {
+    ($static:path) => {
+        $crate::base::register!(
+            $crate::meter::scan::UNREAD,
+            ((&raw const $static).addr(), size_of_val(&$static))
+        );
+    };
+}
+pub(crate) use leave_unread;
+
+leave_unread!(BLOCKS);
+leave_unread!(super::segments::SORTED);
 
 /// Working on more takes enough memory to show in RSS.
 pub(crate) const MANY_BLOCKS: usize = 50_000;
@@ -39,6 +56,8 @@ static LATEST_TICKS: AtomicU64 = AtomicU64::new(0);
 /// The work clock when old blocks last caused a scan.
 static WORK_AT_FALL: AtomicU64 = AtomicU64::new(0);
 static SPENT_TICKS: AtomicU64 = AtomicU64::new(0);
+/// Those scans have a share of their own, since the last of them is the one that matters.
+static SPENT_TICKS_AT_FALLS: AtomicU64 = AtomicU64::new(0);
 static KEPT: Lock<Scans> = Lock::new(Scans::NONE);
 
 fork::keep!(Lists, KEPT);
@@ -104,8 +123,19 @@ fn exact_meters() -> impl Iterator<Item = &'static Meter> {
     meters::all().filter(|meter| meter.is_exact())
 }
 
+fn allowed_ticks() -> u64 {
+    FREE_TICKS + clock::now() / SHARE_OF_TIME
+}
+
 fn has_time(shares: u64) -> bool {
-    SPENT_TICKS.load(Relaxed) < shares * (FREE_TICKS + clock::now() / SHARE_OF_TIME)
+    SPENT_TICKS.load(Relaxed) < shares * allowed_ticks()
+}
+
+/// When old blocks start to go, it is the last moment to see the container that is being dropped.
+fn is_fall(freeing: Block) -> bool {
+    let work = work::now();
+    let has_worked = work.saturating_sub(WORK_AT_FALL.load(Relaxed)) > LEAST_WORK.max(work / 64);
+    has_worked && freeing.birth < work / 2 && SPENT_TICKS_AT_FALLS.load(Relaxed) < allowed_ticks()
 }
 
 /// `freeing` is a block that is about to go.
@@ -120,13 +150,7 @@ fn is_due(freeing: Option<Block>) -> bool {
             && level - scanned > scanned / 16
             && (level - scanned > scanned / 4 || is_falling() && has_time(1))
     };
-    // When old blocks start to go, it is the last moment to see the container that is being dropped.
-    let (work, latest) = (work::now(), LATEST_TICKS.load(Relaxed));
-    let has_worked = work.saturating_sub(WORK_AT_FALL.load(Relaxed)) > LEAST_WORK.max(work / 64);
-    if has_worked && freeing.is_some_and(|block| block.birth < work / 2) && has_time(2) {
-        WORK_AT_FALL.store(work, Relaxed);
-        return true;
-    }
+    let latest = LATEST_TICKS.load(Relaxed);
     exact_meters().any(is_due_for)
         || clock::now() > FIRST_TIMED_TICKS.max(latest + latest / 4) && has_time(1)
 }
@@ -138,7 +162,13 @@ pub(crate) fn attend(freeing: Option<(Addresses, u64)>) {
     let _errno = KeepErrno::new();
     system::wait_for_scan();
     let find = |(addresses, address)| BLOCKS.visit(addresses, address, |block| *block);
-    if is_due(freeing.and_then(find)) {
+    let freeing = freeing.and_then(find);
+    if freeing.is_some_and(is_fall) {
+        let started = clock::now();
+        WORK_AT_FALL.store(work::now(), Relaxed);
+        take(Occasion::Running);
+        SPENT_TICKS_AT_FALLS.fetch_add(clock::now().saturating_sub(started), Relaxed);
+    } else if is_due(freeing) {
         take(Occasion::Running);
     }
 }

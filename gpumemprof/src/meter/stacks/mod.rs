@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 pub(crate) use table::{copy_of, inner_frames, show_in};
 
-use crate::base::system::{KeepErrno, with_variable};
+use crate::base::system::{KeepErrno, Switch, switch};
 use crate::record::stack::{INNER_LOST, MAX_DEPTH, MAX_NODES, StackId};
 use crate::record::{Tier, Trace};
 
@@ -39,20 +39,12 @@ pub(crate) fn mode() -> Mode {
 }
 
 fn asks_for_backtraces() -> bool {
-    with_variable(c"GPUMEMPROF_BACKTRACES", |value| {
-        !matches!(value, b"" | b"0")
-    })
+    matches!(switch(c"GPUMEMPROF_BACKTRACES"), Switch::On | Switch::Other)
 }
 
 #[cold]
 fn read_mode() -> Mode {
-    let is_off = |value: &[u8]| {
-        let words = [&b"off"[..], b"0", b"false", b"no"];
-        words
-            .iter()
-            .any(|word| value.trim_ascii().eq_ignore_ascii_case(word))
-    };
-    let is_off = with_variable(c"GPUMEMPROF_STACKS", is_off) && !crate::base::keepers::are_wanted();
+    let is_off = switch(c"GPUMEMPROF_STACKS") == Switch::Off && !crate::base::keepers::are_wanted();
     let mode = if !unwinder::CAN_WALK || is_off {
         Mode::Off
     } else if asks_for_backtraces() {
@@ -73,10 +65,13 @@ pub(crate) fn trace() -> Option<Trace> {
     (mode() != Mode::Off).then(|| capture(Tier::Large, 0))?
 }
 
-/// The caller's stack. Call it as internal work, with no lock held.
+/// The caller's stack, which is empty if stacks are off. Call it as internal work.
 #[inline(never)]
 pub(super) fn capture(tier: Tier, interval_bits: u8) -> Option<Trace> {
     const STACK_BITS: u32 = INNER_LOST.ilog2();
+    if mode() == Mode::Off {
+        return Trace::new(0, tier, interval_bits);
+    }
     let mut room = [MaybeUninit::uninit(); MAX_DEPTH];
     let walk = unwinder::walk(&mut room);
     let recent = &RECENT[walk.hash as usize % RECENT.len()];

@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use super::budgets::{Budget, Figure};
 use super::pattern::Pattern;
-use super::{family_path, is_unfinished, measured_spaces, path_name, why_unmeasured, widen};
+use super::{family_path, measured_spaces, path_name, why_unmeasured, widen};
 use crate::record::{Precision, Profile, ScopeSummary};
 
 const LOWER_BOUND: &str =
@@ -73,7 +73,7 @@ pub(crate) fn check(profile: &Profile, budgets: &[Budget]) -> Vec<Verdict> {
                     (None, Some(bytes)) => blank.with_figure(bytes.into(), space.precision, budget),
                     (None, None) => blank.unchecked(format!("{} has no peak", space.name)),
                 };
-                if verdict.status == Status::Kept && is_unfinished(profile) {
+                if verdict.status == Status::Kept && profile.is_unfinished() {
                     verdict = verdict.unchecked("the run was killed or is still running");
                 }
                 verdicts.push(verdict);
@@ -114,7 +114,12 @@ impl<'a> Matches<'a> {
         let (mut families, mut unnamed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for row in &profile.scopes {
             if pattern.matches(&row.path) {
-                let members = families.entry(family_path(&row.path)).or_default();
+                let mut family = family_path(&row.path);
+                // A layer's first passes may have no position yet.
+                for name in family.iter_mut().filter(|_| !pattern.text.contains('[')) {
+                    name.truncate(crate::base::family::without_position(name).len());
+                }
+                let members = families.entry(family).or_default();
                 members.push(row);
             } else if pattern.may_hide_in(&row.path) {
                 unnamed.push(row);

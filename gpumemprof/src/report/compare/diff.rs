@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::pairs::{Pair, pair};
-use super::{FLOOR_BYTES, is_unfinished, measured_spaces, path_name, why_unmeasured};
+use super::{FLOOR_BYTES, measured_spaces, path_name, why_unmeasured};
 use crate::base::units::{format_bytes, parse_bytes};
 use crate::record::{Class, Precision, Profile, ScopeSummary, SpaceSummary};
 use crate::report::sites;
@@ -139,7 +139,7 @@ impl Diff {
     pub fn between(old: &Profile, new: &Profile, options: &Options) -> Self {
         let (mut diff, runs) = (Self::default(), [old, new]);
         for (side, run) in SIDES.iter().zip(runs) {
-            if is_unfinished(run) {
+            if run.is_unfinished() {
                 let why = "was killed or is still running, so its figures are partial";
                 diff.refuse(format!("the {side} run {why}"));
             }
@@ -236,6 +236,13 @@ impl Diff {
                 let is_in = |run: &&Profile| measured_spaces(run).any(|it| it.name == space.name);
                 if space.class == Class::Mapped
                     && !(space.precision == Precision::Exact && runs.iter().all(is_in))
+                {
+                    continue;
+                }
+                // Nor had the summaries from before there were sites any Vulkan.
+                if space.name.starts_with("vulkan")
+                    && runs[0].sites.0.is_empty()
+                    && !is_in(&runs[0])
                 {
                     continue;
                 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{FLOOR_BYTES, family_path, is_unfinished, measured_spaces, widen};
+use super::{FLOOR_BYTES, family_path, measured_spaces, widen};
 use crate::base::units::format_bytes;
 use crate::record::{OpenScope, Precision, Profile, SpaceSummary};
 
@@ -242,9 +242,15 @@ fn shared_names(profile: &Profile) -> Vec<(&SpaceSummary, String)> {
     let (mut gpus, others): (Vec<_>, Vec<_>) =
         measured_spaces(profile).partition(|space| space.is_gpu());
     gpus.sort_by_key(|gpu| Reverse(gpu.peak_bytes));
-    let gpus = gpus.into_iter().zip(1..).map(|(gpu, place)| match place {
-        1 => (gpu, "cuda".into()),
-        _ => (gpu, format!("cuda (no. {place} by peak)")),
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let gpus = gpus.into_iter().map(|gpu| {
+        let api = gpu.name.split(':').next().unwrap_or_default();
+        let place = counts.entry(api).or_default();
+        *place += 1;
+        match *place {
+            1 => (gpu, api.into()),
+            place => (gpu, format!("{api} (no. {place} by peak)")),
+        }
     });
     gpus.chain(others.into_iter().map(|space| (space, space.name.clone())))
         .collect()
@@ -261,7 +267,7 @@ fn troubles(profile: &Profile) -> Vec<String> {
         let place = place(&failure.open_scopes);
         troubles.push(format!("was refused {size} of {}{place}", failure.space));
     }
-    if let Some(process) = profile.process.as_ref().filter(|_| is_unfinished(profile)) {
+    if let Some(process) = profile.process.as_ref().filter(|_| profile.is_unfinished()) {
         let open = process.open_scopes.iter().find(|scopes| !scopes.is_empty());
         let place = open.map_or_else(String::new, |open| place(open));
         troubles.push(format!("was killed or is still running{place}"));

@@ -22,10 +22,6 @@ pub(crate) fn path_name(path: &[String]) -> String {
     }
 }
 
-pub(crate) fn is_unfinished(profile: &Profile) -> bool {
-    (profile.process.as_ref()).is_some_and(|process| process.unfinished_at_unix_ns.is_some())
-}
-
 pub(crate) fn measured_spaces(profile: &Profile) -> impl Iterator<Item = &SpaceSummary> {
     profile.spaces.iter().filter(|space| space.is_measured())
 }

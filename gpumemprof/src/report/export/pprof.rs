@@ -96,7 +96,7 @@ pub fn heap_profile(profile: &Profile, space: &SpaceSummary) -> Vec<u8> {
         column(
             "inuse_objects",
             "count",
-            stacks::of_sites(&sites, |site| site.alive_blocks),
+            stacks::alive_blocks(profile, &space.name, &sites),
         ),
         column(
             "inuse_space",

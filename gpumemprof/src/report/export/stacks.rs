@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::record::{Frame, Memory, Moment, Precision, Profile, Site, SpaceSummary};
+use crate::record::{Frame, Holder, Memory, Moment, Precision, Profile, Site, SpaceSummary};
 use crate::report::page::printable;
 use crate::report::sites::label::NO_STACK;
 
@@ -77,12 +77,24 @@ pub fn held(profile: &Profile, space: &str, sites: &[Site], moment: Moment) -> V
     } else {
         &profile.alive
     };
+    of_holders(holders, space, |holder| holder.bytes)
+}
+
+/// By site, or where there are none by holder, which does not count small blocks.
+pub fn alive_blocks(profile: &Profile, space: &str, sites: &[Site]) -> Vec<Stack> {
+    match sites {
+        [] => of_holders(&profile.alive, space, |holder| holder.blocks.unwrap_or(0)),
+        _ => of_sites(sites, |site| site.alive_blocks),
+    }
+}
+
+fn of_holders(holders: &[Holder], space: &str, figure: fn(&Holder) -> u64) -> Vec<Stack> {
     holders
         .iter()
-        .filter(|holder| holder.space == space && holder.bytes > 0)
+        .filter(|holder| holder.space == space && figure(holder) > 0)
         .map(|holder| match &holder.path {
-            Some(path) => (scope_frames(path), holder.bytes),
-            None => (vec![Frame::of(SMALL_BLOCKS)], holder.bytes),
+            Some(path) => (scope_frames(path), figure(holder)),
+            None => (vec![Frame::of(SMALL_BLOCKS)], figure(holder)),
         })
         .collect()
 }

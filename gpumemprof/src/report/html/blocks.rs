@@ -39,20 +39,23 @@ impl Blocks {
             .iter()
             .find(|it| it.space == space)?;
         let (mut pieces, mut alive) = (Vec::<Piece>::new(), FxHashMap::default());
-        let mut unplaced = Vec::new();
+        let mut unplaced = Unplaced::default();
         for event in history.all_events() {
             let (is_segment, ns) = (event.action.is_of_segment(), event.ns.unwrap_or(0));
             if let Some(ended) = alive.remove(&(is_segment, event.address)) {
                 let ended: &mut Piece = &mut pieces[ended];
                 ended.to_ns = Some(ns);
+                unplaced.give_back(ended);
             }
             if !event.action.is_free() {
                 alive.insert((is_segment, event.address), pieces.len());
-                unplaced.push(event.placement == Placement::NoAddress);
                 pieces.push(Piece {
                     from_ns: ns,
                     to_ns: None,
-                    offset: event.address,
+                    offset: match event.placement {
+                        Placement::NoAddress => unplaced.take(event.bytes),
+                        _ => event.address,
+                    },
                     bytes: event.bytes,
                     is_segment,
                     site: event.site,
@@ -70,24 +73,48 @@ impl Blocks {
             sites: sites
                 .map(|it| labels.line(&timeline.paths[it.path], &it.stack))
                 .collect(),
-            bytes: close_gaps(&mut pieces, &unplaced),
+            bytes: close_gaps(&mut pieces),
             pieces,
         })
     }
 }
 
-/// Turns addresses into offsets, and returns their end. Those with no true address are stacked on top.
-fn close_gaps(pieces: &mut [Piece], unplaced: &[bool]) -> u64 {
-    let mut order: Vec<usize> = (0..pieces.len()).collect();
-    order.sort_by_key(|&at| (unplaced[at], pieces[at].offset));
+/// Places above all true addresses, for the pieces that have none.
+#[derive(Default)]
+struct Unplaced {
+    end: u64,
+    free_by_size: FxHashMap<u64, Vec<u64>>,
+}
+
+impl Unplaced {
+    const START: u64 = 1 << 63;
+
+    fn take(&mut self, bytes: u64) -> u64 {
+        let reused = self.free_by_size.get_mut(&bytes).and_then(Vec::pop);
+        reused.unwrap_or_else(|| {
+            let address = Self::START.saturating_add(self.end);
+            self.end = self.end.saturating_add(bytes);
+            address
+        })
+    }
+
+    fn give_back(&mut self, piece: &Piece) {
+        if piece.offset >= Self::START {
+            self.free_by_size
+                .entry(piece.bytes)
+                .or_default()
+                .push(piece.offset);
+        }
+    }
+}
+
+/// Turns addresses into offsets, and returns their end.
+fn close_gaps(pieces: &mut [Piece]) -> u64 {
+    let mut by_address: Vec<_> = pieces.iter_mut().collect();
+    by_address.sort_by_key(|piece| piece.offset);
     let (mut address_end, mut offset_end) = (0u64, 0u64);
-    for at in order {
-        let piece = &mut pieces[at];
-        let address = if unplaced[at] {
-            address_end
-        } else {
-            piece.offset
-        };
+    for piece in by_address {
+        let address = piece.offset;
         piece.offset = offset_end.saturating_sub(address_end.saturating_sub(address));
         address_end = address_end.max(address.saturating_add(piece.bytes));
         offset_end = offset_end.max(piece.offset.saturating_add(piece.bytes));

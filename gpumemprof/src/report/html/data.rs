@@ -69,7 +69,11 @@ impl<'a> Found<'a> {
             .filter(|(space, _)| has_stack && *space == finding.space);
         let row = here
             .flat_map(|(_, sites)| sites)
-            .find(|it| it.stack == finding.stack);
+            .filter(|it| it.stack == finding.stack)
+            .min_by_key(|it| {
+                !it.path
+                    .starts_with(finding.path.as_deref().unwrap_or_default())
+            });
         Self {
             path: finding.path.as_deref(),
             site_row: row.map(|it| Labels::default().line(&it.path, &it.stack)),

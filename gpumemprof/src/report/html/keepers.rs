@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::record::{Keeper, Profile};
+use crate::report::keepers::chains::Forest;
 use crate::report::keepers::sentences::{self, Chain};
 use crate::report::keepers::{CAVEAT, level};
 
@@ -31,7 +32,7 @@ impl Keepers {
             level: level(scan),
             caveat: CAVEAT,
             chains: sentences::chains(all, scan),
-            tree: rows(all, space, None, MOST_DEPTH),
+            tree: rows(&Forest { all, space }, None, MOST_DEPTH),
         })
     }
 }
@@ -39,16 +40,14 @@ impl Keepers {
 /// A scan gives no deeper tree, but a file may.
 const MOST_DEPTH: usize = 64;
 
-fn rows(all: &[Keeper], space: &str, outer: Option<usize>, depth: usize) -> Vec<Row> {
-    let is_within = |(at, it): &(usize, &Keeper)| {
-        depth > 0 && it.space == space && it.within.filter(|outer| outer < at) == outer
-    };
+fn rows(forest: &Forest<'_>, outer: Option<usize>, depth: usize) -> Vec<Row> {
     let row = |(at, keeper): (usize, &Keeper)| Row {
         name: sentences::subject(keeper).replace('`', ""),
         bytes: keeper.bytes,
         own_bytes: keeper.own_bytes,
         growing_bytes: keeper.growing_bytes,
-        children: rows(all, space, Some(at), depth - 1),
+        children: rows(forest, Some(at), depth - 1),
     };
-    all.iter().enumerate().filter(is_within).map(row).collect()
+    let inner = forest.within(outer).filter(|_| depth > 0);
+    inner.map(|at| row((at, &forest.all[at]))).collect()
 }

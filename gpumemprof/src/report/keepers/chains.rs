@@ -11,13 +11,13 @@ const CONTENTS: u64 = 3;
 const FAR_MORE: u64 = 16;
 
 /// The keepers of one space, by their places in the profile's list.
-pub(super) struct Forest<'a> {
+pub(crate) struct Forest<'a> {
     pub all: &'a [Keeper],
     pub space: &'a str,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Weight {
+pub(crate) enum Weight {
     Leaked,
     All,
 }

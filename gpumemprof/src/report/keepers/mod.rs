@@ -1,6 +1,6 @@
 //! Who keeps the memory, in a few sentences.
 
-mod chains;
+pub(super) mod chains;
 pub(crate) mod sentences;
 
 use std::fmt;

@@ -3,15 +3,15 @@
 //! The audit finds only what goes into the pool. This reads where the loader has bound each library's
 //! imports.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::ops::Range;
+use std::ffi::CStr;
+use std::ops::{ControlFlow, Range};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::loader::{self, ITERATING};
+use super::loader;
 use super::options::options;
 use super::{hooks, imports};
-use crate::base::{Lock, Once, clock, internal};
+use crate::base::{Lock, Once, clock, internal, libraries};
 
 static REASON: Once<String> = Once::new();
 /// The clock's ticks when no way past the hooks was last found.
@@ -106,39 +106,6 @@ impl Survey {
 
 /// Call it as internal work, and not in a forked child.
 pub(super) fn look() {
-    struct Search<'a> {
-        survey: &'a mut Survey,
-        visited: usize,
-        is_current: bool,
-        culprit: Option<String>,
-    }
-    unsafe extern "C" fn visit(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        search: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record and unloads nothing until this returns, and
-        // `search` is the variable below.
-        unsafe {
-            let (library, search) = (&*library, &mut *search.cast::<Search<'_>>());
-            let changes = (library.dlpi_adds, library.dlpi_subs);
-            if search.visited == 0 {
-                search.is_current = search.survey.changes == changes;
-                if search.is_current {
-                    search.culprit = search.survey.culprit();
-                    return 1;
-                }
-                *search.survey = Survey {
-                    changes,
-                    ..Survey::default()
-                };
-            }
-            search.survey.add(library, search.visited == 0);
-            search.visited += 1;
-        }
-        0
-    }
-
     static SURVEY: Lock<Option<Survey>> = Lock::new(None);
     if REASON.get().is_some() || !options().hooks_are_on() {
         return;
@@ -146,18 +113,26 @@ pub(super) fn look() {
     let (started, mut survey) = (clock::now(), SURVEY.lock());
     // A new survey is read in a second pass, which proves that nothing was unloaded since.
     for _ in 0..2 {
-        let mut search = Search {
-            survey: survey.get_or_insert_default(),
-            visited: 0,
-            is_current: false,
-            culprit: None,
-        };
-        let _iterating = ITERATING.lock();
-        // SAFETY: the callback writes only to `search`, which outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        match search.culprit {
-            Some(reason) => return note(|| reason),
-            None if search.is_current => return CLEAR_AT.store(started, Relaxed),
+        let (survey, mut is_first, mut verdict) = (survey.get_or_insert_default(), true, None);
+        libraries::each(|library| {
+            let changes = (library.dlpi_adds, library.dlpi_subs);
+            if is_first && survey.changes == changes {
+                // SAFETY: nothing has been unloaded since the survey, nor is during the visit.
+                verdict = Some(unsafe { survey.culprit() });
+                return ControlFlow::Break(());
+            } else if is_first {
+                *survey = Survey {
+                    changes,
+                    ..Survey::default()
+                };
+            }
+            // SAFETY: the library stays loaded during the visit.
+            unsafe { survey.add(library, std::mem::take(&mut is_first)) };
+            ControlFlow::Continue(())
+        });
+        match verdict {
+            Some(Some(reason)) => return note(|| reason),
+            Some(None) => return CLEAR_AT.store(started, Relaxed),
             None => {}
         }
     }

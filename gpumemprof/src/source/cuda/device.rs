@@ -171,14 +171,14 @@ impl Device {
 
     /// For a hook that sees the program allocate from a pool: the current one, unless `is_named`.
     #[inline]
-    pub(super) fn pool_is_used(&self, is_named: bool) {
+    pub(super) fn note_pool_used(&self, is_named: bool) {
         let Some(pools) = known_pools::of(self.handle.raw()) else {
             return;
         };
         if !self.knows_pool.load(Acquire) && (!is_named || pools.may_ask_for_current()) {
             let _watch = self.watch.lock();
             if !is_named {
-                pools.current_is_used();
+                pools.note_current_used();
             }
             self.note_current_pool();
         }

@@ -64,16 +64,19 @@ fn in_driver(name: &CStr) -> Option<*mut c_void> {
 
 /// Defines the hooks. In each body `$driver` is the driver and `$call` calls the real
 /// function; a body runs as internal work, so a hook that the driver itself calls only forwards.
-/// What follows `then` runs after any call of `$real` that succeeds, whoever made it.
+/// What follows `then` runs after any call of `$real` that succeeds, whoever made it. One that
+/// `#[waits]` is called first and as the program's own work, since the driver then frees what earlier calls allocated.
 macro_rules! hooks {
     ($hook:ident, $driver:ident, $call:ident, $real:ident;
-     $(fn $($name:ident)|+ ($($parameters:tt)*) $body:block $(then $then:block)?)*) => {
-        $(hooks!(@each [$hook $driver $call $real] [$($name)+] ($($parameters)*) $body { $($then)? });)*
+     $($(#[$waits:ident])? fn $($name:ident)|+ ($($parameters:tt)*) $body:block $(then $then:block)?)*) => {
+        $(hooks!(@each [$hook $driver $call $real $($waits)?] [$($name)+] ($($parameters)*) $body { $($then)? });)*
     };
+    (@is waits) => { true };
+    (@is) => { false };
     (@each $words:tt [$($name:ident)+] $parameters:tt $body:block $then:block) => {
         $(hooks!(@one $words $name $parameters $body $then);)+
     };
-    (@one [$hook:ident $driver:ident $call:ident $real:ident] $name:ident ($($argument:ident: $type:ty),*) $body:block $then:block) => {
+    (@one [$hook:ident $driver:ident $call:ident $real:ident $($waits:ident)?] $name:ident ($($argument:ident: $type:ty),*) $body:block $then:block) => {
         /// # Safety
         /// As for the driver's function of this name.
         pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
@@ -101,9 +104,11 @@ macro_rules! hooks {
                 // SAFETY: it is the driver's function of this name, with this signature in `cuda.h`.
                 let $real = unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> Status>(real) };
                 let status = std::cell::Cell::new(SUCCESS);
+                // SAFETY: the caller keeps the same contract.
+                let call_real = || unsafe { $real($($argument),*) };
+                let waited = hooks!(@is $($waits)?).then(call_real);
                 let $call = || {
-                    // SAFETY: the caller keeps the same contract.
-                    status.set(unsafe { $real($($argument),*) });
+                    status.set(waited.unwrap_or_else(call_real));
                     status.get()
                 };
                 let own = internal();
@@ -250,23 +255,23 @@ hooks! {
     fn cuMemGetDefaultMemPool(pool: *mut usize, location: *const Location, kind: c_uint) {
         if call() == SUCCESS {
             // SAFETY: the driver has read the location.
-            note_pool(written!(pool), unsafe { *location }, kind, DevicePools::default_is_used);
+            note_pool(written!(pool), unsafe { *location }, kind, DevicePools::note_default_used);
         }
     }
     fn cuMemGetMemPool(pool: *mut usize, location: *const Location, kind: c_uint) {
         if call() == SUCCESS {
             // SAFETY: the driver has read the location.
-            note_pool(written!(pool), unsafe { *location }, kind, DevicePools::current_is_used);
+            note_pool(written!(pool), unsafe { *location }, kind, DevicePools::note_current_used);
         }
     }
     fn cuDeviceGetDefaultMemPool(pool: *mut usize, device: c_int) {
         if call() == SUCCESS {
-            known_pools::of(device).inspect(|pools| pools.default_is_used());
+            known_pools::of(device).inspect(|pools| pools.note_default_used());
         }
     }
     fn cuDeviceGetMemPool(pool: *mut usize, device: c_int) {
         if call() == SUCCESS {
-            known_pools::of(device).inspect(|pools| pools.current_is_used());
+            known_pools::of(device).inspect(|pools| pools.note_current_used());
         }
     }
     fn cuDeviceSetMemPool(device: c_int, pool: usize) {
@@ -287,9 +292,11 @@ hooks! {
         });
     }
 
+    #[waits]
     fn cuStreamSynchronize | cuStreamSynchronize_ptsz | cuCtxSynchronize_v2(stream_or_context: Handle) {
         synchronise(call);
     }
+    #[waits]
     fn cuCtxSynchronize() {
         synchronise(call);
     }
@@ -376,7 +383,7 @@ fn stream_ordered(
     let kind = known_pools::kind_of(pool.map(Handle::addr));
     let is_watched = pool.is_none() && calibration::wants_to_watch_alloc(bytes);
     let watched = is_watched.then(|| device_of(driver, stream)).flatten();
-    watched.inspect(|device| device.pool_is_used(false));
+    watched.inspect(|device| device.note_pool_used(false));
     let used = || watched?.pool_counter(Counter::Used);
     let before = used();
     match call() {
@@ -396,7 +403,7 @@ fn stream_ordered(
             let is_of_context = pool.is_none() && stream <= PER_THREAD_STREAM;
             let device = match kind {
                 Kind::Pooled(_) => devices::owning(driver, address(), is_of_context)
-                    .inspect(|device| device.pool_is_used(pool.is_some())),
+                    .inspect(|device| device.note_pool_used(pool.is_some())),
                 Kind::Pinned => None,
                 _ => device_of(driver, stream),
             };
@@ -469,9 +476,9 @@ fn note_pool(pool: usize, location: Location, kind: c_uint, on_device: impl FnMu
     const MANAGED: c_uint = 2;
     const DEVICE: c_uint = 1;
     if kind == MANAGED {
-        known_pools::is_elsewhere(pool, Kind::Managed);
+        known_pools::note_elsewhere(pool, Kind::Managed);
     } else if location.is_on_host() {
-        known_pools::is_elsewhere(pool, Kind::Pinned);
+        known_pools::note_elsewhere(pool, Kind::Pinned);
     } else if location.kind == DEVICE {
         known_pools::of(location.device())
             .into_iter()

@@ -51,13 +51,13 @@ impl DevicePools {
         self.may_ask_for_default() || self.chosen.load(SeqCst) != 0
     }
 
-    pub fn default_is_used(&self) {
+    pub fn note_default_used(&self) {
         self.has_default.store(true, SeqCst);
     }
 
-    pub fn current_is_used(&self) {
+    pub fn note_current_used(&self) {
         if self.chosen.load(SeqCst) == 0 {
-            self.default_is_used();
+            self.note_default_used();
         }
     }
 
@@ -66,7 +66,7 @@ impl DevicePools {
     }
 }
 
-pub(super) fn is_elsewhere(pool: PoolId, kind: Kind) {
+pub(super) fn note_elsewhere(pool: PoolId, kind: Kind) {
     ELSEWHERE.lock().insert(pool, kind);
     IS_ANY_ELSEWHERE.store(true, SeqCst);
 }

@@ -1,48 +1,37 @@
 //! Noticing that the program has loaded the driver, without loading it.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_void};
+use std::ops::ControlFlow;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
 use super::options::options;
-use crate::base::{Lock, fork};
+use crate::base::libraries;
 use crate::source::dlsym::{self, real_dlsym};
 
 static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
-/// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
-pub(super) static ITERATING: Lock<()> = Lock::new(());
 
 /// The loader's name for the driver, if any library was loaded since the last time and it is among
 /// them. Unlike `dlopen`, this leaves `dlerror` alone and waits for no library's constructor.
 fn newly_loaded_driver() -> Option<CString> {
-    #[derive(Default)]
-    struct Search {
-        loads: u64,
-        driver: Option<CString>,
-    }
-    unsafe extern "C" fn visit(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        search: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record, and `search` is the variable below.
-        let (library, search) = unsafe { (&*library, &mut *search.cast::<Search>()) };
-        search.loads = library.dlpi_adds;
-        // SAFETY: the loader unloads nothing until this returns, and a library with a name has a path.
-        search.driver = unsafe {
+    let (mut loads, mut driver) = (0, None);
+    libraries::each(|library| {
+        loads = library.dlpi_adds;
+        // SAFETY: the library stays loaded during the visit, and one with a name has a path.
+        driver = unsafe {
             let is_driver = file_name(library).starts_with(b"libcuda.so");
             is_driver.then(|| CStr::from_ptr(library.dlpi_name).into())
         };
-        (search.driver.is_some() || search.loads == LOADS_SEEN.load(Ordering::Acquire)).into()
+        match driver.is_some() || loads == LOADS_SEEN.load(Ordering::Acquire) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    });
+    if driver.is_none() {
+        LOADS_SEEN.store(loads, Ordering::Release);
     }
-    let (_iterating, mut search) = (ITERATING.lock(), Search::default());
-    // SAFETY: the callback writes only to `search`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    if search.driver.is_none() {
-        LOADS_SEEN.store(search.loads, Ordering::Release);
-    }
-    search.driver
+    driver
 }
 
 /// It is empty for the executable.
@@ -107,5 +96,3 @@ pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: the handle is open and the name is terminated.
     Some(unsafe { real_dlsym(handle, name.as_ptr()) }).filter(|address| !address.is_null())
 }
-
-fork::keep!(Sources, ITERATING);

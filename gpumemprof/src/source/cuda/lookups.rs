@@ -3,10 +3,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use super::bypass;
 use super::hooks::{self, Copies};
 use super::options::options;
-use crate::base::system::object_of;
+use super::{bypass, loader};
+use crate::base::system::base_of;
 use crate::source::dlsym::{Interceptor, Target};
 
 /// The last version of `cudaTypedefs.h` that [`revision`] was checked against.
@@ -21,7 +21,11 @@ pub(crate) const INTERCEPTOR: Interceptor = Interceptor {
 
 fn intercept(name: &CStr, real: *mut c_void) -> *mut c_void {
     match hooks::find(name.to_bytes()) {
-        Some(copies) if options().hooks_are_on() => forwarding_to(&copies, real, name),
+        Some(copies) if options().hooks_are_on() => {
+            // That keeps it loaded, so that `real` stays valid.
+            loader::find_driver();
+            forwarding_to(&copies, real, name)
+        }
         _ => real,
     }
 }
@@ -68,8 +72,7 @@ pub(super) fn resolved(
     let Some(copies) = text.and_then(|name| hook_for(name, version, flags)) else {
         return real;
     };
-    let object = |address: *mut c_void| object_of(address).map(|object| object.dli_fbase);
-    if object(real) == object(copies[0].0) {
+    if base_of(real) == base_of(copies[0].0) {
         return real;
     }
     // A later revision may take other arguments.

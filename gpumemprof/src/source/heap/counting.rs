@@ -146,7 +146,8 @@ impl<A: GlobalAlloc, T: Tallied> Counting<A, T> {
 }
 
 // SAFETY: the program's calls go to the inner allocator with their arguments and results unchanged,
-// each block of the reserve's goes back to that, and the counting neither unwinds nor touches blocks.
+// each block of the reserve's goes back to that, and the counting never unwinds, and writes only to
+// bytes that the program has not been given yet.
 unsafe impl<A: GlobalAlloc, T: Tallied> GlobalAlloc for Counting<A, T> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::base::role::{self, Role};
+use crate::base::system::base_of;
 
 type Allocate = unsafe extern "C" fn(usize) -> *mut c_void;
 type AllocateTwo = unsafe extern "C" fn(usize, usize) -> *mut c_void;
@@ -70,10 +71,6 @@ fn address_of(handle: *mut c_void, name: &CStr) -> *mut c_void {
     unsafe { libc::dlsym(handle, name.as_ptr()) }
 }
 
-fn object_of(address: *const c_void) -> Option<*mut c_void> {
-    crate::base::system::object_of(address).map(|object| object.dli_fbase)
-}
-
 /// Whether the program's calls of `malloc` are bound to the hooks.
 fn comes_first() -> bool {
     const SYMBOL_ENTRY: c_int = 1;
@@ -90,7 +87,7 @@ fn comes_first() -> bool {
                 .is_some_and(|symbol| symbol.st_shndx == 0)
         }
     };
-    object_of(first) == object_of(Next::find as *const c_void) || role::is_preloaded() && is_stub()
+    base_of(first) == base_of(Next::find as *const c_void) || role::is_preloaded() && is_stub()
 }
 
 impl Next {
@@ -119,7 +116,7 @@ impl Next {
             }
         };
         // Preloaded allocators define `__libc_malloc` too, but not this.
-        let glibc = object_of(address_of(libc::RTLD_NEXT, c"gnu_get_libc_version"));
+        let glibc = base_of(address_of(libc::RTLD_NEXT, c"gnu_get_libc_version"));
         let in_use = [
             next.malloc as *const c_void,
             next.calloc as _,
@@ -130,13 +127,12 @@ impl Next {
             glibc::__libc_calloc as _,
             glibc::__libc_free as _,
         ];
-        if object_of(in_use[0]) != glibc {
-            next.has_own_new =
-                object_of(address_of(libc::RTLD_NEXT, c"_Znwm")) == object_of(in_use[0]);
-            if object_of(address_of(
+        if base_of(in_use[0]) != glibc {
+            next.has_own_new = base_of(address_of(libc::RTLD_NEXT, c"_Znwm")) == base_of(in_use[0]);
+            if base_of(address_of(
                 libc::RTLD_NEXT,
                 c"__sanitizer_get_allocated_size",
-            )) == object_of(in_use[0])
+            )) == base_of(in_use[0])
             {
                 next.obstacle = Some(Obstacle::Sanitizer);
             }
@@ -147,7 +143,7 @@ impl Next {
             next.obstacle = Some(Obstacle::Bystander);
         }
         let is_glibc =
-            cfg!(target_arch = "x86_64") && object_of(in_use[0]) == glibc && in_use == quick;
+            cfg!(target_arch = "x86_64") && base_of(in_use[0]) == glibc && in_use == quick;
         // SAFETY: each block is checked, comes from glibc, and is freed once.
         next.has_glibc_headers = is_glibc
             && [1, 100, 5001].into_iter().all(|bytes| unsafe {

@@ -98,7 +98,8 @@ pub unsafe extern "C" fn mmap(
     let is_ours = flags & libc::MAP_ANONYMOUS != 0 && !local::is_shielded();
     let is_accessible = access != PROT_NONE;
     if start == MAP_FAILED {
-        if is_ours && is_accessible {
+        // Programs try for huge pages, of which most machines have none, and do without.
+        if is_ours && is_accessible && flags & libc::MAP_HUGETLB == 0 {
             note_failure(bytes);
         }
     } else if is_ours || flags & libc::MAP_FIXED != 0 {

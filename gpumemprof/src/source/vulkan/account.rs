@@ -1,8 +1,6 @@
 //! One space of a GPU: its reserve, its limit and the names of its objects.
 
 use std::cmp::Reverse;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::{Lock, family, fork};
 use crate::meter::Spec;
@@ -18,8 +16,7 @@ const SEGMENT_ALIGNMENT: u64 = 2 << 20;
 pub(super) struct Account {
     pub source: Source,
     heap_bytes: u64,
-    highest_level: AtomicI64,
-    books: Lock<Books>,
+    state: Lock<State>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +27,7 @@ pub(super) struct Budget {
 }
 
 #[derive(Default)]
-struct Books {
+struct State {
     reserved: u64,
     next_address: u64,
     budget: Option<Budget>,
@@ -48,51 +45,50 @@ impl Account {
         Some(Self {
             source,
             heap_bytes,
-            highest_level: AtomicI64::new(0),
-            books: Lock::default(),
+            state: Lock::default(),
         })
     }
 
     pub fn keep_for_fork(&self, walk: &mut fork::Walk) {
-        walk.keep(&self.books);
+        walk.keep(&self.state);
     }
 
     /// Returns the address that stands for the start of the memory.
     pub fn reserve(&self, hook: Hook<'_>, bytes: u64) -> u64 {
-        let mut books = self.books.lock();
-        let address = (books.next_address / SEGMENT_ALIGNMENT + 1).wrapping_mul(SEGMENT_ALIGNMENT);
-        books.next_address = address.wrapping_add(bytes);
-        books.reserved = books.reserved.wrapping_add(bytes);
+        let mut state = self.state.lock();
+        let address = (state.next_address / SEGMENT_ALIGNMENT + 1).wrapping_mul(SEGMENT_ALIGNMENT);
+        state.next_address = address.wrapping_add(bytes);
+        state.reserved = state.reserved.wrapping_add(bytes);
         self.source.segment_added(hook, address, bytes);
-        self.source.reserves(books.reserved);
+        self.source.reserves(state.reserved);
         address
     }
 
     pub fn release(&self, hook: Hook<'_>, address: u64, bytes: u64) {
-        let mut books = self.books.lock();
-        books.reserved = books.reserved.wrapping_sub(bytes);
+        let mut state = self.state.lock();
+        state.reserved = state.reserved.wrapping_sub(bytes);
         self.source.segment_removed(hook, address);
-        self.source.reserves(books.reserved);
+        self.source.reserves(state.reserved);
     }
 
     pub fn alloc(&self, hook: Hook<'_>, address: u64, bytes: u64) {
         self.source
             .alloc_noted(hook, address, bytes, 0, || self.source.reserved());
         let level = self.source.level();
-        if level > self.highest_level.load(Relaxed) {
-            let mut books = self.books.lock();
-            if self.highest_level.fetch_max(level, Relaxed) < level {
-                books.at_peak = (level.unsigned_abs(), books.reserved, books.budget);
+        if level >= self.source.peak().level {
+            let mut state = self.state.lock();
+            if state.at_peak.0 != level.unsigned_abs() {
+                state.at_peak = (level.unsigned_abs(), state.reserved, state.budget);
             }
         }
     }
 
     pub fn set_budget(&self, budget: Budget) {
-        let mut books = self.books.lock();
+        let mut state = self.state.lock();
         let driver_bytes = budget
             .driver_bytes
-            .or(books.budget.and_then(|it| it.driver_bytes));
-        books.budget = Some(Budget {
+            .or(state.budget.and_then(|it| it.driver_bytes));
+        state.budget = Some(Budget {
             driver_bytes,
             ..budget
         });
@@ -100,7 +96,7 @@ impl Account {
 
     /// Counts an object under its name's family, and returns the number of that.
     pub fn add_named(&self, name: &str, bytes: u64) -> usize {
-        let names = &mut self.books.lock().names;
+        let names = &mut self.state.lock().names;
         let is_full = names.len() >= MOST_NAMES;
         let known = names
             .iter()
@@ -127,7 +123,7 @@ impl Account {
     }
 
     pub fn remove_named(&self, at: usize, bytes: u64) {
-        if let Some((_, objects)) = self.books.lock().names.get_mut(at) {
+        if let Some((_, objects)) = self.state.lock().names.get_mut(at) {
             objects.alive_blocks -= 1;
             objects.alive_bytes = objects.alive_bytes.wrapping_sub(bytes);
         }
@@ -136,7 +132,7 @@ impl Account {
     /// The largest first.
     pub fn named_objects(&self) -> Vec<NamedObjects> {
         let mut names: Vec<_> = self
-            .books
+            .state
             .lock()
             .names
             .iter()
@@ -147,17 +143,17 @@ impl Account {
     }
 
     pub fn limit(&self) -> u64 {
-        self.books
+        self.state
             .lock()
             .budget
             .map_or(self.heap_bytes, |it| it.limit)
     }
 
     pub fn fill(&self) -> Fill {
-        let (total, books) = (self.limit(), self.books.lock());
-        let driver_bytes = books.budget.and_then(|it| it.driver_bytes).unwrap_or(0);
+        let (total, state) = (self.limit(), self.state.lock());
+        let driver_bytes = state.budget.and_then(|it| it.driver_bytes).unwrap_or(0);
         Fill {
-            used: books.reserved.saturating_add(driver_bytes),
+            used: state.reserved.saturating_add(driver_bytes),
             total,
             includes_others: false,
             meter: Some(self.source.meter()),
@@ -167,19 +163,20 @@ impl Account {
 
     /// At the program's end the present terms tell only that everything has been freed.
     pub fn reconciliation(&self, is_final: bool) -> Reconciliation {
-        let books = self.books.lock();
-        let (moment, (live, reserved, budget)) = match is_final {
-            true => ("at its peak", books.at_peak),
+        let state = self.state.lock();
+        let is_since_reset = state.at_peak.0 <= self.source.peak().level.unsigned_abs();
+        let (moment, (live, reserved, budget)) = match is_final && is_since_reset {
+            true => ("at its peak", state.at_peak),
             false => (
                 Reconciliation::NOW,
                 (
                     self.source.level().unsigned_abs(),
-                    books.reserved,
-                    books.budget,
+                    state.reserved,
+                    state.budget,
                 ),
             ),
         };
-        drop(books);
+        drop(state);
         let (live, reserved) = (live.min(reserved).cast_signed(), reserved.cast_signed());
         let driver = budget.and_then(|it| it.driver_bytes).map(u64::cast_signed);
         let driver = driver.ok_or("the driver does not tell this process's use");

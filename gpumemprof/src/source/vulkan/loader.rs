@@ -1,22 +1,19 @@
 //! Finding the Vulkan loader that the program has loaded, and noticing who calls it past the hooks.
 
 use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::ControlFlow;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-use crate::base::system::object_of;
-use crate::base::{Lock, at_load, fork, internal};
+use crate::base::system::{base_of, object_of};
+use crate::base::{at_load, internal, libraries};
 use crate::source::dlsym::real_dlsym;
 
 /// Never closed, which keeps its functions valid.
 static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 /// Whether a library that links the loader binds to the hooks.
 static IS_EXPORTED: AtomicBool = AtomicBool::new(false);
-/// Held while the C library's own lock is, which `fork` would otherwise leave locked in the child.
-static LISTING: Lock<()> = Lock::new(());
-
-fork::keep!(Sources, LISTING);
 
 const ENTRY: &CStr = c"vkGetInstanceProcAddr";
 
@@ -30,8 +27,7 @@ at_load!({
 });
 
 fn is_ours(address: *const c_void) -> bool {
-    let base = |address| object_of(address).map(|object| object.dli_fbase);
-    base(address) == base((&raw const HANDLE).cast())
+    base_of(address) == base_of((&raw const HANDLE).cast())
 }
 
 /// Drivers are `libvulkan_NAME.so`, and a wheel's copy of the loader is `libvulkan-HASH.so`.
@@ -106,14 +102,10 @@ pub(super) struct Survey {
 
 /// Leaves `dlerror` alone. Call it as internal work.
 pub(super) fn survey() -> Survey {
-    unsafe extern "C" fn visit(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        survey: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the C library passes the record of a loaded object, and `survey` is the variable below.
+    let mut survey = Survey::default();
+    libraries::each(|library| {
+        // SAFETY: the library stays loaded during the visit, and its name is terminated.
         unsafe {
-            let (library, survey) = (&*library, &mut *survey.cast::<Survey>());
             let path = CStr::from_ptr(library.dlpi_name);
             if is_loader(path) {
                 survey.loader.get_or_insert_with(|| path.into());
@@ -121,11 +113,8 @@ pub(super) fn survey() -> Survey {
                 survey.is_bypassed |= links_loader(library);
             }
         }
-        0
-    }
-    let (_listing, mut survey) = (LISTING.lock(), Survey::default());
-    // SAFETY: the callback writes only to `survey`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut survey).cast()) };
+        ControlFlow::Continue(())
+    });
     survey
 }
 

@@ -19,7 +19,7 @@ use self::gpus::Gpu;
 use super::dlsym::Interceptor;
 use super::gpu::Fill;
 use crate::base::role::{self, Role};
-use crate::base::system::with_variable;
+use crate::base::system::{Switch, switch};
 use crate::base::{Once, register};
 use crate::meter::meters::{self, Fresh};
 use crate::meter::probes::{Description, Occasion, PROBES, Probe};
@@ -59,9 +59,8 @@ fn note_missed(way: Missed) {
 
 fn is_on() -> bool {
     static IS_ON: Once<bool> = Once::new();
-    let is_off = |value: &[u8]| value.trim_ascii().eq_ignore_ascii_case(b"off");
     *IS_ON.get_or_init(|| {
-        role::get() != Role::Bystander && !with_variable(c"GPUMEMPROF_VULKAN", is_off)
+        role::get() != Role::Bystander && switch(c"GPUMEMPROF_VULKAN") != Switch::Off
     })
 }
 

@@ -47,7 +47,9 @@ impl Forecast {
         let limit = headroom::limit(profile, space, &(samples.floor_bytes..=highest));
         let is_shared = limit.as_ref().is_some_and(|limit| limit.is_shared);
         let rivals = (profile.spaces.iter())
-            .filter(|other| is_shared && headroom::is_on_host(other) && other.name != space.name)
+            .filter(|other| {
+                is_shared && headroom::has_hosts_limit(other) && other.name != space.name
+            })
             .filter_map(|other| Samples::of(profile, scope, other).ok())
             .filter(|other| other.tags == samples.tags && other.grows())
             .map(Demand::new)
@@ -95,6 +97,10 @@ impl Forecast {
         let formula = self.formula();
         let is_squared = formula.is_some_and(|formula| formula.is_squared(tag, largest));
         let reach = (largest[tag] * if is_squared { REACH_OF_A_SQUARE } else { REACH }) as u64;
+        // Sizes are whole numbers.
+        if reach == 0 {
+            return None;
+        }
         let largest_by = |level: &dyn Fn(Values) -> f64| {
             last_true(reach, |size| {
                 let mut values = largest;

@@ -32,21 +32,23 @@ pub(super) fn limit(
 ) -> Option<Limit> {
     let of_capacity = within_capacity(profile, space).map(|level_bytes| Limit {
         level_bytes,
-        is_shared: is_on_host(space) && space.capacity_bytes.is_none(),
+        is_shared: has_hosts_limit(space) && space.capacity_bytes.is_none(),
         mapping: None,
     });
     let mappings = profile.process.iter().flat_map(|it| &it.mapping_limits);
-    let of_mappings = mappings.filter(|_| is_on_host(space)).map(|mapping| Limit {
-        level_bytes: (mapping.limit_bytes - mapping.limit_bytes / SPARE_PART)
-            .saturating_sub(mapped_besides(space, mapping, work)),
-        is_shared: true,
-        mapping: Some(mapping.clone()),
-    });
+    let of_mappings = mappings
+        .filter(|_| has_hosts_limit(space))
+        .map(|mapping| Limit {
+            level_bytes: (mapping.limit_bytes - mapping.limit_bytes / SPARE_PART)
+                .saturating_sub(mapped_besides(space, mapping, work)),
+            is_shared: true,
+            mapping: Some(mapping.clone()),
+        });
     let limits = of_capacity.into_iter().chain(of_mappings);
     limits.min_by_key(|limit| limit.level_bytes)
 }
 
-pub(super) fn is_on_host(space: &SpaceSummary) -> bool {
+pub(super) fn has_hosts_limit(space: &SpaceSummary) -> bool {
     matches!(space.class, Class::Host | Class::Pinned | Class::Mapped)
         || space.within.as_deref() == Some(SpaceSummary::HOST_MEMORY)
 }
@@ -70,7 +72,7 @@ fn mapped_besides(space: &SpaceSummary, limit: &MappingLimit, work: &RangeInclus
 fn within_capacity(profile: &Profile, space: &SpaceSummary) -> Option<u64> {
     let mut spaces = profile.spaces.iter();
     let (container, is_beside): (_, fn(&str) -> bool) = match (space.capacity_bytes, space.class) {
-        (None, _) if is_on_host(space) => {
+        (None, _) if has_hosts_limit(space) => {
             return within_host(space, spaces.find(|other| other.class == Class::Resident)?);
         }
         (None, Class::Cache) => (

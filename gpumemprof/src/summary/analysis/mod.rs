@@ -1,4 +1,4 @@
-//! Findings and fits: pure functions of a profile and of the evidence gathered with it.
+//! Findings and fits, from a profile and the evidence gathered with it.
 //!
 //! | Kind | Raised when |
 //! |---|---|
@@ -75,7 +75,9 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     // A rise that ends with its caller looks like that caller's spike.
     let is_growth = |finding: &Finding| {
         let is_inside = |other: &Finding| {
-            other.space == finding.space && paths_are_related(other, finding) == Some(true)
+            other.space == finding.space
+                && other.bytes >= finding.bytes / 4
+                && paths_are_related(other, finding) == Some(true)
         };
         finding.kind == "spike" && growth.iter().any(is_inside)
     };

@@ -73,7 +73,8 @@ pub(crate) fn of(table: &StackTable, stacks: &[StackId]) -> Vec<Frames> {
 fn locations(table: &StackTable, stacks: &[StackId]) -> Named {
     let _errno = KeepErrno::new();
     let mut offsets: BTreeMap<usize, BTreeSet<u64>> = BTreeMap::new();
-    for location in stacks.iter().flat_map(|&stack| table.locations(stack)) {
+    let locations = stacks.iter().flat_map(|&stack| table.locations(stack));
+    for location in locations.filter(|&it| it != Location::CUT) {
         offsets
             .entry(location.module())
             .or_default()

@@ -136,6 +136,11 @@ static void children(char *program) {
     load_weights(10 * MB);
 }
 
+static void wait_for_file_and_die(const char *path) {
+    while (access(path, F_OK)) usleep(10000);
+    raise(SIGKILL);
+}
+
 // What a program can see of its surroundings.
 static void look_around() {
     struct sigaction action;
@@ -178,5 +183,7 @@ int main(int, char **arguments) {
     if (what == "killed") free(load_weights(64 * MB)), sizes(), raise(SIGKILL);
     if (what == "refused") sizes(), load_weights(size_t{1} << 60);
     if (what == "exec") sizes(), execv(arguments[2], arguments + 2);
+    if (what == "failed-exec") sizes(), execv("/no/such/program", arguments), load_weights(40 * MB), wait_for_file_and_die(arguments[2]);
+    if (what == "killed-cut") odd_stacks(), raise(SIGKILL);
     if (what == "pthread-exit") sizes(), pthread_exit(nullptr);
 }

@@ -8,9 +8,8 @@ use super::memory::{PAGE, Reader, WORD};
 use super::threads::Roots;
 use super::{NO_MEMORY, Outcome, filled, with_room};
 use crate::base::reserve;
-use crate::meter::lives;
-use crate::meter::meters::{self, BLOCKS};
-use crate::meter::scan::{HOLDS_NUMBERS, Origin};
+use crate::meter::scan::{HOLDS_NUMBERS, Origin, UNREAD};
+use crate::meter::{lives, meters};
 use crate::record::block_graph::{BlockGraph, BlockId};
 use crate::record::{Class, Hold, Trace};
 
@@ -250,9 +249,9 @@ impl Blocks {
         Ok(found)
     }
 
-    /// Without the profiler's tables too, which have every block's address.
+    /// Without the profiler's own memory too.
     fn outside_blocks(&self, range: Range<usize>) -> Vec<Range<usize>> {
-        let (table, host) = ((&raw const BLOCKS).addr(), &self.all[..self.host_count]);
+        let host = &self.all[..self.host_count];
         let first = host.partition_point(|block| block.end() <= range.start);
         let inside = host[first..]
             .iter()
@@ -260,7 +259,8 @@ impl Blocks {
         // A stack that the program has allocated for a thread is a root all the same.
         let inside = inside.filter(|block| block.start > range.start || block.end() < range.end);
         let mut holes: Vec<_> = inside.map(|block| block.start..block.end()).collect();
-        holes.extend([table..table + size_of_val(&BLOCKS), reserve::addresses()]);
+        holes.extend(UNREAD.iter().map(|(start, bytes)| start..start + bytes));
+        holes.push(reserve::addresses());
         holes.retain(|hole| hole.start < range.end && hole.end > range.start);
         holes.sort_unstable_by_key(|hole| hole.start);
         holes.push(range.end..range.end);

@@ -1,7 +1,7 @@
 //! The loaded executable and libraries.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 
 use libc::{Elf64_Ehdr, Elf64_Phdr, PT_LOAD};
@@ -44,10 +44,7 @@ pub struct Loaded<'a> {
 
 /// The addresses, the bias and the number of each module that a stack has been found in.
 static PLACES: Lock<Vec<(Range<usize>, usize, usize)>> = Lock::new(Vec::new());
-/// Held while the loader's own lock is, which `fork` would otherwise leave locked in the child.
-static LISTING: Lock<()> = Lock::new(());
 
-fork::keep!(Sources, LISTING);
 fork::keep!(Lists, PLACES);
 
 /// The module that has this address.
@@ -90,29 +87,22 @@ pub unsafe fn find<'a>(address: usize) -> Option<Loaded<'a>> {
 
 /// For a glibc before 2.35.
 unsafe fn find_in_list<'a>(address: usize) -> Option<Loaded<'a>> {
-    type Search<'a> = (usize, Option<Loaded<'a>>);
-    unsafe extern "C" fn visit(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        search: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid record, and `search` is the variable below.
-        unsafe {
-            let (info, (address, found)) = (&*info, &mut *search.cast::<Search<'_>>());
-            let module = Loaded {
+    let mut found = None;
+    crate::base::libraries::each_without_waiting(|info| {
+        // SAFETY: the record is valid, and the caller keeps the one module that is returned loaded.
+        let module = unsafe {
+            Loaded {
                 bias: info.dlpi_addr as usize,
                 name: CStr::from_ptr(info.dlpi_name),
                 headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-            };
-            *found = module.segment_of(*address).map(|_| module);
-            found.is_some().into()
-        }
-    }
-    // Not waited for: its holder may be waiting for the loader, whose lock this thread may have.
-    let (_listing, mut search): (_, Search<'_>) = (LISTING.try_lock(), (address, None));
-    // SAFETY: the callback writes only to `search`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.1
+            }
+        };
+        found = module.segment_of(address).map(|_| module);
+        found
+            .as_ref()
+            .map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(()))
+    });
+    found
 }
 
 impl<'a> Loaded<'a> {

@@ -13,8 +13,8 @@ function heldText(bytes, held) {
   return held?.error_bytes ? `~${size(bytes)} ±${size(held.error_bytes)}` : size(bytes);
 }
 
-/** @param {Scope[]} scopes @param {number} space @param {boolean} isRss */
-function scopeTree(scopes, space, isRss) {
+/** @param {Scope[]} scopes @param {number} space @param {boolean} isRss @param {boolean} isUnfinished */
+function scopeTree(scopes, space, isRss, isUnfinished) {
   /** @param {Scope[]} rows @param {Column<Scope>} column @returns {boolean} */
   const isKnown = (rows, column) => rows.some((row) => column.value(row) != null || isKnown(row.children, column));
   /** @type {Column<Scope>[]} */
@@ -25,7 +25,7 @@ function scopeTree(scopes, space, isRss) {
       title: isRss ? "Process rose" : "Peak",
       help: isRss ? RSS_LEGEND : "The most that one call held above its entry level",
       value: (row) => row.memory[space]?.peak_bytes,
-      show: (bytes, row) => peak(bytes, row.memory[space]?.precision),
+      show: (bytes, row) => (isUnfinished && row.open_calls > 0 && bytes != null ? `≥${size(bytes)}` : peak(bytes, row.memory[space]?.precision)),
       hasBar: true,
     },
   ];
@@ -40,7 +40,8 @@ function scopeTree(scopes, space, isRss) {
     {
       title: "Net",
       help: "Allocated minus freed, over all calls",
-      value: (row) => row.memory[space]?.net_bytes,
+      // What is held is of the last moment, and a net from before it would contradict that.
+      value: (row) => (isUnfinished && row.memory[space]?.precision === "exact" ? null : row.memory[space]?.net_bytes),
       show: (bytes, row) => (row.memory[space]?.precision === "sampled" ? "~" : "") + change(bytes),
     },
   ];
@@ -82,7 +83,7 @@ export function scopesCard(report, space, chosen) {
   const sums = "Net: allocated minus freed. Churn: allocated.";
   const treeLegend = `Figures include children. Peak: the most that one call held. Holds: allocated in it, and alive now. ${sums}`;
   const views = [
-    { ...scopeTree(report.scopes, report.spaces.indexOf(space), isRss), legend: isRss ? RSS_LEGEND : treeLegend },
+    { ...scopeTree(report.scopes, report.spaces.indexOf(space), isRss, report.process?.unfinished_at_unix_ns != null), legend: isRss ? RSS_LEGEND : treeLegend },
     { ...inverseTable(space), legend: `What scopes did themselves, without their children, summed by name. ${sums}` },
   ];
   const query = searchBox("scopes", chosen.searches);

@@ -61,10 +61,11 @@ fn lowest(term: &TermSeries) -> i64 {
 }
 
 fn finding(profile: &Profile, term: &TermSeries) -> Option<Finding> {
+    let lowest = lowest(term);
     let lows: Vec<u64> = term
         .points
         .iter()
-        .map(|&(_, bytes)| bytes.saturating_sub(lowest(term)).unsigned_abs())
+        .map(|&(_, bytes)| bytes.saturating_sub(lowest).unsigned_abs())
         .collect();
     let (&(end, level), steady) = (term.points.last()?, pace::of_lows(&lows, false)?);
     let seconds = (end - term.points[steady.first_part].0) as f64 / 1e9;
