@@ -68,6 +68,22 @@ HOTPATH = Program("hotpath", "hotpath")
 COUNTER = Program("allocation-counter", "allocation-counter")
 STATS = Program("stats_alloc", "stats_alloc")
 PEAK = Program("peak_alloc", "peak_alloc")
+# jemalloc is another allocator, so what its profiler costs is its ratio to plain jemalloc.
+JEMALLOC = Program("jemalloc", "bare", settings={"LD_PRELOAD": "libjemalloc.so.2"})
+JEMALLOC_SAMPLING = Program(
+    "jemalloc, profiling",
+    "bare",
+    settings={**JEMALLOC.settings, "MALLOC_CONF": "prof:true,abort_conf:true"},
+)
+HEAPTRACK = Program(
+    "heaptrack",
+    "bare",
+    settings={
+        "LD_PRELOAD": "/usr/lib/heaptrack/libheaptrack_preload.so",
+        "DUMP_HEAPTRACK_OUTPUT": "/dev/null",
+    },
+)
+PRELOADED = [JEMALLOC, JEMALLOC_SAMPLING, HEAPTRACK]
 
 PROFILERS = [OURS, NATIVE, DHAT, HOTPATH, COUNTER, STATS, PEAK]
 PEERS_WITH_A_PEAK = [DHAT, COUNTER, PEAK]

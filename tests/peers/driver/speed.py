@@ -14,6 +14,7 @@ from .programs import (
     NO_STACKS,
     OURS,
     PEERS_WITH_A_PEAK,
+    PRELOADED,
     PROFILERS,
     SCRATCH,
     Program,
@@ -30,7 +31,7 @@ def percent(ratio: float) -> str:
 
 
 def pairs() -> None:
-    programs = [BARE, NO_STACKS, *PROFILERS]
+    programs = [BARE, NO_STACKS, *PROFILERS, *PRELOADED]
     columns = {
         f"{size}, {who}": dict(
             zip(programs, race([Entry(program, work, threads) for program in programs]))
@@ -64,9 +65,9 @@ def pairs() -> None:
         rival = min(PEERS_WITH_A_PEAK, key=lambda peer: column[peer].ratio)
         verdicts += [
             (
-                f"{name}: at most 1.15 times bare, or 3 ns more",
+                f"{name}: at most 1.15 times bare",
                 f"{ours.ratio:.2f}×, {more:+.1f} ns",
-                ours.ratio <= 1.15 or more <= 3,
+                ours.ratio <= 1.15,
             ),
             (
                 f"{name}: ahead of every peer that reports a peak",
@@ -123,6 +124,8 @@ def scopes() -> None:
         elif work.startswith("named"):
             goal = f"{name}: at most twice a fixed name's goal ({2 * allowed:.1f})"
             verdicts.append((goal, found, slower <= 2 * allowed))
+        elif work == "poll":
+            verdicts.append((f"{name}: at most 60 ns", found, slower <= 60))
         elif work.startswith("stopped"):
             verdicts.append((f"{name}: under 2 ns", found, slower < 2))
     table(
@@ -245,7 +248,7 @@ def parsing() -> None:
         program: Entry(
             replace(program, settings={**program.settings, **settings}), "json"
         )
-        for program in [BARE, threaded, NO_STACKS, *PROFILERS]
+        for program in [BARE, threaded, NO_STACKS, *PROFILERS, *PRELOADED]
     }
     quick = [program for program in entry if program != DHAT]
     results = dict(zip(quick, race([entry[program] for program in quick], 5, 9)))
@@ -259,7 +262,7 @@ def parsing() -> None:
         ["gpumemprof's additions", "Instructions"],
         additions(counts[OURS], counts[BARE]),
     )
-    goals(at_most(0.05, "JSON", results[OURS], counts[OURS], counts[BARE]))
+    goals(at_most(0.04, "JSON", results[OURS], counts[OURS], counts[BARE]))
 
 
 def model() -> None:
