@@ -232,6 +232,16 @@ impl RowTables {
         }
     }
 
+    /// `place` may be another thread's, or from before a reset.
+    #[inline]
+    pub fn has_at(&self, place: Place, node: &Arc<Node>) -> bool {
+        let row = self
+            .0
+            .get(place.table)
+            .and_then(|it| it.rows.get(place.row));
+        row.is_some_and(|row| Arc::ptr_eq(&row.node, node))
+    }
+
     #[inline]
     pub fn row(&mut self, place: Place) -> &mut LocalRow {
         &mut self.0[place.table].rows[place.row]

@@ -38,7 +38,8 @@ pub(super) struct Frame {
     pub place: Place,
     /// The clock's ticks when it was put on the stack.
     pub pushed: u64,
-    pub call: Call,
+    /// Boxed, since each poll swaps it with its task's.
+    pub call: Box<Call>,
 }
 
 fn row_bit(row: usize) -> u64 {
@@ -415,7 +416,7 @@ impl Stack {
     }
 
     /// Puts a suspended call back. The frame's spare call is left in its place.
-    pub fn resume(&mut self, place: Place, call: &mut Call, edge: &Edge) -> u64 {
+    pub fn resume(&mut self, place: Place, call: &mut Box<Call>, edge: &Edge) -> u64 {
         self.cut();
         if call.shared.is_some() {
             self.flush();

@@ -10,12 +10,15 @@ use crate::scope::call::Call;
 use crate::scope::guard::{ScopeGuard, at_edge, enter};
 use crate::scope::names::Node;
 use crate::scope::registry::Registry;
+use crate::scope::rows::Place;
 
 /// An async call between two polls.
 pub(super) struct Suspended {
     registry: Arc<Registry>,
     node: Arc<Node>,
-    call: Call,
+    call: Box<Call>,
+    /// Where its row was on the thread that polled it last.
+    place: Place,
 }
 
 impl Drop for Suspended {
@@ -51,9 +54,11 @@ impl Task {
                 guard
             }
             State::Started(task) => ScopeGuard::of(at_edge(|stack, edge| {
-                let place = stack.tables.place_of(&task.registry, &task.node);
-                task.move_to(stack.tables.node(place));
-                Some(stack.resume(place, &mut task.call, edge))
+                if !stack.tables.has_at(task.place, &task.node) {
+                    task.place = stack.tables.place_of(&task.registry, &task.node);
+                    task.move_to(stack.tables.node(task.place));
+                }
+                Some(stack.resume(task.place, &mut task.call, edge))
             })),
             State::Idle => ScopeGuard::of(None),
         }
@@ -115,6 +120,7 @@ impl Task {
                     registry,
                     node: node.clone(),
                     call: std::mem::take(&mut frame.call),
+                    place: frame.place,
                 }));
             }
             Some(())
