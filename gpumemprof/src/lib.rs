@@ -136,7 +136,6 @@ pub mod __private;
 #[cfg(all(doctest, not(feature = "off")))]
 #[doc = include_str!("../../docs/frameworks/native.md")]
 #[doc = include_str!("../../docs/reference/diagnosis.md")]
-#[doc = include_str!("../../docs/reference/leaks.md")]
 #[doc = include_str!("../../docs/reference/macros.md")]
 #[doc = include_str!("../../docs/reference/models.md")]
 #[doc = include_str!("../../docs/reference/toolbox.md")]
