@@ -40,14 +40,14 @@ pub fn assert_keepers_are_named(space: &str, command: impl Fn(&str) -> Command) 
     use gpumemprof_tests::{KEEPERS, Keepers};
     let losses = include_str!("../../src/bin/diagnose/losses.rs");
     let history = include_str!("../../src/bin/diagnose/history.rs");
-    // 20 steps keep six activations of 128 × 128 floats each, and 200 tokens a cache of 64 × 128.
+    // 60 steps keep six activations of 128 × 128 floats each, and 200 tokens a cache of 64 × 128.
     for (case, source, call, function, leaked) in [
         (
             "losses",
             losses,
             "losses.push(",
             "::run",
-            20 * 6 * (64 << 10),
+            60 * 6 * (64 << 10),
         ),
         (
             "history",

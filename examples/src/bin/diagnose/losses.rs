@@ -5,11 +5,13 @@ use candle_core::{Device, Tensor};
 use gpumemprof::profile_context;
 use gpumemprof_examples::trainer::{Trainer, make_data};
 
+const STEPS: usize = 60;
+
 pub fn run(device: &Device, fixed: bool) -> Result<()> {
     let batches = make_data(device)?;
     let mut trainer = Trainer::new(device)?;
     let mut losses = Vec::new();
-    for batch in &batches {
+    for batch in batches.iter().cycle().take(STEPS) {
         profile_context!("step", {
             let loss = trainer.forward(batch)?;
             trainer.update(&Trainer::backward(&loss)?)?;

@@ -139,13 +139,17 @@ pub fn allocated(
     let mut stacks = Vec::new();
     for (path, own) in scopes {
         let sites = by_path.remove(path).unwrap_or_default();
-        let estimated: u128 = sites.iter().map(|site| u128::from(of_site(site))).sum();
         let mut rest = own;
-        for site in sites {
-            let share =
-                (u128::from(of_site(site)) * u128::from(own) / estimated.max(own.into())) as u64;
-            rest -= share;
-            stacks.push((site_frames(&site.path, &site.stack), share));
+        // Exact sites first, so that only estimates give way where they overshoot.
+        for is_estimated in [false, true] {
+            let sites = sites.iter().filter(|site| site.estimated == is_estimated);
+            let sum: u128 = sites.clone().map(|site| u128::from(of_site(site))).sum();
+            let room = u128::from(rest);
+            for site in sites {
+                let share = (u128::from(of_site(site)) * room / sum.max(room)) as u64;
+                rest -= share;
+                stacks.push((site_frames(&site.path, &site.stack), share));
+            }
         }
         stacks.push((scope_frames(path), rest));
     }
