@@ -1,6 +1,6 @@
 //! The loaded executable and libraries.
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::ops::{ControlFlow, Range};
 use std::os::unix::ffi::OsStrExt;
 
