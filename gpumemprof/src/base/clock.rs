@@ -32,15 +32,16 @@ fn origin() -> &'static Origin {
 fn cycles_are_steady() -> bool {
     let _own = crate::base::internal();
     let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
-    cfg!(target_arch = "x86_64") && std::fs::read(source).is_ok_and(|name| name == b"tsc\n")
+    cfg!(all(target_arch = "x86_64", not(miri)))
+        && std::fs::read(source).is_ok_and(|name| name == b"tsc\n")
 }
 
 #[inline]
 fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(any(not(target_arch = "x86_64"), miri))]
     0
 }
 
