@@ -4,6 +4,7 @@
     reason = "each is a plain call of the C library"
 )]
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_void};
 use std::hint::black_box;
 use std::io::{Read, Write};
@@ -135,6 +136,7 @@ pub fn run() {
             (work_in_a_scope(), pause(600), status_kb("VmSize:")).2
         ),
         "fill" => fill(),
+        "fill a pool" => fill_a_pool(),
         "everything" => use_everything(),
         "fragment" => fragment(),
         "slack" => leave_slack(),
@@ -263,12 +265,43 @@ fn predict_beside_mapped_weights() {
     println!("{} {}", fit.limit_bytes().unwrap(), free - WEIGHTS as i64);
 }
 
+/// Stands for an arena's lock, which a request of one size holds for long.
+#[allow(dead_code, reason = "only one twin has an allocator of its own")]
+pub fn pass_the_allocators_lock(bytes: usize) {
+    if bytes == SLOW_BYTES {
+        IS_ALLOCATOR_LOCKED.store(true, Relaxed);
+        pause(500);
+        IS_ALLOCATOR_LOCKED.store(false, Relaxed);
+    }
+    while IS_ALLOCATOR_LOCKED.load(Relaxed) && SHARES_THE_ARENA.get() {
+        pause(1);
+    }
+}
+
+const SLOW_BYTES: usize = 123_457;
+static IS_ALLOCATOR_LOCKED: AtomicBool = AtomicBool::new(false);
+thread_local!(static SHARES_THE_ARENA: Cell<bool> = const { Cell::new(false) });
+
+/// One thread holds the allocator's lock, and a new scope of another's waits for it.
+fn contend_for_the_allocator() {
+    thread::spawn(|| {
+        drop(scope("first"));
+        thread::spawn(|| block(SLOW_BYTES));
+        while !IS_ALLOCATOR_LOCKED.load(Relaxed) {
+            pause(1);
+        }
+        SHARES_THE_ARENA.set(true);
+        drop(scope("second"));
+    });
+}
+
 fn wait_for_a_signal(state: &str) {
     let _scope = scope("wait");
     match state {
         "busy" => forever(64, work_in_a_scope),
         "stderr full" => forever(1, || eprintln!("{}", "text ".repeat(100))),
         "reading" => {}
+        "in the allocator" => contend_for_the_allocator(),
         library => drop(load(library)),
     }
     let (mut socket, _other) = std::os::unix::net::UnixStream::pair().unwrap();
@@ -358,13 +391,10 @@ fn keep_errors() {
     thread::spawn(check).join().unwrap();
 }
 
-/// Takes all the memory that the process may have, and then goes on working, as a cache does.
-fn fill() {
+/// Takes all the memory that the process may have.
+fn exhaust() -> Vec<Vec<u8>> {
     let limit = (status_kb("VmSize:") + 300_000) * 1024;
-    let (mut kept, mut name) = (
-        Vec::<Vec<u8>>::with_capacity(1 << 20),
-        String::with_capacity(99),
-    );
+    let mut kept = Vec::<Vec<u8>>::with_capacity(1 << 20);
     println!("filling");
     unsafe {
         libc::setrlimit(
@@ -375,13 +405,19 @@ fn fill() {
             },
         )
     };
-    let _scope = scope("cache");
     for bytes in [1 << 20, 8192, 200, 8] {
         let mut one = Vec::new();
         while kept.len() < kept.capacity() && one.try_reserve_exact(bytes).is_ok() {
             kept.push(std::mem::take(&mut one));
         }
     }
+    kept
+}
+
+/// Goes on working with no memory left, as a cache does.
+fn fill() {
+    let (mut name, _scope) = (String::with_capacity(99), scope("cache"));
+    let kept = exhaust();
     for at in 0..20_000 {
         name.clear();
         name.extend(
@@ -392,6 +428,15 @@ fn fill() {
     pause(400);
     drop((summary(), kept));
     println!("survived");
+}
+
+/// Tells of more blocks than there is memory left to record.
+fn fill_a_pool() {
+    let pool = gpumemprof::Space::custom("pool");
+    pool.record_alloc(1, 1);
+    let kept = exhaust();
+    (2..=500_000).for_each(|address| pool.record_alloc(address, 1));
+    drop(kept);
 }
 
 fn use_everything() {

@@ -38,6 +38,7 @@ unsafe impl GlobalAlloc for Refusing {
         {
             return std::ptr::null_mut();
         }
+        cases::pass_the_allocators_lock(layout.size());
         // SAFETY: the caller keeps the same contract.
         unsafe { System.alloc(layout) }
     }

@@ -223,6 +223,11 @@ fn sigterm_ends_a_program_in_a_librarys_constructor() {
 }
 
 #[test]
+fn sigterm_leaves_a_report_though_the_profiler_waits_for_the_allocator() {
+    terminated_while("in the allocator");
+}
+
+#[test]
 fn sigterm_does_not_fail_a_read_first() {
     terminated_while("reading");
 }
@@ -314,6 +319,16 @@ fn a_program_that_handles_running_out_of_memory_survives() {
             program != PLAIN
         );
     }
+}
+
+#[test]
+fn a_space_whose_blocks_could_not_all_be_recorded_is_not_called_exact() {
+    let ended = succeed(PROFILED, &["fill a pool"], &[("GPUMEMPROF", "run.json")]);
+    let summary = Summary::load(ended.file("run.json")).unwrap();
+    let pool = summary.space(Space::custom("pool")).unwrap();
+    assert!(pool.live_bytes < Some(500_000), "{pool:?}");
+    assert_eq!(pool.precision, gpumemprof::Precision::Sampled);
+    assert!(pool.reason.as_ref().unwrap().contains("short of memory"));
 }
 
 #[test]

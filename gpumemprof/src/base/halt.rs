@@ -32,7 +32,10 @@ pub(crate) fn begin(signal: c_int) {
         return die();
     }
     #[cfg(target_os = "linux")]
-    linux::interrupt_other_threads(stop_this_thread);
+    {
+        super::allocator_calls::finish();
+        linux::interrupt_other_threads(stop_this_thread);
+    }
     stop_this_thread(0);
 }
 

@@ -1,5 +1,6 @@
 //! What every other room is built from. Nothing here knows what is measured.
 
+mod allocator_calls;
 pub(crate) mod apart;
 pub(crate) mod barrier;
 pub(crate) mod bulge;

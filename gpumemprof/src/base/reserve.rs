@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
 
+use super::allocator_calls::AllocatorCall;
 use super::system::KeepErrno;
 use super::{Lock, fork, marks, scratch};
 
@@ -169,7 +170,8 @@ pub(crate) unsafe fn alloc(inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 
         return block;
     }
     let _errno = KeepErrno::new();
-    if IS_PREFERRED.get() {
+    let call = AllocatorCall::begin();
+    if IS_PREFERRED.get() || call.is_none() {
         if let Some(block) = take(layout, LOW_BYTES) {
             return block;
         }
@@ -224,6 +226,8 @@ pub(crate) unsafe fn dealloc(inner: &impl GlobalAlloc, block: *mut u8, layout: L
         return blocks.push((block.expose_provenance(), layout));
     }
     let _errno = KeepErrno::new();
-    // SAFETY: the caller keeps the same contract.
-    unsafe { inner.dealloc(block, layout) }
+    if let Some(_call) = AllocatorCall::begin() {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { inner.dealloc(block, layout) }
+    }
 }

@@ -75,19 +75,19 @@ pub(crate) struct Shard {
 
 impl Shard {
     #[inline(never)]
-    fn file(&mut self, block: Block) -> Option<Block> {
+    fn file(&mut self, block: Block) -> Result<Option<Block>, Block> {
         let rehash = |block: &Block| hash(block.address);
-        if self.older.try_reserve(1, rehash).is_err() {
-            return Some(block);
-        }
+        self.older.try_reserve(1, rehash).map_err(|_| block)?;
         let is_same = |old: &Block| old.is_at(block.addresses, block.address);
-        match self.older.entry(hash(block.address), is_same, rehash) {
-            Entry::Occupied(mut old) => Some(std::mem::replace(old.get_mut(), block)),
-            Entry::Vacant(free) => {
-                free.insert(block);
-                None
-            }
-        }
+        Ok(
+            match self.older.entry(hash(block.address), is_same, rehash) {
+                Entry::Occupied(mut old) => Some(std::mem::replace(old.get_mut(), block)),
+                Entry::Vacant(free) => {
+                    free.insert(block);
+                    None
+                }
+            },
+        )
     }
 
     #[inline(never)]
@@ -132,9 +132,8 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
             .lock()
     }
 
-    /// Returns the block that is left out: one that had the address, or this one if there is no
-    /// memory to file it.
-    pub fn insert(&self, block: Block) -> Option<Block> {
+    /// Returns a block that had the address. It gives this one back if there is no memory to file it.
+    pub fn insert(&self, block: Block) -> Result<Option<Block>, Block> {
         self.shard(block.addresses, block.address).file(block)
     }
 
@@ -148,7 +147,7 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         } else if let Some(unfiled) = shard
             .newest
             .replace(block)
-            .and_then(|older| shard.file(older))
+            .and_then(|older| shard.file(older).unwrap_or_else(Some))
         {
             drop(shard);
             left_out(&unfiled);

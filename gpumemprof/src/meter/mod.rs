@@ -41,7 +41,7 @@ use self::level::{Level, State};
 use self::live::LiveSection;
 use self::segments::Segments;
 use self::series::Series;
-use crate::base::{Lock, TallyKind};
+use crate::base::{Lock, TallyKind, clock};
 use crate::record::block_history::Placement;
 use crate::record::{Class, Precision, Space, SpaceSummary};
 
@@ -138,6 +138,8 @@ pub(crate) struct Meter {
     pub failures: AtomicU64,
     /// The work clock at the first of them since the last reset, or `u64::MAX`.
     pub failed_at: AtomicU64,
+    /// The clock's ticks when a block first went uncounted for want of memory, or `u64::MAX`.
+    pub dropped_at: AtomicU64,
     /// Where the global profiler was last reset.
     reset_sequence: AtomicU64,
 }
@@ -157,6 +159,7 @@ impl Meter {
             reserved: AtomicI64::new(-1),
             failures: AtomicU64::new(0),
             failed_at: AtomicU64::new(u64::MAX),
+            dropped_at: AtomicU64::new(u64::MAX),
             reset_sequence: AtomicU64::new(0),
         }
     }
@@ -268,6 +271,12 @@ impl Meter {
         self.failed_at.store(u64::MAX, Relaxed);
         self.series.clear();
         self.block_log.lock().restart();
+    }
+
+    /// Says that there was no memory to record a block, so that the figures are lower bounds.
+    #[cold]
+    pub fn note_dropped(&self) {
+        self.dropped_at.fetch_min(clock::now(), Relaxed);
     }
 
     /// How far a scope's process peak may fall short because the history was thinned.

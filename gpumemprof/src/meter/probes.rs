@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::meters::{self, Fresh};
 use super::{Meter, sampler, trends};
 use crate::base::{Lock, Registered, clock, fork};
-use crate::record::{Class, Space, SpaceSummary};
+use crate::record::{Class, Precision, Space, SpaceSummary};
 
 /// How often scope edges look for something new to measure, in ticks. Loading a library takes
 /// longer than this, so the first scope that uses a GPU is never missed.
@@ -71,10 +71,16 @@ pub(crate) struct Description {
 
 impl Description {
     pub fn of(meter: &'static Meter) -> Self {
+        let mut summary = meter.describe();
+        let doubted_after = Some(meter.dropped_at.load(Relaxed)).filter(|&at| at != u64::MAX);
+        if doubted_after.is_some() {
+            summary.precision = Precision::Sampled;
+            summary.reason = Some("the profiler ran short of memory, and left blocks out".into());
+        }
         Self {
-            summary: meter.describe(),
+            summary,
             meters: vec![meter],
-            doubted_after: None,
+            doubted_after,
         }
     }
 

@@ -262,7 +262,10 @@ impl Source {
 /// Puts a block into the table. Returns one that had the address, which is now counted as freed.
 #[inline]
 fn file(hook: Hook<'_>, block: Block) -> Option<Block> {
-    let displaced = BLOCKS.insert(block)?;
+    let displaced = BLOCKS.insert(block).unwrap_or_else(|unfiled| {
+        meters::get(unfiled.meter.into()).inspect(|meter| meter.note_dropped());
+        Some(unfiled)
+    })?;
     Some(Taken::of(displaced).freed(hook))
 }
 

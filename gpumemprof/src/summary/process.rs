@@ -97,7 +97,7 @@ fn mapping_limits() -> Vec<MappingLimit> {
 
 /// What the process did, or lacked, that its figures do not show.
 pub(super) fn limits(is_global: bool) -> impl Iterator<Item = String> {
-    let short = "Memory ran short for the profiler itself: totals are right, but some scopes and holders may be missing.";
+    let short = "Memory ran short for the profiler itself: exact totals are right, but some scopes and holders may be missing.";
     crate::base::reserve::was_needed()
         .then(|| short.into())
         .into_iter()

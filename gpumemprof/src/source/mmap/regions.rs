@@ -57,11 +57,14 @@ impl Regions {
         is_accessible: bool,
         trace: Option<Trace>,
     ) {
-        if !reserve::is_low() {
-            let source = is_accessible.then(super::source).flatten();
-            let block = source.map(|source| source.enter(hook, range.len() as u64, trace, || None));
-            self.0.insert(range.start, (range.end, block));
+        if reserve::is_low() {
+            // Even one that only holds addresses may be made accessible later.
+            super::source().inspect(|source| source.note_dropped());
+            return;
         }
+        let source = is_accessible.then(super::source).flatten();
+        let block = source.map(|source| source.enter(hook, range.len() as u64, trace, || None));
+        self.0.insert(range.start, (range.end, block));
     }
 
     pub fn remove(&mut self, hook: Hook<'_>, range: &Range<usize>) {
