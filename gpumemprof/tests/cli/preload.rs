@@ -326,7 +326,11 @@ fn a_killed_program_is_named_later_from_its_own_file_and_from_no_other() {
 
     copy(&static_guest());
     let ran = folder.run(&["report", capture.to_str().unwrap()]);
-    assert!(!ran.expect(0, &["guest+0x"]).out.contains("load_weights"));
+    assert!(
+        !ran.expect(0, &["guest+0x", "guest has no symbols"])
+            .out
+            .contains("load_weights")
+    );
 }
 
 #[test]

@@ -69,6 +69,18 @@ fn part_of(frame: &Frame) -> Part {
     found
 }
 
+/// `module.cpython-311-x86_64-linux-gnu.so+0x1` becomes `module.so+0x1`.
+fn without_python_tag(name: String) -> String {
+    let ends = name.split_once(".cpython-").zip(name.rsplit_once(".so+0x"));
+    ends.map(|((module, _), (_, offset))| format!("{module}.so+0x{offset}"))
+        .unwrap_or(name)
+}
+
+/// The module of a step that is only an address.
+pub(crate) fn unnamed_module(step: &str) -> Option<&str> {
+    Some(step.rsplit_once("+0x")?.0)
+}
+
 /// Makes labels, and remembers what it has found out about each function.
 #[derive(Default)]
 pub(crate) struct Labels(FxHashMap<Frame, (Part, String)>);
@@ -77,7 +89,7 @@ impl Labels {
     fn learn(&mut self, stack: &Stack) {
         for frame in stack.frames() {
             if !self.0.contains_key(frame) {
-                let name = printable(&function::short(&frame.function));
+                let name = printable(&without_python_tag(function::short(&frame.function)));
                 self.0.insert(frame.clone(), (part_of(frame), name));
             }
         }
@@ -106,15 +118,16 @@ impl Labels {
             .first()
             .is_some_and(|(part, _)| *part == Part::Unnamed);
         if steps.iter().filter(|step| *step != Frame::CUT).count() <= usize::from(is_stripped) {
-            // Addresses and plumbing are better than nothing.
-            steps = frames.iter().map(|(_, name)| name.clone()).collect();
+            // Addresses are better than nothing, and without them so is plumbing.
+            let has_addresses = frames.iter().any(|(part, _)| *part == Part::Unnamed);
+            let frames = frames
+                .iter()
+                .filter(|(part, _)| !has_addresses || *part != Part::Passed);
+            steps = frames.map(|(_, name)| name.clone()).collect();
         } else if let Some((_, name)) =
             first_within(Part::Unnamed).filter(|_| first_within(Part::Entered).is_none())
         {
-            steps.extend(
-                name.rsplit_once('+')
-                    .map(|(module, _)| format!("({module})")),
-            );
+            steps.extend(unnamed_module(name).map(|module| format!("({module})")));
         }
         steps.dedup();
         if let Some(scope) = path.last() {
@@ -242,6 +255,8 @@ mod tests {
             line(&[], &[Frame::CUT, "a+0x1", "a+0x2"]),
             "(stack cut) › a+0x1 › a+0x2"
         );
+        let extension = "b.cpython-311-x86_64-linux-gnu.so+0x1";
+        assert_eq!(line(&[], &["_PyEval_Vector", extension]), "b.so+0x1");
         assert_eq!(line(&[], &[]), NO_STACK);
     }
 

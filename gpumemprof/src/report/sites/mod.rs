@@ -104,7 +104,16 @@ pub(super) fn write(
             Estimate::exactly(rest),
         ));
     }
-    table::write(page, &lines)
+    table::write(page, &lines)?;
+    let mut large = rows.iter().filter(|row| row.held.bytes >= total_bytes / 20);
+    large
+        .find_map(|row| label::unnamed_module(row.steps().last()?))
+        .map_or(Ok(()), |module| {
+            let why = format!(
+                "({module} has no symbols for these: a build that is not stripped would name them)"
+            );
+            page.paragraph(Style::Faint, "", &why)
+        })
 }
 
 /// The timeline with sites among its holders: a band's path is its scope's and then the steps to it.

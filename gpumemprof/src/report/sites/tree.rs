@@ -131,17 +131,22 @@ impl<'a> Row<'a> {
     }
 
     pub fn label(&self, columns: usize) -> String {
-        let mut steps: Vec<&str> = self.steps()[self.first_step..]
+        let own: Vec<&str> = self.steps()[self.first_step..]
             .iter()
             .map(String::as_str)
             .collect();
-        if let Some(last) = self
+        let end = self
             .common_end()
-            .filter(|_| !self.is_open && !self.is_scope())
-        {
-            steps.extend(["…", last]);
-        }
-        label::fitted(&steps, columns)
+            .filter(|_| !self.is_open && !self.is_scope());
+        let with_end = end.map(|last| label::fitted(&[&own[..], &["…", last]].concat(), columns));
+        // Many rows end alike, so the end must not crowd out all that tells this one from them.
+        let tells_apart = |text: &String| {
+            let mut shown = text.rsplit(label::SEPARATOR).skip(1);
+            own == ["main"] || shown.any(|step| !["main", "…"].contains(&step))
+        };
+        with_end
+            .filter(tells_apart)
+            .unwrap_or_else(|| label::fitted(&own, columns))
     }
 
     /// Where in the source its largest site is.
@@ -150,12 +155,12 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The steps that most of the bytes take, as far as that goes.
+/// The steps that two thirds of the bytes take, as far as that goes.
 pub(crate) fn main_line(leaves: &[Leaf], columns: usize) -> Option<String> {
     let mut row = Row::new(leaves.iter().collect(), 0);
     let total_bytes = row.held.bytes;
     while let Some(next) = row.next_steps(1).into_iter().next()
-        && (row.end_step == 0 || next.held.bytes >= total_bytes / 2)
+        && (row.end_step == 0 || next.held.bytes >= total_bytes / 3 * 2)
     {
         row = next;
     }
@@ -213,4 +218,30 @@ pub(crate) fn rows(leaves: &[Leaf], most_rows: usize, least_children: usize) -> 
         rows.splice(at + 1..at + 1, children);
     }
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn leaf(steps: &str, bytes: u64) -> Leaf {
+        Leaf {
+            steps: steps.split(' ').map(Into::into).collect(),
+            path: Vec::new(),
+            held: Estimate::exactly(bytes),
+            stack: Stack::default(),
+        }
+    }
+
+    #[test]
+    fn a_common_end_is_shown_only_beside_a_step_of_the_rows_own() {
+        let leaves = [
+            leaf("main Model::load attention Builder::get_with_hints", 55),
+            leaf("main Model::load embedding Builder::get_with_hints", 45),
+        ];
+        let line = |columns| main_line(&leaves, columns).unwrap();
+        assert_eq!(line(60), "main › Model::load › … › Builder::get_with_hints");
+        assert_eq!(line(40), "main › Model::load");
+        assert_eq!(line(28), "main › Model::load");
+    }
 }
