@@ -221,6 +221,18 @@ impl Meter {
         }
     }
 
+    /// As `mark`, and quicker, for an exact meter that has no tallies.
+    #[inline]
+    pub fn mark_without_credit(&self) -> Mark {
+        let (sequence, level) = self.level.mark();
+        Mark {
+            sequence,
+            level,
+            fresh: true,
+            credit: 0,
+        }
+    }
+
     /// As `mark`, and quicker, for a polled meter: that has no credit, and marks each reading itself.
     #[inline]
     pub fn mark_polled(&self, fresh: bool) -> Mark {

@@ -190,25 +190,37 @@ impl Call {
         if self.is_recursive | self.has_past | self.shared.is_some() {
             return self.finish_fully(edge, row);
         }
-        self.finish_exact(&HEAP, &self.heap, edge, row);
+        if !self.finish_idle(&HEAP, &self.heap, edge, row) {
+            self.finish_exact(&HEAP, &self.heap, edge, row);
+        }
         if self.rss.has_news(&RSS) {
             self.finish_polled(&self.rss, edge, row);
         }
-        if meters::added_count() != 0 {
-            self.finish_others(edge, row);
+        self.catch_up();
+        for usage in &self.others {
+            let meter = usage.meter;
+            if !meter.is_exact() {
+                if usage.has_news(meter) {
+                    self.finish_polled(usage, edge, row);
+                }
+            } else if meter.is_active() && !self.finish_idle(meter, usage, edge, row) {
+                self.finish_other(usage, edge, row);
+            }
         }
     }
 
+    /// Most calls leave most spaces alone. False if this one has not.
+    #[inline(always)]
+    fn finish_idle(&self, meter: &Meter, usage: &Usage, edge: &Edge, row: &mut LocalRow) -> bool {
+        let level = usage
+            .idle_level(meter)
+            .filter(|_| self.label.tags.is_empty());
+        level.is_some_and(|level| row.stats.add_idle_call(meter, level, edge.ticks))
+    }
+
     #[inline(never)]
-    fn finish_others(&mut self, edge: &Edge, row: &mut LocalRow) {
-        self.catch_up();
-        for usage in &self.others {
-            if usage.meter.is_exact() {
-                self.finish_exact(usage.meter, usage, edge, row);
-            } else if usage.has_news(usage.meter) {
-                self.finish_polled(usage, edge, row);
-            }
-        }
+    fn finish_other(&self, usage: &Usage, edge: &Edge, row: &mut LocalRow) {
+        self.finish_exact(usage.meter, usage, edge, row);
     }
 
     #[inline(always)]

@@ -177,6 +177,19 @@ impl Stats {
         figures.peak_sequence = figures.peak_sequence.max(call.highs.peak_sequence);
     }
 
+    /// The same, for an untagged call during which the meter stood at `level`. False if the row has
+    /// no figures there yet.
+    #[inline(always)]
+    pub(super) fn add_idle_call(&mut self, meter: &Meter, level: i64, exit: u64) -> bool {
+        let Some(Some(Cell { figures, .. })) = self.cells.get_mut(meter.index) else {
+            return false;
+        };
+        let peak = &mut figures.memory.process_peak_bytes;
+        *peak = level.max(0).cast_unsigned().max(*peak);
+        figures.last_exit = figures.last_exit.max(exit);
+        true
+    }
+
     #[inline]
     pub(super) fn add(
         &mut self,

@@ -34,13 +34,14 @@ impl Usage {
     /// Starts a call, on a usage that has no earlier stretches.
     #[inline(always)]
     pub fn start(&mut self, edge: &Edge) {
-        if self.meter.is_exact() {
-            self.start_exact(
-                self.meter,
-                self.meter.spec.tally.and_then(crate::base::tally),
-            );
-        } else {
-            self.start_polled(self.meter, edge);
+        let meter = self.meter;
+        match meter.spec.tally {
+            Some(kind) => self.start_exact(meter, crate::base::tally(kind)),
+            None if meter.is_exact() => {
+                self.running = Flow::default();
+                self.mark = meter.mark_without_credit();
+            }
+            None => self.start_polled(meter, edge),
         }
     }
 
@@ -69,7 +70,9 @@ impl Usage {
     #[inline]
     pub fn suspend(&mut self, edge: &Edge) {
         if self.meter.is_exact() {
-            self.settled.extend(&std::mem::take(&mut self.running));
+            if !self.running.is_empty() {
+                self.settled.extend(&std::mem::take(&mut self.running));
+            }
         } else if self.has_news(self.meter) {
             self.observe(edge);
         }
@@ -79,6 +82,12 @@ impl Usage {
     #[inline(always)]
     pub fn has_news(&self, meter: &Meter) -> bool {
         meter.has_changed_since(&self.mark)
+    }
+
+    /// The level of an exact meter, if neither the call nor anyone else has moved it.
+    #[inline(always)]
+    pub fn idle_level(&self, meter: &Meter) -> Option<i64> {
+        (self.running.is_empty() && !self.has_news(meter)).then_some(self.mark.level)
     }
 
     /// Ends a stretch of a polled meter.

@@ -155,12 +155,18 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The steps that two thirds of the bytes take, as far as that goes.
+/// The steps that most of the bytes take, as far as that goes.
 pub(crate) fn main_line(leaves: &[Leaf], columns: usize) -> Option<String> {
     let mut row = Row::new(leaves.iter().collect(), 0);
     let total_bytes = row.held.bytes;
+    // Once the line names something, it goes on only where little is left behind.
+    let least_bytes = |row: &Row<'_>| match row.end_step {
+        0 => 0,
+        1 if !row.is_scope() => total_bytes / 2,
+        _ => total_bytes / 5 * 4,
+    };
     while let Some(next) = row.next_steps(1).into_iter().next()
-        && (row.end_step == 0 || next.held.bytes >= total_bytes / 3 * 2)
+        && next.held.bytes >= least_bytes(&row)
     {
         row = next;
     }
@@ -236,8 +242,8 @@ mod tests {
     #[test]
     fn a_common_end_is_shown_only_beside_a_step_of_the_rows_own() {
         let leaves = [
-            leaf("main Model::load attention Builder::get_with_hints", 55),
-            leaf("main Model::load embedding Builder::get_with_hints", 45),
+            leaf("main Model::load attention Builder::get_with_hints", 75),
+            leaf("main Model::load embedding Builder::get_with_hints", 25),
         ];
         let line = |columns| main_line(&leaves, columns).unwrap();
         assert_eq!(line(60), "main › Model::load › … › Builder::get_with_hints");
