@@ -44,7 +44,8 @@ fn generation_is_no_leak_but_a_cache_that_outlives_its_request_is() {
     assert_eq!(leaks("--tokens 200"), [""; 0]);
     assert_eq!(leaks("--tokens 30 --requests 8"), [""; 0]);
     let found = leaks("--tokens 30 --requests 8 --keep-cache");
-    let is_cache = |leak: &String| leak.contains("Tensor::cat") && leak.contains("Block::forward");
+    let is_cache =
+        |leak: &String| leak.contains("Tensor>::cat\"") && leak.contains("Block::forward");
     assert!(found.len() == 1 && is_cache(&found[0]), "{found:?}");
 }
 
