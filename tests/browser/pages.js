@@ -23,6 +23,12 @@ function spike() {
   return { ...saved(), timeline: { end_ns: 1e9, is_thinned: false, paths: [["load"], ["step"]], threads, levels: [{ space: "heap", points }] } };
 }
 
+function twins() {
+  const summary = spike();
+  summary.timeline.paths = ["encoder", "decoder"].map((part) => ["main", part, "block", "linear", "get"]);
+  return summary;
+}
+
 function killed() {
   const summary = saved();
   summary.peak_space = "cuda:0";
@@ -96,7 +102,7 @@ function device() {
 export function writePages(folder) {
   const empty = { format: "gpumemprof", version: 1, spaces: [], scopes: [] };
   const bare = { ...empty, spaces: [{ name: "heap", precision: "unavailable", reason: "no allocator" }] };
-  const summaries = { saved: saved(), spike: spike(), killed: killed(), odd: odd(), large: large(), empty, bare, leak: leak(), sites: manySites(), long: long(), device: device() };
+  const summaries = { saved: saved(), spike: spike(), twins: twins(), killed: killed(), odd: odd(), large: large(), empty, bare, leak: leak(), sites: manySites(), long: long(), device: device() };
   const files = Object.entries(summaries).map(([name, summary]) => {
     const file = join(folder, `${name}.json`);
     writeFileSync(file, JSON.stringify(summary));

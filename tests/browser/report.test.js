@@ -243,6 +243,10 @@ onPage("sites", "of 100,000 sites a page is drawn, and any can be found", async 
   assert.ok((await page.locator("main *").count()) < 5000);
 });
 
+onPage("twins", "owners that end alike are named by where they part", async (page) => {
+  assert.match(await text(page, ".legend"), /… › decoder › … › get 56\.00 MB … › encoder › … › get 4\.00 MB/);
+});
+
 onPage("long", "hours read as hours, every byte is in a band, and polls are not calls", async (page) => {
   const legend = await text(page, ".legend");
   assert.equal(legend.match(/ 8\.00 MB/g)?.length, 12);

@@ -24,6 +24,15 @@ function inLanes(slices, timeline, ownerOfPath) {
   });
 }
 
+/** A path's last two steps, or the steps that tell it from others which end alike. @param {string[]} path @param {string[][]} all */
+function shortName(path, all) {
+  const end = pathName(path.slice(-2));
+  const alike = all.filter((other) => other !== path && pathName(other.slice(-2)) === end);
+  const forks = alike.map((other) => path.findIndex((step, at) => step !== other[at]));
+  const isShown = (/** @type {number} */ at) => forks.includes(at) || at >= path.length - (alike.length ? 1 : 2);
+  return pathName(path.map((step, at) => (isShown(at) ? step : "…")).filter((_, at) => isShown(at) || isShown(at + 1)));
+}
+
 /**
  * What held how much at the cursor. Each owner's line hides it or shows it again.
  * @param {Scene} scene @param {Level[]} levels @param {Owners} owners @param {Call[]} calls
@@ -36,7 +45,7 @@ function reading(scene, levels, owners, calls, hidden, toggle) {
   const held = owners.paths.map((path, owner) => {
     // An owner that a point does not list may still hold a little.
     const figure = size(level?.byOwner[owner] || null);
-    const line = pair(path.length > 2 ? `… › ${pathName(path.slice(-2))}` : pathName(path), figure, colourAt(owner));
+    const line = pair(shortName(path, owners.paths), figure, colourAt(owner));
     const switcher = element("button", { class: "owner", "data-owner": owner, "aria-pressed": !hidden.has(owner), title: pathName(path) }, line);
     switcher.onclick = () => toggle(owner);
     return switcher;
