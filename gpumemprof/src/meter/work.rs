@@ -22,6 +22,15 @@ static CALLS: Padded<AtomicU64> = Padded(AtomicU64::new(0));
 static MILESTONES: [[AtomicU64; 4]; 64 << LEADING_BITS] =
     [const { [const { AtomicU64::new(0) }; 4] }; _];
 
+static AT_LOAD: AtomicU64 = AtomicU64::new(0);
+
+crate::base::at_load!(AT_LOAD.store(now(), Relaxed));
+
+/// When the libraries that the program links had run their constructors. libtorch's make 200,000 blocks.
+pub(crate) fn at_load() -> u64 {
+    AT_LOAD.load(Relaxed)
+}
+
 #[inline(always)]
 pub(crate) fn now() -> u64 {
     WORK.load(Relaxed)

@@ -42,7 +42,7 @@ pub(super) fn gather(
             .filter_map(|source| lives(source, registry))
             .collect(),
         milestones: work::milestones(),
-        since: registry.since.load(Relaxed),
+        since: registry.since.load(Relaxed).max(work::at_load()),
         families: families
             .map(|(path, members)| (family::patterns(&path), sum(path, &members, sources)))
             .collect(),

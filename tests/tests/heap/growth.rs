@@ -401,3 +401,36 @@ fn of_thousands_of_leaking_scopes_the_worst_is_named_first() {
         assert_eq!(first_named.unwrap(), "hh/bc", "{summary}");
     });
 }
+
+/// Runs `work` under a stack of its own for each `route`, as a pool's joins do.
+#[inline(never)]
+fn by_route(route: u32, work: &mut dyn FnMut()) {
+    #[inline(never)]
+    fn turn(route: u32, work: &mut dyn FnMut()) {
+        by_route(route, work);
+        std::hint::black_box(route);
+    }
+    match route {
+        0 | 1 => work(),
+        _ if route.is_multiple_of(2) => by_route(route / 2, work),
+        _ => turn(route / 2, work),
+    }
+    std::hint::black_box(());
+}
+
+#[test]
+fn many_stacks_with_a_sample_each_are_a_leak_only_if_their_blocks_stay() {
+    for (keeps, expected) in [(false, 0), (true, 1)] {
+        isolated(|| {
+            let mut kept = Kept::with_capacity(1024);
+            for route in 1024..2048 {
+                let mut work = || kept.extend(Some(block(3 * KB)).filter(|_| keeps));
+                std::thread::scope(|scope| _ = scope.spawn(|| by_route(route, &mut work)));
+            }
+            let summary = gpumemprof::get_summary();
+            let findings = summary.findings().iter().map(|it| &*it.kind);
+            let rises = findings.filter(|kind| ["growth", "accumulates"].contains(kind));
+            assert_eq!(rises.count(), expected, "{summary}");
+        });
+    }
+}

@@ -23,6 +23,7 @@ struct Table {
     nodes: Vec<Node>,
     by_node: HashTable<StackId>,
     modules: Vec<Module>,
+    nodes_by_module: [u32; MAX_MODULES],
     has_overflowed: bool,
 }
 
@@ -32,6 +33,7 @@ impl Table {
             nodes: Vec::new(),
             by_node: HashTable::new(),
             modules: Vec::new(),
+            nodes_by_module: [0; _],
             has_overflowed: false,
         }
     }
@@ -51,13 +53,27 @@ impl Table {
         let id = nodes.len() as StackId + 1;
         self.by_node.insert_unique(hash(node), id, rehash);
         nodes.push(node);
+        self.nodes_by_module[node.location().module()] += 1;
         live::get().inspect(|section| section.set_node(id, node));
         Some(id)
     }
 
-    fn intern(&mut self, outermost_first: impl Iterator<Item = Location>, most: usize) -> StackId {
+    /// A module that has few frames may go beyond `most`, so that a library which fills the table
+    /// as it loads does not crowd out the program.
+    fn intern(
+        &mut self,
+        outermost_first: impl Iterator<Item = Location>,
+        most: usize,
+        room: usize,
+    ) -> StackId {
         let mut stack = 0;
         for location in outermost_first {
+            let has_few = (self.nodes_by_module[location.module()] as usize) < room / 16;
+            let most = if has_few {
+                most.max(room / 16 * 13)
+            } else {
+                most
+            };
             let Some(inner) = self.find_or_add(Node::new(stack, location), most) else {
                 self.has_overflowed = true;
                 return stack | INNER_LOST;
@@ -70,14 +86,14 @@ impl Table {
     /// Large blocks matter most, so they may fill more of the room, and short stacks more still.
     fn add(&mut self, outermost_first: &[Location], is_large: bool, room: usize) -> StackId {
         let [for_whole, for_short] = if is_large { [7, 8] } else { [3, 6] }.map(|n| room / 8 * n);
-        let whole = self.intern(outermost_first.iter().copied(), for_whole);
+        let whole = self.intern(outermost_first.iter().copied(), for_whole, room);
         if whole & INNER_LOST == 0 {
             return whole;
         }
         let outer = outermost_first.len().saturating_sub(SHORT_FRAMES);
         let cut = (outer > 0).then_some(Location::CUT);
         let inner = outermost_first[outer..].iter().copied();
-        let short = self.intern(cut.into_iter().chain(inner), for_short);
+        let short = self.intern(cut.into_iter().chain(inner), for_short, room);
         if short & INNER_LOST == 0 {
             short
         } else {
@@ -173,7 +189,11 @@ mod tests {
     fn stacks_share_their_outer_frames_and_a_full_table_keeps_those() {
         let mut table = Table::new();
         let mut intern = |offsets: &[u64], most| {
-            table.intern(offsets.iter().map(|&offset| Location::new(0, offset)), most)
+            table.intern(
+                offsets.iter().map(|&offset| Location::new(0, offset)),
+                most,
+                0,
+            )
         };
         let (outer, first) = (intern(&[1, 2], 6), intern(&[1, 2, 3], 6));
         assert_eq!([intern(&[1, 2, 4], 6), intern(&[1, 2, 3], 6)], [4, first]);
@@ -207,6 +227,19 @@ mod tests {
         assert_eq!(kept(200..240, true), Some(locations(200..240)));
         assert_eq!(kept(300..400, false), None);
         assert_eq!(kept(300..400, true), short(384..400));
+    }
+
+    #[test]
+    fn a_library_that_fills_the_table_leaves_the_program_its_frames() {
+        let mut table = Table::new();
+        let mut add = |stack: &[Location]| table.add(stack, false, 160);
+        let library = |offset| Location::new(1, offset);
+        let lost = (0..200).filter(|&offset| add(&[library(offset)]) & INNER_LOST != 0);
+        assert!(lost.count() > 0);
+        let own = add(&locations(0..3));
+        assert_eq!(own & INNER_LOST, 0);
+        let through_it = [locations(0..3), vec![library(0)]].concat();
+        assert_eq!(add(&through_it), own | INNER_LOST);
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl FloorRise {
         let during = self.from.start..self.to.start;
         let suspects = owners
             .iter()
-            .filter(|it| it.is_thin())
+            .filter(|it| it.is_thin() && !it.was_freed_before(self.to.start))
             .filter_map(|&owner| {
                 let is_long = (end - during.start) / 4 >= owner.most(Life::longest_life);
                 let (bytes, _) = owner.old_survivors(&during, end);

@@ -165,6 +165,14 @@ impl Owner {
             .fold(0, u64::saturating_add)
     }
 
+    /// Whether most of it was freed before then. Its own last frees are undone whenever they came,
+    /// so with few samples it seems to have survivors that others' work has outlived.
+    pub fn was_freed_before(&self, work: u64) -> bool {
+        let early = self.falls.iter().filter(|fall| fall.since < work);
+        let freed = early.fold(0u64, |sum, fall| sum.saturating_add(fall.freed.bytes));
+        freed > self.held.bytes / 2
+    }
+
     /// Whether it has replaced a few blocks by larger ones again and again.
     pub fn is_container(&self) -> bool {
         let births = self.sum(|life| life.births);

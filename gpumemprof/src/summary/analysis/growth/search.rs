@@ -136,6 +136,7 @@ impl<'a> Search<'a, '_> {
             owners.extend(
                 thin.into_iter()
                     .map(|it| it.0)
+                    .filter(|it| !it.was_freed_before(rise.start.midpoint(self.end)))
                     .max_by_key(old)
                     .filter(|it| old(it) > 0),
             );
@@ -183,6 +184,9 @@ impl<'a> Search<'a, '_> {
             }
         }
         let risen = by_path.into_values().filter_map(|mut members| {
+            let latest = members.iter().map(|it| it.latest_birth).max()?;
+            members
+                .retain(|it| !it.was_freed_before(latest.saturating_sub(Life::instant(self.end))));
             members.sort_by_key(|it| Reverse(it.held.bytes));
             members.truncate(MOST_POOLED);
             let (bytes, mut by_ledger) = (
