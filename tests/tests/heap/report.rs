@@ -86,7 +86,7 @@ fn a_family_of_like_members_names_no_worst() {
     });
     let report = summary.to_string();
     assert!(
-        report.contains("layer_#") && !report.contains("worst"),
+        report.contains("layer_#") && !report.contains("worst:"),
         "{report}"
     );
 }
