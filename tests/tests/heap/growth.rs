@@ -423,6 +423,8 @@ fn many_stacks_with_a_sample_each_are_a_leak_only_if_their_blocks_stay() {
     for (keeps, expected) in [(false, 0), (true, 1)] {
         isolated(|| {
             let mut kept = Kept::with_capacity(1024);
+            // After so long a load, all the rest is an instant of the run.
+            (0..if keeps { 0 } else { 2000 }).for_each(|_| drop(block(64 * KB)));
             for route in 1024..2048 {
                 let mut work = || kept.extend(Some(block(3 * KB)).filter(|_| keeps));
                 std::thread::scope(|scope| _ = scope.spawn(|| by_route(route, &mut work)));

@@ -184,9 +184,9 @@ impl<'a> Search<'a, '_> {
             }
         }
         let risen = by_path.into_values().filter_map(|mut members| {
+            let first = members.iter().map(|it| it.first_birth).min()?;
             let latest = members.iter().map(|it| it.latest_birth).max()?;
-            members
-                .retain(|it| !it.was_freed_before(latest.saturating_sub(Life::instant(self.end))));
+            members.retain(|it| !it.was_freed_before(latest - Life::instant(latest - first)));
             members.sort_by_key(|it| Reverse(it.held.bytes));
             members.truncate(MOST_POOLED);
             let (bytes, mut by_ledger) = (
