@@ -23,7 +23,8 @@ struct Table {
     nodes: Vec<Node>,
     by_node: HashTable<StackId>,
     modules: Vec<Module>,
-    nodes_by_module: [u32; MAX_MODULES],
+    /// The number of the dynamic loader's module.
+    loader: Option<usize>,
     has_overflowed: bool,
 }
 
@@ -33,7 +34,7 @@ impl Table {
             nodes: Vec::new(),
             by_node: HashTable::new(),
             modules: Vec::new(),
-            nodes_by_module: [0; _],
+            loader: None,
             has_overflowed: false,
         }
     }
@@ -53,27 +54,13 @@ impl Table {
         let id = nodes.len() as StackId + 1;
         self.by_node.insert_unique(hash(node), id, rehash);
         nodes.push(node);
-        self.nodes_by_module[node.location().module()] += 1;
         live::get().inspect(|section| section.set_node(id, node));
         Some(id)
     }
 
-    /// A module that has few frames may go beyond `most`, so that a library which fills the table
-    /// as it loads does not crowd out the program.
-    fn intern(
-        &mut self,
-        outermost_first: impl Iterator<Item = Location>,
-        most: usize,
-        room: usize,
-    ) -> StackId {
+    fn intern(&mut self, outermost_first: impl Iterator<Item = Location>, most: usize) -> StackId {
         let mut stack = 0;
         for location in outermost_first {
-            let has_few = (self.nodes_by_module[location.module()] as usize) < room / 16;
-            let most = if has_few {
-                most.max(room / 16 * 13)
-            } else {
-                most
-            };
             let Some(inner) = self.find_or_add(Node::new(stack, location), most) else {
                 self.has_overflowed = true;
                 return stack | INNER_LOST;
@@ -84,16 +71,23 @@ impl Table {
     }
 
     /// Large blocks matter most, so they may fill more of the room, and short stacks more still.
+    /// The small blocks of libraries' constructors get least: libtorch's alone would take it all.
     fn add(&mut self, outermost_first: &[Location], is_large: bool, room: usize) -> StackId {
-        let [for_whole, for_short] = if is_large { [7, 8] } else { [3, 6] }.map(|n| room / 8 * n);
-        let whole = self.intern(outermost_first.iter().copied(), for_whole, room);
+        let is_in_loader = |location: &Location| Some(location.module()) == self.loader;
+        let eighths = match is_large {
+            true => [7, 8],
+            false if outermost_first.iter().any(is_in_loader) => [1, 2],
+            false => [3, 6],
+        };
+        let [for_whole, for_short] = eighths.map(|n| room / 8 * n);
+        let whole = self.intern(outermost_first.iter().copied(), for_whole);
         if whole & INNER_LOST == 0 {
             return whole;
         }
         let outer = outermost_first.len().saturating_sub(SHORT_FRAMES);
         let cut = (outer > 0).then_some(Location::CUT);
         let inner = outermost_first[outer..].iter().copied();
-        let short = self.intern(cut.into_iter().chain(inner), for_short, room);
+        let short = self.intern(cut.into_iter().chain(inner), for_short);
         if short & INNER_LOST == 0 {
             short
         } else {
@@ -134,6 +128,9 @@ pub(super) fn number_of(module: Module) -> usize {
         let number = table.modules.len();
         if number < MAX_MODULES - 1 {
             live::get().inspect(|section| section.set_module(number, &module));
+            if module.path.contains("/ld-linux") {
+                table.loader = Some(number);
+            }
             table.modules.push(module);
         } else {
             table.has_overflowed = true;
@@ -189,11 +186,7 @@ mod tests {
     fn stacks_share_their_outer_frames_and_a_full_table_keeps_those() {
         let mut table = Table::new();
         let mut intern = |offsets: &[u64], most| {
-            table.intern(
-                offsets.iter().map(|&offset| Location::new(0, offset)),
-                most,
-                0,
-            )
+            table.intern(offsets.iter().map(|&offset| Location::new(0, offset)), most)
         };
         let (outer, first) = (intern(&[1, 2], 6), intern(&[1, 2, 3], 6));
         assert_eq!([intern(&[1, 2, 4], 6), intern(&[1, 2, 3], 6)], [4, first]);
@@ -230,16 +223,15 @@ mod tests {
     }
 
     #[test]
-    fn a_library_that_fills_the_table_leaves_the_program_its_frames() {
+    fn constructors_leave_room_for_the_programs_whole_stacks() {
         let mut table = Table::new();
-        let mut add = |stack: &[Location]| table.add(stack, false, 160);
-        let library = |offset| Location::new(1, offset);
-        let lost = (0..200).filter(|&offset| add(&[library(offset)]) & INNER_LOST != 0);
-        assert!(lost.count() > 0);
-        let own = add(&locations(0..3));
-        assert_eq!(own & INNER_LOST, 0);
-        let through_it = [locations(0..3), vec![library(0)]].concat();
-        assert_eq!(add(&through_it), own | INNER_LOST);
+        table.loader = Some(1);
+        for offset in 0..200 {
+            table.add(&[Location::new(1, 0), Location::new(2, offset)], false, 160);
+        }
+        assert!(table.has_overflowed);
+        let own = table.add(&locations(0..19), false, 160);
+        assert_eq!((own, table.nodes.len()), (58, 58));
     }
 
     #[test]
