@@ -96,7 +96,7 @@ class Step:
         """From the capture's second rewrite after now, since the first may have begun before."""
         now, rewrites = time.time_ns(), set()
         while True:
-            for capture in self.folder.glob(f"*-{pid}.gmp"):
+            for capture in self.folder.glob(f"*-{pid}.preloaded.gmp"):
                 status, text = self.output(GPUMEMPROF, "report", "--json", str(capture))
                 summary = json.loads(text) if status == 0 else {"process": {}}
                 if (written := summary["process"].get("unfinished_at_unix_ns", 0)) > now:
