@@ -91,6 +91,7 @@ def scopes() -> None:
         "Fixed name, inside one scope": ("scope", 1, 1, everyone),
         "Fixed name, at depth 100": ("scope", 1, 100, everyone),
         "Fixed name, two threads": ("scope", 2, 1, everyone),
+        "Fixed name, one more exact space": ("scope-pool", 1, 1, only_ours),
         "`layer_{i}`, 12 names": ("named-few", 1, 1, only_ours),
         "`batch_{i}`, thousands of names": ("named", 1, 1, only_ours),
         "One poll of an `async fn`": ("poll", 1, 1, everyone),
@@ -116,9 +117,10 @@ def scopes() -> None:
             max(ns[OURS], ns[NATIVE]),
         )
         allowed = clock.ns + 20
-        if work == "scope":
+        if work.startswith("scope"):
             goal = f"{name}: at most two clock reads plus 20 ns ({allowed:.1f})"
             verdicts.append((goal, found, slower <= allowed))
+        if work == "scope":
             goal = f"{name}: ahead of hotpath ({ns[HOTPATH]:.1f})"
             verdicts.append((goal, found, slower < ns[HOTPATH]))
         elif work.startswith("named"):

@@ -14,6 +14,7 @@ pub struct Ours;
 impl Contestant for Ours {
     const WORK: &[Work<'static>] = &[
         ("scope", &fixed),
+        ("scope-pool", &beside_a_pool),
         ("named", &Self::batches),
         ("named-few", &layers),
         ("poll", &|repeats| work::poll(repeats, pending())),
@@ -60,6 +61,12 @@ fn fixed(repeats: u32) {
     for _ in 0..repeats {
         profile_context!("scope", {});
     }
+}
+
+/// With one more exact space, as a GPU is.
+fn beside_a_pool(repeats: u32) {
+    Space::custom("pool").record_alloc(1, 1);
+    fixed(repeats);
 }
 
 /// Too few to be folded into one row.
