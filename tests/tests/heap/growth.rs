@@ -420,19 +420,26 @@ fn by_route(route: u32, work: &mut dyn FnMut()) {
 
 #[test]
 fn many_stacks_with_a_sample_each_are_a_leak_only_if_their_blocks_stay() {
-    for (keeps, expected) in [(false, 0), (true, 1)] {
-        isolated(|| {
-            let mut kept = Kept::with_capacity(1024);
-            // After so long a load, all the rest is an instant of the run.
-            (0..if keeps { 0 } else { 2000 }).for_each(|_| drop(block(64 * KB)));
-            for route in 1024..2048 {
-                let mut work = || kept.extend(Some(block(3 * KB)).filter(|_| keeps));
-                std::thread::scope(|scope| _ = scope.spawn(|| by_route(route, &mut work)));
-            }
-            let summary = gpumemprof::get_summary();
-            let findings = summary.findings().iter().map(|it| &*it.kind);
-            let rises = findings.filter(|kind| ["growth", "accumulates"].contains(kind));
-            assert_eq!(rises.count(), expected, "{summary}");
+    #[gpumemprof::main(install = false)]
+    fn program(loaded_blocks: usize, keeps: bool) {
+        let mut kept = Kept::with_capacity(1024);
+        profile_context!("load", {
+            (0..loaded_blocks).for_each(|_| drop(block(64 * KB)))
         });
+        for route in 1024..2048 {
+            let mut work = || kept.extend(Some(block(3 * KB)).filter(|_| keeps));
+            std::thread::scope(|scope| _ = scope.spawn(|| by_route(route, &mut work)));
+        }
+    }
+    // After a long load, much of the rest is in the run's last instant.
+    for (loaded_blocks, keeps) in [(0, false), (200, false), (2000, false), (0, true)] {
+        let child = Child::new().env("GPUMEMPROF", "text");
+        let report = child.output(|| program(loaded_blocks, keeps)).stderr;
+        assert!(report.contains("gpumemprof: peak"), "{report}");
+        assert_eq!(
+            report.contains("! growth"),
+            keeps,
+            "{loaded_blocks}: {report}"
+        );
     }
 }
