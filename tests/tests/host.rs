@@ -148,6 +148,16 @@ fn fork_has_no_lock_order_against_a_librarys_handlers() {
 }
 
 #[test]
+fn what_a_librarys_constructor_takes_is_named_so() {
+    let library = build_library("constructor");
+    let report = succeed(NATIVE, &["threads"], &[("LD_PRELOAD", &library)]).stderr();
+    assert!(
+        report.contains("(loading libraries) › fill_table"),
+        "{report}"
+    );
+}
+
+#[test]
 fn a_forked_child_can_use_the_toolbox_and_spans() {
     succeed(PROFILED, &["fork beside tools"], &[]);
 }

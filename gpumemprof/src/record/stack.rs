@@ -73,6 +73,10 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    pub fn is_loader(&self) -> bool {
+        self.path.contains("/ld-linux")
+    }
+
     /// `segments` are those for which [`is_telling`](Self::is_telling) holds, in their order.
     pub fn fingerprint<'a>(segments: impl Iterator<Item = &'a [u8]>) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
@@ -118,6 +122,8 @@ pub(crate) struct Frame {
 impl Frame {
     /// Outermost in a stack that could not be walked to its end.
     pub const CUT: &str = "(stack cut)";
+    /// Outermost before `main`, where the loader's entry has no unwinding table.
+    pub const LOADING: &str = "(loading libraries)";
     /// Innermost in a stack for which the table had no room.
     pub const LOST: &str = "(stack table full)";
 

@@ -128,7 +128,7 @@ pub(super) fn number_of(module: Module) -> usize {
         let number = table.modules.len();
         if number < MAX_MODULES - 1 {
             live::get().inspect(|section| section.set_module(number, &module));
-            if module.path.contains("/ld-linux") {
+            if module.is_loader() {
                 table.loader = Some(number);
             }
             table.modules.push(module);

@@ -109,10 +109,7 @@ enum Library {
 impl Library {
     fn of(module: &Module) -> Self {
         let name = file_name(module);
-        if name.starts_with("libc.so")
-            || name.starts_with("libpthread")
-            || name.starts_with("ld-linux")
-        {
+        if name.starts_with("libc.so") || name.starts_with("libpthread") || module.is_loader() {
             Self::System
         } else if name == "libgpumemprof" {
             Self::Preloaded
@@ -186,8 +183,22 @@ fn assemble(table: &StackTable, named: &Named, stack: StackId) -> Frames {
                 .cloned(),
         );
     }
-    shown.extend(is_cut.then(|| Frame::of(Frame::CUT)));
+    if is_cut {
+        let starts_in_loader = outermost_module(table, stack).is_some_and(Module::is_loader);
+        shown.push(Frame::of(if starts_in_loader {
+            Frame::LOADING
+        } else {
+            Frame::CUT
+        }));
+    }
     shown.into()
+}
+
+fn outermost_module(table: &StackTable, stack: StackId) -> Option<&Module> {
+    let modules = table.locations(stack).map(Location::module);
+    modules
+        .filter_map(|number| table.modules.get(number))
+        .last()
 }
 
 fn in_module(module: &Module, offsets: BTreeSet<u64>, library: Library) -> Vec<(u64, Frames)> {
