@@ -68,7 +68,10 @@ fn of_two_blocks_at_one_address_one_stays_and_the_other_is_handed_back() {
         let (table, [first, second]) = race(BlockTable::new(), insert[0], insert[1]);
         let kept = table.take_all(ADDRESSES, |_| true);
         assert_eq!(kept.len(), 1);
-        assert_eq!(kept[0].bytes + first.xor(second).unwrap().bytes, 30);
+        assert_eq!(
+            kept[0].bytes + first.unwrap().xor(second.unwrap()).unwrap().bytes,
+            30
+        );
     });
 }
 
