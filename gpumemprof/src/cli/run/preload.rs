@@ -24,11 +24,14 @@ pub(super) fn arrange(
     captures: &Path,
     links: &Path,
 ) -> Result<(), Obstacle> {
-    let mut list = library(links)?.into_os_string();
+    if !cfg!(can_preload) {
+        return Err((UNSUPPORTED.into(), ANNOTATE));
+    }
     misfit(command.get_program().as_ref()).map_or(Ok(()), Err)?;
     let mut value = OsString::from(format!("{}:", std::process::id()));
     value.push(captures);
     command.env(&*RUN_VARIABLE.to_string_lossy(), value);
+    let mut list = library(links)?.into_os_string();
     // First, so that it sees each call before another allocator does.
     if let Some(theirs) = env::var_os("LD_PRELOAD") {
         list.extend([":".as_ref(), &*theirs]);
