@@ -20,6 +20,7 @@ pub(crate) mod libraries;
 pub(crate) mod local;
 mod lock;
 pub(crate) mod marks;
+mod order;
 mod owned;
 mod registry;
 pub(crate) mod reserve;
@@ -41,6 +42,7 @@ pub(crate) use local::{
     stripe_so_far, tally,
 };
 pub(crate) use lock::{Lock, LockGuard, Padded};
+pub(crate) use order::Order;
 pub(crate) use owned::{Gate, Owned, OwnedGuard, Visit};
 pub(crate) use registry::{Registered, at_load, register};
 pub(crate) use tally::{MAX_DRIFT_BYTES, Tally};

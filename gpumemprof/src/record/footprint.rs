@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Order;
+
 /// What a value and each of its fields weigh. It displays as a table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -194,7 +196,7 @@ impl FootprintTree {
     pub(crate) fn finish(&mut self) {
         self.children.reverse();
         self.parts
-            .sort_by(|a, b| (&a.device, &a.dtype).cmp(&(&b.device, &b.dtype)));
+            .order_by(|a, b| (&a.device, &a.dtype).cmp(&(&b.device, &b.dtype)));
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::Order;
+
 /// The tensors and allocators of one model, over its runs under
 /// [tensor tracking](crate::Profiler::enable_tensor_tracking).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,9 +94,9 @@ impl Tracking {
         }
         let tensors = &mut graph.tensors;
         tensors.extend(run.tensors);
-        tensors.sort_by(|a, b| (&a.node, a.output, b.bytes).cmp(&(&b.node, b.output, a.bytes)));
+        tensors.order_by(|a, b| (&a.node, a.output, b.bytes).cmp(&(&b.node, b.output, a.bytes)));
         tensors.dedup_by(|a, b| a.node == b.node && a.output == b.output);
-        tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes));
+        tensors.order_by_key(|tensor| std::cmp::Reverse(tensor.bytes));
         self.has_dropped_tensors |= tensors.len() > MOST_TENSORS;
         tensors.truncate(MOST_TENSORS);
         tensors.shrink_to_fit();

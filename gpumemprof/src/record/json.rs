@@ -138,6 +138,9 @@ fn is_cut_off(json: &str) -> bool {
         .any(|text| serde_json::from_str::<IgnoredAny>(text).is_err_and(|error| error.is_eof()))
 }
 
+/// Inline, as is all that leads here: only a program that reads summaries then compiles the readers,
+/// which are a tenth of the crate.
+#[inline]
 fn parse(json: &str) -> Result<Profile, String> {
     let json = json.trim_start_matches('\u{feff}').trim();
     if json.is_empty() {
@@ -162,6 +165,7 @@ fn parse(json: &str) -> Result<Profile, String> {
 }
 
 impl Summary {
+    #[inline]
     pub(crate) fn parse(json: &str) -> Result<Profile, String> {
         parse(json)
     }
@@ -177,6 +181,7 @@ impl Summary {
     ///
     /// # Errors
     /// [`Error::Unreadable`], saying whether the text is empty, cut off, newer or foreign.
+    #[inline]
     pub fn from_json(json: &str) -> Result<Self> {
         parse(json)
             .map(|profile| Self::copy_of(&profile))

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::stack::{Frame, Stack};
+use crate::base::Order;
 
 /// Of each space, so many sites keep their whole stacks. Where there are far more, the rest keep their inner frames.
 const MOST_SITES: usize = 1000;
@@ -172,7 +173,7 @@ fn merge<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<Site> {
             _ => merged.push(site.clone()),
         }
     }
-    merged.sort_by_key(Site::rank);
+    merged.order_by_key(Site::rank);
     merged
 }
 

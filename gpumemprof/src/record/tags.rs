@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Memory;
+use crate::base::Order;
 
 const MOST_COMBINATIONS: usize = 64;
 
@@ -122,7 +123,7 @@ impl TaggedPeaks {
     /// higher one answers for its levels.
     fn thin(&mut self) {
         if self.0.len() > MOST_COMBINATIONS {
-            self.0.sort_by_key(|point| point.peak_bytes);
+            self.0.order_by_key(|point| point.peak_bytes);
             let gap = |three: &[TaggedPeak]| three[2].peak_bytes - three[0].peak_bytes;
             if let Some((_, at)) = self.0.windows(3).map(gap).zip(1..).min() {
                 let dropped = self.0.remove(at);

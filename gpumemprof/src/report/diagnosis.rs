@@ -8,6 +8,7 @@ use super::page::{Page, Style, printable};
 use super::table::Line;
 use super::{family_path, predictions, sites, table, widen};
 use crate::Space;
+use crate::base::Order;
 use crate::base::units::{MB, format_bytes, format_change, format_count};
 use crate::record::{Failure, Holder, Moment, OpenScope, Profile, SpaceSummary, Stack};
 
@@ -104,7 +105,7 @@ fn by_family(holders: &[Holder], space: &str) -> Vec<Holder> {
         family.and_modify(add).or_insert_with(|| holder.clone());
     }
     let mut holders: Vec<Holder> = families.into_values().collect();
-    holders.sort_by_key(|holder| Reverse(holder.bytes));
+    holders.order_by_key(|holder| Reverse(holder.bytes));
     holders
 }
 

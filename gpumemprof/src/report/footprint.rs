@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::base::Order;
 use crate::base::units::{format_bytes, format_count};
 use crate::record::footprint::{FootprintTree, NoteKind};
 use crate::report::page::{Page, Style, printable, shortened};
@@ -115,7 +116,7 @@ fn write_parts(page: &mut Page<'_>, tree: &FootprintTree) -> fmt::Result {
 
 fn write_notes(page: &mut Page<'_>, tree: &FootprintTree) -> fmt::Result {
     let mut notes = tree.notes();
-    notes.sort_by_key(|note| note.kind);
+    notes.order_by_key(|note| note.kind);
     for notes in notes.chunk_by(|a, b| a.kind == b.kind) {
         page.heading(match notes[0].kind {
             NoteKind::Graph => "Keeps an autograd graph alive",

@@ -105,6 +105,7 @@ impl Summary {
     /// # Errors
     /// [`Error::Unreadable`], saying whether the file is missing, empty, cut off, newer, foreign or
     /// over 256 MB.
+    #[inline]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || match read_bounded(path) {
@@ -121,6 +122,7 @@ impl Summary {
         summary.map_err(|error| Error::Unreadable(format!("{}: {error}", path.display())))
     }
 
+    #[inline]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         if capture::is_capture(bytes) {
             let profile = capture::read(bytes).map_err(Error::Unreadable)?;

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::page::{Page, Style, printable};
 use super::scope_table::UNMEASURED;
 use super::table::{self, Line};
-use crate::base::family;
 use crate::base::units::{format_bytes, format_change, format_count};
+use crate::base::{Order, family};
 use crate::record::{Branch, Holder, Precision, Profile, SpaceSummary};
 
 const MOST_NAMES_SHOWN: usize = 8;
@@ -93,7 +93,7 @@ pub(super) fn by_name(profile: &Profile, roots: &[Branch], space: &SpaceSummary)
         }
     }
     let mut names: Vec<Named> = names.into_values().collect();
-    names.sort_by_key(|named| Reverse(named.allocated_bytes));
+    names.order_by_key(|named| Reverse(named.allocated_bytes));
     names
 }
 

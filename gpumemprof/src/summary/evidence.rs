@@ -138,7 +138,7 @@ fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
         let first = names.next()?;
         names.all(|name| name == first).then_some(first)
     };
-    let names: BTreeMap<&[String], &String> = by_pattern
+    let names: FxHashMap<&[String], &String> = by_pattern
         .keys()
         .filter_map(|pattern| Some((&pattern[..], shown_name(pattern).or(pattern.last())?)))
         .collect();
@@ -154,7 +154,7 @@ fn families(rows: &[Row]) -> Vec<(Vec<String>, Vec<&Row>)> {
 }
 
 /// The path that each family is shown under, by its path of patterns.
-pub(super) fn family_paths(rows: &[Row]) -> BTreeMap<Vec<String>, Vec<String>> {
+pub(super) fn family_paths(rows: &[Row]) -> FxHashMap<Vec<String>, Vec<String>> {
     families(rows)
         .into_iter()
         .map(|(path, _)| (family::patterns(&path), path))

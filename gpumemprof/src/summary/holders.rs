@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::names;
 use super::sites::{self, Observed};
-use crate::base::{family, reserve};
+use crate::base::{Order, family, reserve};
 use crate::meter::Held;
 use crate::meter::probes::Description;
 use crate::meter::stacks::{self, Mode};
@@ -134,7 +134,7 @@ fn by_path(
         }
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
-    sums.sort_by_key(|(_, (bytes, ..))| Reverse(*bytes));
+    sums.order_by_key(|(_, (bytes, ..))| Reverse(*bytes));
     let remainder = sums
         .iter()
         .fold(total, |rest, (_, (bytes, ..))| rest.saturating_sub(*bytes));
@@ -163,7 +163,7 @@ fn by_path(
 }
 
 fn backtraces(mut by_stack: Vec<(record::stack::StackId, u64)>) -> Vec<Backtrace> {
-    by_stack.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    by_stack.order_by_key(|(_, bytes)| Reverse(*bytes));
     let (stacks, sizes): (Vec<_>, Vec<_>) = by_stack.into_iter().take(MOST_BACKTRACES).unzip();
     let named = (!stacks.is_empty()).then(|| names::of_own(&stacks));
     let backtrace = |(frames, bytes): (record::stack::Frames, u64)| Backtrace {

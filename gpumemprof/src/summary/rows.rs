@@ -1,6 +1,6 @@
 //! From rows by meter to rows by space.
 
-use crate::base::{clock, family};
+use crate::base::{Order, clock, family};
 use crate::meter::probes::Description;
 use crate::record::{Branch, Precision, RowPaths, ScopeSummary, Seed, WorstCall};
 use crate::scope::{Label, Row};
@@ -118,7 +118,7 @@ pub(super) fn open_at_peak(
         .map(|row| paths.of(row.path.clone()))
         .collect();
     // Sorted backwards, a path comes after those that continue it.
-    open.sort_by(|a, b| b.cmp(a));
+    open.order_by(|a, b| b.cmp(a));
     open.dedup_by(|outer, inner| inner.starts_with(outer));
     open.reverse();
     open

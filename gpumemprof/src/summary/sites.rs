@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::base::Order;
 use crate::record::stack::StackId;
 use crate::record::{Amount, Estimate, Moment, Site, Stack, Tier, Trace};
 
@@ -59,7 +60,7 @@ pub(crate) fn estimate(
     }
     let mut sites: Vec<_> = sites.0.into_iter().collect();
     sites.retain(|(_, site)| site.rank().0 != (0, 0));
-    sites.sort_by_key(|(key, site)| (site.rank(), *key));
+    sites.order_by_key(|(key, site)| (site.rank(), *key));
     let mut rest = Gathered::default();
     for ((path, _), site) in sites.split_off(sites.len().min(MOST_SITES)) {
         rest.at((path, None)).add(&site);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::base::Order;
 use crate::meter::probes::Description;
 use crate::record::{Precision, ThreadSummary};
 use crate::scope;
@@ -32,7 +33,7 @@ pub(super) fn by_name(sources: &[Description]) -> Vec<ThreadSummary> {
                 allocations: threads.flow.allocations,
             });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|row| Reverse((row.peak_bytes, row.allocated_bytes)));
+        rows.order_by_key(|row| Reverse((row.peak_bytes, row.allocated_bytes)));
         Some(rows)
     };
     exact.filter_map(in_space).flatten().collect()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::{clock, family};
+use crate::base::{Order, clock, family};
 use crate::meter::Holder;
 use crate::meter::probes::Description;
 use crate::record::timeline::{Band, LevelPoint, Levels, Slice, ThreadSlices, Timeline};
@@ -60,7 +60,7 @@ pub(super) fn gather(
     let threads = by_thread.into_iter().map(|(id, mut calls)| {
         // Inner calls were recorded first, and must come second where the times are equal.
         calls.reverse();
-        calls.sort_by_key(|slice| (slice.start_ns, Reverse(slice.end_ns)));
+        calls.order_by_key(|slice| (slice.start_ns, Reverse(slice.end_ns)));
         ThreadSlices {
             id: id.into(),
             name: slices.thread_names.get(&id).cloned().unwrap_or_default(),
@@ -125,9 +125,9 @@ pub(super) fn gather(
     let block_histories = sources.iter().filter_map(history).collect();
 
     let mut paths: Vec<_> = paths.0.into_iter().collect();
-    paths.sort_by_key(|(_, index)| *index);
+    paths.order_by_key(|(_, index)| *index);
     let mut bands: Vec<_> = bands.into_iter().collect();
-    bands.sort_by_key(|(_, index)| *index);
+    bands.order_by_key(|(_, index)| *index);
     let band = |((path, stack), _)| Band {
         path,
         stack: Stack::numbered(stack),

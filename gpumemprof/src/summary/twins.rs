@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::Order;
 use crate::meter::stacks;
 use crate::record::evidence::RowLife;
 use crate::record::stack::{Location, StackId};
@@ -59,7 +60,7 @@ pub(super) fn unite(rows: &mut [RowLife]) {
     let mut twins = Vec::new();
     for seen in by_path.into_values() {
         let mut seen: Vec<Seen> = seen.into_values().collect();
-        seen.sort_by(|a, b| a.frames.cmp(&b.frames));
+        seen.order_by(|a, b| a.frames.cmp(&b.frames));
         find(&seen, 0, &mut twins);
     }
     for members in twins {

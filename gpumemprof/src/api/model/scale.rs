@@ -6,6 +6,7 @@ use std::mem::replace;
 use std::ptr;
 
 use super::Footprint;
+use crate::base::Order;
 use crate::record::footprint::join;
 use crate::{FootprintTree, NoteKind, format_bytes};
 
@@ -245,7 +246,7 @@ impl Scale {
     pub(super) fn into_tree(mut self, name: String) -> FootprintTree {
         let mut storages: Vec<_> = self.storages.into_values().collect();
         storages.retain(|storage| storage.viewed.len() < storage.elements);
-        storages.sort_by_key(|storage| (storage.row, storage.bytes, storage.viewed.len()));
+        storages.order_by_key(|storage| (storage.row, storage.bytes, storage.viewed.len()));
         for storage in storages {
             let (viewed, elements) = (storage.viewed.len(), storage.elements);
             let size = format_bytes(storage.bytes);

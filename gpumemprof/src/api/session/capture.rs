@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::Summary;
-use crate::base::disk;
+use crate::base::{Order, disk};
 use crate::meter::{live, meters, stacks};
 use crate::record::{Profile, Stack, live_layout};
 use crate::report::capture::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum};
@@ -247,7 +247,7 @@ fn within_bounds(summary: &Summary) -> io::Result<Vec<u8>> {
     while json.len() > MAX_SUMMARY_BYTES / 2 && most_sites > 100 {
         most_sites /= 2;
         let mut profile = summary.profile().clone();
-        profile.sites.0.sort_by_key(crate::record::Site::rank);
+        profile.sites.0.order_by_key(crate::record::Site::rank);
         profile.sites.0.truncate(most_sites);
         profile.limits.push(format!(
             "The capture had room for only the {most_sites} largest sites."

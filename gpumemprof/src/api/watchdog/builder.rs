@@ -1,10 +1,11 @@
 //! A watchdog's options, and the thread that follows them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gauge::{Gauge, Look, Target, Use};
 use super::{Alert, AlertLevel, Running, Watchdog};
@@ -134,8 +135,8 @@ impl WatchdogBuilder {
 
     /// Looks at each interval and request, and once more when the handle is gone.
     fn patrol(mut self, mut gauge: Gauge, requests: &Receiver<Request>) {
-        let mut armed = BTreeMap::new();
-        let mut given_up = BTreeSet::new();
+        let mut armed = FxHashMap::default();
+        let mut given_up = FxHashSet::default();
         loop {
             let request = requests.recv_timeout(self.interval);
             for &Look { space, seen } in gauge.look() {

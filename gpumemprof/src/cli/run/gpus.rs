@@ -11,20 +11,19 @@ pub(super) struct Listing {
 
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 pub(super) fn list() -> Result<Vec<Listing>, String> {
-    let nvml = crate::source::cuda::nvml::library()?;
-    let listing = |index| {
-        let device = nvml.device_by_index(index)?;
+    use crate::source::cuda::nvml::{self, Device, NvmlError};
+    let listing = |(index, device): (u32, Result<Device, NvmlError>)| {
+        let device = device?;
         Ok(Listing {
             index,
             name: device.name().ok(),
-            capacity_bytes: device.memory_info().ok().map(|memory| memory.total),
-            processes: crate::source::cuda::nvml::processes(&device)?,
+            capacity_bytes: device.total_and_free().ok().map(|(total, _)| total),
+            processes: device.processes()?,
         })
     };
-    let explain =
-        |error: nvml_wrapper::error::NvmlError| format!("NVML cannot list processes: {error}");
-    let count = nvml.device_count().map_err(explain)?;
-    let mut devices: Vec<_> = (0..count).map(listing).collect();
+    let explain = |error: NvmlError| format!("NVML cannot list processes: {error}");
+    let devices = nvml::library()?.devices().map_err(explain)?;
+    let mut devices: Vec<_> = devices.map(listing).collect();
     // A job is often allowed only some of a machine's devices.
     if devices.iter().any(Result::is_ok) {
         devices.retain(Result::is_ok);

@@ -1,8 +1,11 @@
 //! Bringing an unfinished capture's summary up to the live section's last moment.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
+use crate::base::Order;
 use crate::record::{
     Branch, Class, Focus, Holder, Memory, OpenScope, Precision, Profile, RowPaths, ScopeSummary,
     SpaceSummary, main_space,
@@ -36,7 +39,7 @@ pub(super) struct Latest {
 
 pub(super) fn apply(profile: &mut Profile, latest: Latest, written_at_unix_ns: u64) {
     let open = profile.scopes.iter().filter(|row| row.open_calls > 0);
-    let was_open: BTreeSet<_> = open.map(|row| row.path.clone()).collect();
+    let was_open: FxHashSet<_> = open.map(|row| row.path.clone()).collect();
     reopen(profile, latest.threads.iter().map(|(path, _)| path));
     for level in &latest.levels {
         let holders = (level.precision == Precision::Exact && !latest.has_overflowed)
@@ -87,7 +90,7 @@ fn reopen<'a>(profile: &mut Profile, paths: impl Iterator<Item = &'a Vec<String>
 fn catch_up(
     Branch { row, children }: &mut Branch,
     space: &str,
-    was_open: &BTreeSet<Vec<String>>,
+    was_open: &FxHashSet<Vec<String>>,
 ) -> u64 {
     let peaks = children
         .iter_mut()
@@ -137,7 +140,7 @@ fn holders_of(profile: &Profile, level: &Level, all: &[Holder]) -> Vec<Holder> {
         .into_iter()
         .map(|(path, (bytes, blocks))| holder(Some(path), bytes, Some(blocks)))
         .collect();
-    holders.sort_by_key(|holder| Reverse(holder.bytes));
+    holders.order_by_key(|holder| Reverse(holder.bytes));
     let remainder = holders.iter().fold(level.bytes, |rest, holder| {
         rest.saturating_sub(holder.bytes)
     });

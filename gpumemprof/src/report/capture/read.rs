@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::overlay::{Latest, Level, Rows};
 use super::{DESCRIPTORS, Descriptor, MAGIC, VERSION, checksum, overlay};
 use crate::Summary;
+use crate::base::Order;
 use crate::record::live_layout::{
     HOLDERS, METERS, MODULES, NAMES, NODES, PEAKS, SITES, THREADS, Table,
 };
@@ -23,6 +24,7 @@ pub(crate) fn is_capture(bytes: &[u8]) -> bool {
     !bytes.is_empty() && bytes.iter().zip(&MAGIC).all(|(byte, magic)| byte == magic)
 }
 
+#[inline]
 pub(crate) fn read(bytes: &[u8]) -> Result<Profile, String> {
     let file = Words(bytes.as_chunks().0);
     match file.0.get(1).map(|_| file.word(1)) {
@@ -39,7 +41,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, String> {
     }
     let mut descriptors = DESCRIPTORS
         .map(|at| Descriptor::from_words(std::array::from_fn(|word| file.word(at + word))));
-    descriptors.sort_by_key(|descriptor| std::cmp::Reverse(descriptor.sequence));
+    descriptors.order_by_key(|descriptor| std::cmp::Reverse(descriptor.sequence));
     let text_of = |descriptor: &Descriptor| {
         bytes
             .get(usize::try_from(descriptor.offset).ok()?..)?

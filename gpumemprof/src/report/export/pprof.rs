@@ -6,6 +6,7 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 
 use super::stacks::{self, Stack};
+use crate::base::Order;
 use crate::record::{Frame, Moment, Precision, Profile, SpaceSummary};
 use crate::report::page::printable;
 
@@ -55,7 +56,7 @@ impl Strings {
 
     fn write(self, out: &mut Message) {
         let mut table: Vec<_> = self.0.into_iter().collect();
-        table.sort_by_key(|(_, index)| *index);
+        table.order_by_key(|(_, index)| *index);
         for (text, _) in table {
             out.bytes(STRING_TABLE, text.as_bytes());
         }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use crate::base::Order;
 use crate::record::{Frame, Holder, Memory, Moment, Precision, Profile, Site, SpaceSummary};
 use crate::report::page::printable;
 use crate::report::sites::label::NO_STACK;
@@ -18,7 +19,7 @@ pub type Stack = (Vec<Frame>, u64);
 pub fn exact_spaces(profile: &Profile) -> Vec<&SpaceSummary> {
     let mut spaces: Vec<_> = profile.spaces.iter().collect();
     spaces.retain(|space| space.precision == Precision::Exact);
-    spaces.sort_by_key(|space| {
+    spaces.order_by_key(|space| {
         let is_main = profile.peak_space.as_ref() == Some(&space.name);
         Reverse((is_main, space.peak_bytes))
     });

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::base::Order;
 use crate::record::Profile;
 use crate::record::block_history::Placement;
 use crate::report::sites::label::Labels;
@@ -111,7 +112,7 @@ impl Unplaced {
 /// Turns addresses into offsets, and returns their end.
 fn close_gaps(pieces: &mut [Piece]) -> u64 {
     let mut by_address: Vec<_> = pieces.iter_mut().collect();
-    by_address.sort_by_key(|piece| piece.offset);
+    by_address.order_by_key(|piece| piece.offset);
     let (mut address_end, mut offset_end) = (0u64, 0u64);
     for piece in by_address {
         let address = piece.offset;

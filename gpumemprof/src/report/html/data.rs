@@ -1,7 +1,6 @@
 //! What the page is given. `script/data.js` has the same types.
 
-use std::collections::BTreeMap;
-
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::blocks::Blocks;
@@ -142,9 +141,9 @@ struct Scope {
     open_calls: u64,
     total_ns: u64,
     /// Of finished and open calls together, by the index of the space.
-    memory: BTreeMap<usize, Memory>,
-    holds: BTreeMap<usize, Held>,
-    worst: BTreeMap<usize, String>,
+    memory: FxHashMap<usize, Memory>,
+    holds: FxHashMap<usize, Held>,
+    worst: FxHashMap<usize, String>,
     children: Vec<Scope>,
 }
 

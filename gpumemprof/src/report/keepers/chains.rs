@@ -3,6 +3,7 @@
 //! An application's struct keeps all that its fields do, and a loss keeps nearly all that the list of
 //! losses does. The one that matters is where few blocks come to keep many.
 
+use crate::base::Order;
 use crate::record::Keeper;
 
 /// A step to so many times as many blocks is one from a container to its contents.
@@ -65,7 +66,7 @@ impl Forest<'_> {
                 found.push(named);
             }
         }
-        found.sort_by_key(|&at| (std::cmp::Reverse(weight.of(&self.all[at])), at));
+        found.order_by_key(|&at| (std::cmp::Reverse(weight.of(&self.all[at])), at));
         found
     }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::chains::{Forest, Weight, is_plain};
+use crate::base::Order;
 use crate::base::units::{format_bytes, format_count};
 use crate::record::{Hold, Keeper, KeeperScan, Stack};
 use crate::report::sites::label::{self, Labels};
@@ -37,7 +38,7 @@ pub(crate) fn chains(all: &[Keeper], scan: &KeeperScan) -> Vec<Chain> {
             && !grows(&all[at])
             && !named.contains(&at)
     });
-    rest.sort_by_key(|&at| !is_lost(at));
+    rest.order_by_key(|&at| !is_lost(at));
     named.extend(rest);
     named.truncate(MOST_NAMED);
     named.into_iter().map(|at| chain(forest, at)).collect()

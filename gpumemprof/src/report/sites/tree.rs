@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::label::{self, Labels};
+use crate::base::Order;
 use crate::record::{Estimate, Stack};
 use crate::report::page::printable;
 use crate::report::{family_path, widen};
@@ -60,7 +61,7 @@ pub(crate) struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn new(mut leaves: Vec<&'a Leaf>, end_step: usize) -> Self {
-        leaves.sort_by_key(|leaf| Reverse(leaf.held.bytes));
+        leaves.order_by_key(|leaf| Reverse(leaf.held.bytes));
         Self {
             depth: 0,
             held: leaves
@@ -115,7 +116,7 @@ impl<'a> Row<'a> {
             .into_values()
             .map(|leaves| Self::new(leaves, self.end_step + 1));
         let mut rows: Vec<_> = rows.filter(|row| row.held.bytes >= least_bytes).collect();
-        rows.sort_by_key(|row| Reverse(row.held.bytes));
+        rows.order_by_key(|row| Reverse(row.held.bytes));
         rows
     }
 
@@ -192,7 +193,7 @@ pub(crate) fn rows(leaves: &[Leaf], most_rows: usize, least_children: usize) -> 
             .fold(0u64, |sum, child| sum.saturating_add(child.held.bytes));
         if children.len() > 1 && held >= first.held.bytes / 20 * 19 {
             rows.splice(..1, children);
-            rows.sort_by_key(|row| Reverse(row.held.bytes));
+            rows.order_by_key(|row| Reverse(row.held.bytes));
         }
     }
     rows.truncate(most_rows - most_rows / 3);

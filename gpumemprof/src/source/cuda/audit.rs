@@ -4,9 +4,10 @@
 //! stream gets there. So the hooks keep a ceiling: the most that the pool could count if they had
 //! seen everything. A pool above its ceiling holds memory that they missed.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+
+use rustc_hash::FxHashMap;
 
 use super::calibration::COARSEST_STEP;
 use super::driver::PoolId;
@@ -50,7 +51,7 @@ impl Drop for InFlight {
 pub(crate) struct Audits {
     /// The pool of an allocation that names none, as last read.
     pub current: PoolId,
-    pools: BTreeMap<PoolId, Audit>,
+    pools: FxHashMap<PoolId, Audit>,
     pub(super) has_seen_any: bool,
 }
 

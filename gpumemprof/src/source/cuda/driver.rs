@@ -1,14 +1,9 @@
 //! Every call that the profiler makes to the driver.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::fmt;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::sys::{
-    self, CUdevice_attribute, CUmemPool_attribute as PoolAttribute, CUresult, CUstreamCaptureMode,
-};
-
+use self::abi::Handle;
 use super::loader;
 use super::nvml::Figure;
 
@@ -21,12 +16,14 @@ pub(crate) enum DriverError {
 
 impl DriverError {
     pub fn is_before_init(self) -> bool {
-        matches!(self, Self::Failed(_, code) if code == CUresult::CUDA_ERROR_NOT_INITIALIZED as c_uint)
+        matches!(self, Self::Failed(_, abi::CUDA_ERROR_NOT_INITIALIZED))
     }
 
     pub fn is_capture(self) -> bool {
-        let implicit = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-        matches!(self, Self::Failed(_, code) if code == implicit as c_uint)
+        matches!(
+            self,
+            Self::Failed(_, abi::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        )
     }
 }
 
@@ -44,62 +41,22 @@ impl fmt::Display for DriverError {
 
 pub(super) type Result<T> = std::result::Result<T, DriverError>;
 
-/// Calls a function of the driver that the program has loaded, past the hooks. cudarc only vouches
-/// for the types: it would open the library by name, and might find a toolkit's stub.
 macro_rules! call {
-    (@infer $argument:expr) => { _ };
-    ($function:ident($($argument:expr),*)) => {{
-        const NAME: &str = stringify!($function);
-        static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-        match address_of(&ADDRESS, concat!(stringify!($function), "\0")) {
-            // SAFETY: the arguments have the types of cudarc's declaration. Every pointer passed in
-            // this file is to a live local of the type that `cuda.h` gives, and every handle came
-            // from the driver.
-            Some(address) => checked(NAME, unsafe {
-                if false {
-                    let _ = sys::$function($($argument),*);
-                }
-                std::mem::transmute::<*mut c_void, unsafe extern "C" fn($(call!(@infer $argument)),*) -> c_uint>(address)($($argument),*)
-            }),
-            None => Err(DriverError::Missing(NAME)),
-        }
-    }};
+    ($function:ident($($argument:expr),*)) => {
+        // SAFETY: every pointer that is passed is to a live local of the type that `cuda.h` gives,
+        // and every handle came from the driver.
+        unsafe { abi::$function($($argument),*) }
+    };
 }
 
+mod abi;
 pub(super) mod requested;
 
-#[inline]
-fn address_of(known: &AtomicPtr<c_void>, terminated_name: &str) -> Option<*mut c_void> {
-    Some(known.load(Relaxed))
-        .filter(|address| !address.is_null())
-        .or_else(|| {
-            let name = CStr::from_bytes_with_nul(terminated_name.as_bytes()).ok()?;
-            loader::symbol(name).inspect(|&address| known.store(address, Relaxed))
-        })
-}
-
-#[inline]
-fn checked(function: &'static str, code: c_uint) -> Result<()> {
-    match code {
-        0 => Ok(()),
-        code => Err(DriverError::Failed(function, code)),
-    }
-}
-
-/// Lets the driver write any number, which the enum could not hold.
-#[inline]
-fn status_out(status: &mut u32) -> *mut sys::CUstreamCaptureStatus {
-    std::ptr::from_mut(status).cast()
-}
-
 fn name_of(code: c_uint) -> Option<&'static CStr> {
-    type Name = unsafe extern "C" fn(c_uint, *mut *const c_char) -> c_uint;
-    let (function, mut name) = (loader::symbol(c"cuGetErrorName")?, std::ptr::null());
-    // SAFETY: this is its signature in `cuda.h`, and it gives a static string or fails.
-    unsafe {
-        let status = std::mem::transmute::<*mut c_void, Name>(function)(code, &raw mut name);
-        (status == 0 && !name.is_null()).then(|| CStr::from_ptr(name))
-    }
+    let mut name = std::ptr::null();
+    call!(cuGetErrorName(code, &raw mut name)).ok()?;
+    // SAFETY: the driver gives a static string.
+    (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })
 }
 
 /// Proof that the program has loaded the driver.
@@ -111,7 +68,7 @@ pub(crate) struct Driver(());
 pub(crate) struct DeviceHandle(Driver, c_int);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pool(sys::CUmemoryPool);
+pub(crate) struct Pool(Handle);
 
 /// Tells pools apart. Unlike a [`Pool`], it may outlive one.
 pub(crate) type PoolId = usize;
@@ -157,7 +114,7 @@ impl Driver {
     /// `stream` must be one that the driver has just accepted.
     pub fn context_of(self, stream: *mut c_void) -> Option<usize> {
         let mut context = std::ptr::null_mut();
-        call!(cuStreamGetCtx(stream as sys::CUstream, &raw mut context)).ok()?;
+        call!(cuStreamGetCtx(stream, &raw mut context)).ok()?;
         Some(context.addr())
     }
 
@@ -165,18 +122,13 @@ impl Driver {
     #[inline]
     pub fn is_capturing(self, stream: *mut c_void) -> bool {
         let mut status = 0u32;
-        call!(cuStreamIsCapturing(
-            stream as sys::CUstream,
-            status_out(&mut status)
-        ))
-        .is_ok()
-            && status != 0
+        call!(cuStreamIsCapturing(stream, &raw mut status)).is_ok() && status != 0
     }
 
     #[inline]
     pub fn ordinal_of(self, address: u64) -> Option<usize> {
         let mut ordinal: c_int = 0;
-        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        let attribute = abi::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
         let out = (&raw mut ordinal).cast();
         call!(cuPointerGetAttribute(out, attribute, address)).ok()?;
         ordinal.try_into().ok()
@@ -184,8 +136,8 @@ impl Driver {
 
     /// Runs `work` so that it cannot invalidate a graph capture on any thread.
     pub fn relaxed<R>(self, work: impl FnOnce() -> R) -> R {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
-        let mode = (&raw mut mode).cast();
+        let mut mode = abi::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mode = &raw mut mode;
         let exchange = || call!(cuThreadExchangeStreamCaptureMode(mode));
         let exchanged = exchange().is_ok();
         let result = work();
@@ -223,8 +175,7 @@ impl DeviceHandle {
     /// As NVML writes it after `GPU-` or `MIG-`.
     pub fn uuid(self) -> Figure<String> {
         let mut bytes = [0u8; 16];
-        let out = bytes.as_mut_ptr().cast();
-        call!(cuDeviceGetUuid_v2(out, self.1)).map_err(|failure| failure.to_string())?;
+        call!(cuDeviceGetUuid_v2(&raw mut bytes, self.1)).map_err(|failure| failure.to_string())?;
         let hex = format!("{:032x}", u128::from_be_bytes(bytes));
         let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
         Ok(groups.join("-"))
@@ -243,18 +194,18 @@ impl DeviceHandle {
         call!(cuDeviceTotalMem_v2(&raw mut bytes, self.1)).map(|()| bytes as u64)
     }
 
-    fn attribute(self, attribute: CUdevice_attribute) -> Result<u32> {
+    fn attribute(self, attribute: c_uint) -> Result<u32> {
         let mut value = 0;
         call!(cuDeviceGetAttribute(&raw mut value, attribute, self.1))
             .map(|()| value.unsigned_abs())
     }
 
     pub fn shares_host_memory(self) -> bool {
-        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1)
+        self.attribute(abi::CU_DEVICE_ATTRIBUTE_INTEGRATED) == Ok(1)
     }
 
     pub fn lacks_pools(self) -> bool {
-        self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == Ok(0)
+        self.attribute(abi::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == Ok(0)
     }
 
     /// The pool that stream-ordered allocations come from.
@@ -274,23 +225,23 @@ impl Pool {
         self.0.addr()
     }
 
-    fn attribute(self, attribute: PoolAttribute) -> Result<u64> {
+    fn attribute(self, attribute: c_uint) -> Result<u64> {
         let mut value = 0u64;
         let out = (&raw mut value).cast();
         call!(cuMemPoolGetAttribute(self.0, attribute, out)).map(|()| value)
     }
 
-    fn mark(counter: Counter) -> PoolAttribute {
+    fn mark(counter: Counter) -> c_uint {
         match counter {
-            Counter::Used => PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-            Counter::Reserved => PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+            Counter::Used => abi::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+            Counter::Reserved => abi::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
         }
     }
 
     pub fn current(self, counter: Counter) -> Result<u64> {
         self.attribute(match counter {
-            Counter::Used => PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
-            Counter::Reserved => PoolAttribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+            Counter::Used => abi::CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
+            Counter::Reserved => abi::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
         })
     }
 

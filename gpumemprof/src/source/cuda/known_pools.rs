@@ -3,10 +3,11 @@
 //! Asking the driver for a device's default pool creates it, and reserves addresses for twice the
 //! device's memory. So where there are hooks, it is asked only once the program has.
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::blocks::Kind;
 use super::devices::MAX_DEVICES;
@@ -29,7 +30,7 @@ static DEVICES: [DevicePools; MAX_DEVICES] = [const {
 }; _];
 
 /// The pools whose memory is not a device's own, and whether there ever was one.
-static ELSEWHERE: Lock<BTreeMap<PoolId, Kind>> = Lock::new(BTreeMap::new());
+static ELSEWHERE: Lock<FxHashMap<PoolId, Kind>> = Lock::new(FxHashMap::with_hasher(FxBuildHasher));
 static IS_ANY_ELSEWHERE: AtomicBool = AtomicBool::new(false);
 
 /// A device's handle is its ordinal.

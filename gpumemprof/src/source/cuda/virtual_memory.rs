@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
 use super::blocks::{self, ADDRESSES, Place};
 use crate::base::Lock;
 use crate::source::{Hook, Taken};
@@ -13,14 +15,14 @@ type Key = u64;
 struct References {
     latest: Key,
     /// Each with a reference for every time that it is retained.
-    handles: BTreeMap<u64, Vec<Arc<Key>>>,
+    handles: FxHashMap<u64, Vec<Arc<Key>>>,
     /// By address.
     mappings: BTreeMap<u64, Arc<Key>>,
 }
 
 static REFERENCES: Lock<References> = Lock::new(References {
     latest: 1 << 63,
-    handles: BTreeMap::new(),
+    handles: FxHashMap::with_hasher(FxBuildHasher),
     mappings: BTreeMap::new(),
 });
 
@@ -86,10 +88,10 @@ pub(super) fn unmap(hook: Hook<'_>, address: u64, bytes: u64, call: impl FnOnce(
     let within = mappings.range(address..address.saturating_add(bytes));
     let starts: Vec<u64> = within.map(|(start, _)| *start).collect();
     let take = |start| mappings.remove_entry(start);
-    let taken: BTreeMap<_, _> = starts.iter().filter_map(take).collect();
+    let taken: Vec<_> = starts.iter().filter_map(take).collect();
     drop(references);
     if call() {
-        let_go(hook, taken.into_values());
+        let_go(hook, taken.into_iter().map(|(_, key)| key));
     } else {
         REFERENCES.lock().mappings.extend(taken);
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::base::{Lock, family, fork};
+use crate::base::{Lock, Order, family, fork};
 use crate::meter::Spec;
 use crate::record::{NamedObjects, Reconciliation, Term};
 use crate::source::gpu::Fill;
@@ -138,7 +138,7 @@ impl Account {
             .iter()
             .map(|(_, it)| it.clone())
             .collect();
-        names.sort_by_key(|it| Reverse(it.peak_bytes));
+        names.order_by_key(|it| Reverse(it.peak_bytes));
         names
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::least_squares;
 use super::samples::{Point, Values, distinct, largest, most_bytes, move_together};
+use crate::base::Order;
 use crate::base::units::format_bytes;
 
 /// The most by which a formula may miss any point, as a share of it.
@@ -100,7 +101,7 @@ fn after_warm_up(points: &[Point], tags: usize) -> Option<Formula> {
 /// A peak is the highest of a call's phases, and at small sizes another phase may be highest.
 fn of_largest_sizes(points: &[Point]) -> Option<Formula> {
     let mut points = points.to_vec();
-    points.sort_by(|a, b| a.0[0].total_cmp(&b.0[0]));
+    points.order_by(|a, b| a.0[0].total_cmp(&b.0[0]));
     (1..=points.len().saturating_sub(FEWEST_POINTS)).find_map(|first| {
         let (smaller, larger) = points.split_at(first);
         let formula = best(larger, 1)?;
@@ -122,7 +123,7 @@ fn best(points: &[Point], tags: usize) -> Option<Formula> {
     let mut all: Vec<Powers> = (0..3)
         .flat_map(|a| (0..if tags == 2 { 3 } else { 1 }).map(move |b| [a, b]))
         .collect();
-    all.sort_by_key(|[a, b]| a + b);
+    all.order_by_key(|[a, b]| a + b);
     let mut best: Option<Formula> = None;
     // A formula needs a point to spare, or it would fit anything.
     for count in (1..=MOST_TERMS).filter(|&count| (count as usize) < points.len()) {
@@ -138,7 +139,7 @@ fn best(points: &[Point], tags: usize) -> Option<Formula> {
         };
         let mut tried: Vec<_> = choices.filter_map(|it| solve(points, chosen(it))).collect();
         tried.retain(|formula| formula.error <= to_beat);
-        tried.sort_by(|a, b| a.error.total_cmp(&b.error));
+        tried.order_by(|a, b| a.error.total_cmp(&b.error));
         let is_sound = |it: &Formula| (0..tags).all(|tag| holds_without_largest(it, points, tag));
         best = tried.into_iter().find(is_sound).or(best);
     }

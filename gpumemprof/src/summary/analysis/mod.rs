@@ -34,7 +34,7 @@ pub use fit::Fit;
 pub(crate) use forecast::{Forecast, Sizes};
 pub(crate) use scaling::tagged_rows;
 
-use crate::base::family;
+use crate::base::{Order, family};
 use crate::record::evidence::Evidence;
 use crate::record::{Finding, Profile, SpaceSummary};
 
@@ -86,13 +86,13 @@ pub(crate) fn judge(profile: &mut Profile, evidence: Evidence) {
     all.extend(scaling::findings(profile));
     drop_echoes(profile, &mut all);
     // A finding that names a scope is worth more than a larger one that does not.
-    all.sort_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
+    all.order_by_key(|finding| (finding.path.is_none(), Reverse(finding.bytes)));
     let ranked = RANKING.into_iter().flat_map(|kind| {
         let of_kind = all.iter().filter(move |finding| finding.kind == kind);
         of_kind.take(MOST_OF_A_KIND)
     });
     let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort_by_key(|finding| !resident::leads(finding, &all));
+    ranked.order_by_key(|finding| !resident::leads(finding, &all));
     profile.findings = ranked.into_iter().take(MOST_FINDINGS).cloned().collect();
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::family;
+use crate::base::{Order, family};
 use crate::record::{
     CallLevels, Failure, Memory, OpenScope, Precision, Profile, ScopeSummary, SpaceSummary,
     TagValue, TaggedPeak,
@@ -120,7 +120,7 @@ pub(super) fn distinct(points: &[Point], tag: usize) -> Vec<f64> {
 }
 
 fn sorted(mut values: Vec<f64>) -> Vec<f64> {
-    values.sort_by(f64::total_cmp);
+    values.order_by(f64::total_cmp);
     values.dedup();
     values
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::samples::{self, Samples};
 use super::{Fit, Forecast, headroom, quote};
+use crate::base::Order;
 use crate::base::units::{MB, format_bytes};
 use crate::record::{Branch, Finding, Precision, Profile, ScopeSummary, SpaceSummary};
 
@@ -20,7 +21,7 @@ pub(crate) fn tagged_rows(profile: &Profile, space: &SpaceSummary) -> Vec<ScopeS
     }
     let mut rows = Branch::flatten(Branch::grow(&profile.scopes, &|members| members > 1));
     rows.retain(|row| points(row) > Some(1) && tightest_space(profile, row) == Some(&space.name));
-    rows.sort_by_key(|row| Reverse(row.memory.get(&space.name).map(|memory| memory.peak_bytes)));
+    rows.order_by_key(|row| Reverse(row.memory.get(&space.name).map(|memory| memory.peak_bytes)));
     rows.truncate(MOST_FITS);
     rows
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use self::ranking::Named;
 use crate::base::bulge::Bulge;
-use crate::base::{clock, keepers, reserve};
+use crate::base::{Order, clock, keepers, reserve};
 use crate::meter::scan::{self, Scan, Scans};
 use crate::meter::{Meter, meters};
 use crate::record::stack::StackId;
@@ -118,7 +118,7 @@ fn choose<'a>(
 /// The sort is stable, so a keeper still follows the one that it is within.
 fn largest_first(keepers: Vec<Keeper>) -> Vec<Keeper> {
     let mut numbered: Vec<_> = keepers.into_iter().enumerate().collect();
-    numbered.sort_by_key(|(_, keeper)| Reverse(keeper.bytes));
+    numbered.order_by_key(|(_, keeper)| Reverse(keeper.bytes));
     let numbers: Vec<usize> = numbered.iter().map(|it| it.0).collect();
     let renumber = |(_, keeper): (usize, Keeper)| Keeper {
         within: numbers.iter().position(|&it| Some(it) == keeper.within),

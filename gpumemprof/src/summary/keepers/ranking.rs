@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reach::{Reach, Standing, Traits};
 use super::retained::{self, Groups, MOST_GROUPS, members};
+use crate::base::Order;
 use crate::meter::scan::{Origin, Scan};
 use crate::meter::{Holder, Meter};
 use crate::record::block_graph::BlockId;
@@ -53,7 +54,7 @@ impl<'a> Named<'a> {
     pub fn of(scan: &'a Scan) -> Self {
         // Naming may stop early, so the largest come first.
         let mut largest: Vec<&Origin> = scan.origins.iter().collect();
-        largest.sort_by_key(|origin| Reverse(origin.bytes));
+        largest.order_by_key(|origin| Reverse(origin.bytes));
         let (mut stacks, mut places) = (Vec::new(), FxHashMap::default());
         for stack in largest.iter().filter_map(|origin| origin.stack) {
             number_of(&mut stacks, &mut places, stack);
@@ -107,7 +108,7 @@ impl<'a> Named<'a> {
             groups.retain(|group| bounds[*group] != (0, 0) && !chosen.contains(group));
             // What lies deep within a larger structure comes after all that is notable near the roots.
             let notable = bounds.iter().map(|it| it.0).max().unwrap_or(0) / 200;
-            groups.sort_by_key(|&group| {
+            groups.order_by_key(|&group| {
                 let (near, far) = bounds[group];
                 Reverse((near > notable, near.max(far)))
             });
@@ -214,7 +215,7 @@ impl<'a> Named<'a> {
         let mut ranked: Vec<_> = asked.iter().enumerate().map(describe).collect();
         ranked.retain(|(_, keeper, _)| keeper.bytes > 0);
         // A handle keeps as much of a device as what it holds, and more of the host.
-        ranked.sort_by_key(|(_, keeper, all_bytes)| Reverse((keeper.bytes, *all_bytes)));
+        ranked.order_by_key(|(_, keeper, all_bytes)| Reverse((keeper.bytes, *all_bytes)));
         (nested(ranked, &piles), lost_bytes)
     }
 

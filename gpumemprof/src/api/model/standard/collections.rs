@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use super::names_its_items;
 use crate::api::model::dispatch::{Holds, Namer};
 use crate::api::model::scale::{ANY_ITEM, HOST, UNTYPED, address};
+use crate::base::Order;
 use crate::{Footprint, NoteKind, Scale};
 
 /// Weighs one sequence that lies in several slices.
@@ -170,7 +171,7 @@ fn weigh_values<'a, K: Footprint + 'a, V: Footprint + 'a>(
         .map(|(key, value)| Some((is_listed.then(|| key.__key())??, value)));
     if let Some(mut named) = named.collect::<Option<Vec<_>>>() {
         // A hash map's order would change, from run to run, which field bears shared memory.
-        named.sort_by(|(a, _), (b, _)| (a.parse::<i128>().ok(), a).cmp(&(b.parse().ok(), b)));
+        named.order_by(|(a, _), (b, _)| (a.parse::<i128>().ok(), a).cmp(&(b.parse().ok(), b)));
         for (name, value) in named {
             scale.field(&name, value);
         }

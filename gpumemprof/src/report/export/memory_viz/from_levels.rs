@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::{ALLOC_WITH_SEGMENT, FREE_WITH_SEGMENT, Piece, Replay};
 use crate::record::Frame;
 use crate::record::timeline::{LevelPoint, Levels};
@@ -27,7 +29,7 @@ fn by_owner(point: &LevelPoint) -> BTreeMap<Owner, u64> {
 }
 
 pub(super) fn replay(levels: &Levels, paths: &[Vec<String>], next_address: &mut u64) -> Replay {
-    let (mut replay, mut stacks) = (Replay::default(), BTreeMap::new());
+    let (mut replay, mut stacks) = (Replay::default(), FxHashMap::default());
     // Each owner's level, and its blocks from the oldest.
     let mut alive: BTreeMap<Owner, (u64, Vec<Piece>)> = BTreeMap::new();
     for point in &levels.points {

@@ -6,6 +6,7 @@ mod from_levels;
 use super::pickle::Object;
 use super::pickle::Object::{Dict, Int, List, Pair, Shared, Text};
 use super::{pickle, space_title};
+use crate::base::Order;
 use crate::record::timeline::{Levels, Timeline};
 use crate::record::{Frame, Profile, Space};
 
@@ -129,7 +130,7 @@ fn annotations<'a>(timeline: Option<&'a Timeline>, devices: &[Device]) -> Vec<Ob
         let name = name.map_or("", String::as_str);
         edges.extend([(slice.start_ns, "START", name), (slice.end_ns, "END", name)]);
     }
-    edges.sort_by_key(|&(ns, ..)| ns);
+    edges.order_by_key(|&(ns, ..)| ns);
     let annotation = |(ns, stage, name): (u64, _, _)| {
         Dict(vec![
             ("name", Text(name)),

@@ -2,19 +2,15 @@
 
 use std::ffi::{c_uint, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::atomic::AtomicPtr;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-
-use super::{
-    DeviceHandle, Driver, DriverError, Pool, Result, address_of, checked, loader, status_out,
-};
+use super::abi::{self, Handle};
+use super::{DeviceHandle, Driver, DriverError, Pool, Result, loader};
 use crate::source::cuda::{hooks, primary};
 use crate::source::dlsym;
 use crate::source::gpu::Properties;
 
 /// `CU_STREAM_LEGACY`, which is ordered with every stream of its context but the non-blocking ones.
-const LEGACY_STREAM: sys::CUstream = std::ptr::without_provenance_mut(1);
+const LEGACY_STREAM: Handle = std::ptr::without_provenance_mut(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ContextHandle(usize);
@@ -53,7 +49,7 @@ impl Driver {
 
     /// Runs `work` with a live context current, and puts back the thread's own.
     pub fn within<R>(self, context: ContextHandle, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        let context: sys::CUcontext = with_exposed_provenance_mut(context.0);
+        let context: Handle = with_exposed_provenance_mut(context.0);
         call!(cuCtxPushCurrent_v2(context))?;
         let result = self.relaxed(work);
         let mut popped = null_mut();
@@ -63,7 +59,7 @@ impl Driver {
     /// Fails if using the legacy stream would invalidate a capture. Asking invalidates none.
     pub fn check_no_capture(self) -> Result<()> {
         let mut status = 0u32;
-        call!(cuStreamIsCapturing(LEGACY_STREAM, status_out(&mut status)))
+        call!(cuStreamIsCapturing(LEGACY_STREAM, &raw mut status))
     }
 
     /// Invalidates a capture on any stream of the context.
@@ -98,10 +94,10 @@ impl Driver {
 
     /// Waits for `end`.
     pub fn milliseconds_between(self, start: EventHandle, end: EventHandle) -> Result<f32> {
-        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> c_uint;
+        type Elapsed = unsafe extern "C" fn(*mut f32, Handle, Handle) -> c_uint;
         const NAME: &str = "cuEventElapsedTime";
         call!(cuEventSynchronize(end.raw()))?;
-        // By symbol, since which of the two cudarc declares depends on the CUDA version.
+        // Which of the two a driver has depends on its version.
         let function = loader::symbol(c"cuEventElapsedTime_v2")
             .or_else(|| loader::symbol(c"cuEventElapsedTime"))
             .ok_or(DriverError::Missing(NAME))?;
@@ -111,12 +107,12 @@ impl Driver {
             let elapsed = std::mem::transmute::<*mut c_void, Elapsed>(function);
             elapsed(&raw mut milliseconds, start.raw(), end.raw())
         };
-        checked(NAME, status).map(|()| milliseconds)
+        abi::checked(NAME, status).map(|()| milliseconds)
     }
 }
 
 impl EventHandle {
-    fn raw(self) -> sys::CUevent {
+    fn raw(self) -> Handle {
         with_exposed_provenance_mut(self.0)
     }
 }
@@ -124,13 +120,13 @@ impl EventHandle {
 impl DeviceHandle {
     pub fn properties(self) -> Result<Properties> {
         let name = self.name()?;
-        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let major = self.attribute(abi::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(abi::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         Ok(Properties {
             name,
             capability: (major, minor),
             total_bytes: self.total_bytes()?,
-            multiprocessors: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            multiprocessors: self.attribute(abi::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         })
     }
 

@@ -2,8 +2,6 @@
 
 mod context;
 
-use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
-
 pub(crate) use self::context::Stopwatch;
 use super::describe::{IS_FORKED, IS_OFF};
 use super::device::Device;
@@ -104,13 +102,7 @@ impl Gpu {
 
     /// `None` where NVML does not know the device.
     pub fn sensors(self) -> Option<Sensors> {
-        let device = nvml::device(&self.handle.uuid()).ok()?;
-        Some(Sensors {
-            celsius: device.temperature(TemperatureSensor::Gpu).ok(),
-            busy_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
-            milliwatts: device.power_usage().ok(),
-            milliwatt_limit: device.enforced_power_limit().ok(),
-        })
+        Some(nvml::device(&self.handle.uuid()).ok()?.sensors())
     }
 
     pub fn occupancy(self) -> Occupancy {

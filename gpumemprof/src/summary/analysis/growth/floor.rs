@@ -8,6 +8,7 @@ use super::course::{Course, PARTS, overlap};
 use super::fate::Risen;
 use super::owner::{Owner, Rise, Sign};
 use super::{NOTABLE_BYTES, pace};
+use crate::base::Order;
 use crate::record::life::Life;
 use crate::record::past::Past;
 
@@ -84,7 +85,7 @@ impl FloorRise {
     }
 
     fn risen<'a>(&self, mut owners: Vec<(&'a Owner, u64)>, sign: Sign) -> Option<Risen<'a>> {
-        owners.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        owners.order_by_key(|(_, bytes)| Reverse(*bytes));
         let bytes = owners
             .iter()
             .map(|(_, bytes)| *bytes)
@@ -141,7 +142,7 @@ impl FloorRise {
         holding.retain(|(_, bytes)| *bytes >= self.bytes / 16);
         // A site that has lost its blocks to another's last turn may seem to have had them to the end.
         holding
-            .sort_by_key(|(it, bytes)| Reverse((it.fallen_bytes() == 0, it.latest_birth, *bytes)));
+            .order_by_key(|(it, bytes)| Reverse((it.fallen_bytes() == 0, it.latest_birth, *bytes)));
         let mut bytes = 0;
         holding.retain(|(it, held)| {
             let is_needed = it.fallen_bytes() == 0 || bytes < self.bytes;

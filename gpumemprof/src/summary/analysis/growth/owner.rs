@@ -159,18 +159,18 @@ impl Owner {
     }
 
     pub fn fallen_bytes(&self) -> u64 {
-        self.falls
-            .iter()
-            .map(|fall| fall.freed.bytes)
-            .fold(0, u64::saturating_add)
+        self.bytes_fallen_before(u64::MAX)
+    }
+
+    fn bytes_fallen_before(&self, work: u64) -> u64 {
+        let early = self.falls.iter().filter(|fall| fall.since < work);
+        early.fold(0, |sum, fall| sum.saturating_add(fall.freed.bytes))
     }
 
     /// Whether most of it was freed before then. Its own last frees are undone whenever they came,
     /// so with few samples it seems to have survivors that others' work has outlived.
     pub fn was_freed_before(&self, work: u64) -> bool {
-        let early = self.falls.iter().filter(|fall| fall.since < work);
-        let freed = early.fold(0u64, |sum, fall| sum.saturating_add(fall.freed.bytes));
-        freed > self.held.bytes / 2
+        self.bytes_fallen_before(work) > self.held.bytes / 2
     }
 
     /// Whether it has replaced a few blocks by larger ones again and again.

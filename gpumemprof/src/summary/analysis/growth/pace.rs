@@ -1,5 +1,7 @@
 //! Whether what was gained in each part of a run keeps its pace to the end.
 
+use crate::base::Order;
+
 /// The later half must keep this much of the earlier one's pace, and the very end this much of the whole's.
 const LATER_HALF: f64 = 0.55;
 const AT_THE_END: f64 = 0.35;
@@ -17,7 +19,7 @@ pub(super) struct Steady {
 }
 
 fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
+    values.order_by(f64::total_cmp);
     values
         .get((values.len() as f64 * share) as usize)
         .copied()

@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::fate::{Fate, Risen, Setting};
 use super::floor::{self, FloorRise};
 use super::owner::{Owner, Rise, Sign};
 use super::{NOTABLE_BYTES, Verdict};
+use crate::base::Order;
 use crate::record::Tier;
 use crate::record::evidence::SpaceLives;
 use crate::record::life::Life;
@@ -52,7 +55,7 @@ pub(super) fn verdicts<'a>(
         .all()
         .filter_map(|(owner, rise)| Some((owner, rise?)))
         .collect();
-    risen.sort_by_key(|(owner, _)| Reverse(owner.held.bytes));
+    risen.order_by_key(|(owner, _)| Reverse(owner.held.bytes));
     let lesser = risen.split_off(risen.len().min(MOST_RISES));
     let risen = risen
         .into_iter()
@@ -92,7 +95,7 @@ pub(super) fn verdicts<'a>(
             Vec::from_iter(found)
         });
     }
-    risen.sort_by_key(|risen| Reverse(risen.bytes));
+    risen.order_by_key(|risen| Reverse(risen.bytes));
     let judge = |risen: Risen<'a>| {
         let has_stopped = risen.is_container() && search.follows_a_level(risen.owners[0]);
         let fate = if has_stopped {
@@ -187,11 +190,11 @@ impl<'a> Search<'a, '_> {
             let first = members.iter().map(|it| it.first_birth).min()?;
             let latest = members.iter().map(|it| it.latest_birth).max()?;
             members.retain(|it| !it.was_freed_before(latest - Life::instant(latest - first)));
-            members.sort_by_key(|it| Reverse(it.held.bytes));
+            members.order_by_key(|it| Reverse(it.held.bytes));
             members.truncate(MOST_POOLED);
             let (bytes, mut by_ledger) = (
                 bytes_of(members.iter().copied()),
-                BTreeMap::<u8, u64>::new(),
+                FxHashMap::<u8, u64>::default(),
             );
             for row in members.iter().flat_map(|it| &it.rows) {
                 *by_ledger.entry(row.ledger).or_default() += row.life.held.bytes;

@@ -1,13 +1,15 @@
 //! From verdicts to findings: whose memory it is, how much, how fast, and what shows it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
 
 use super::fate::{Fate, Risen, Setting};
 use super::owner::Sign;
 use super::roles::{Cast, Roles};
 use super::{NOTABLE_BYTES, Verdict};
-use crate::base::keepers;
 use crate::base::units::{MB, format_bytes, format_count, format_ns};
+use crate::base::{Order, keepers};
 use crate::record::evidence::Family;
 use crate::record::{Estimate, Finding, Profile, Role, SpaceSummary, Stack};
 use crate::summary::analysis::{headroom, quote};
@@ -166,7 +168,7 @@ impl<'a> Wording<'a> {
         if !risen.owners.iter().any(|it| it.is_sampled()) {
             return Estimate::exactly(risen.bytes);
         }
-        let own: BTreeSet<_> = risen.sites().collect();
+        let own: FxHashSet<_> = risen.sites().collect();
         let sites = own.into_iter().filter_map(|site| self.roles.get(&site));
         let alive = sites.fold(Estimate::default(), |sum, site| sum.plus(site.alive));
         let lives = risen
@@ -328,7 +330,7 @@ impl<'a> Wording<'a> {
             .values()
             .filter(|it| it.role == Role::Accumulating)
             .collect();
-        all.sort_by_key(|it| {
+        all.order_by_key(|it| {
             (
                 std::cmp::Reverse(it.at_peak_bytes),
                 &it.owner.path,
