@@ -43,6 +43,20 @@ pub(crate) struct Entered {
 
 impl Block {
     #[inline(always)]
+    pub fn new(meter: usize, addresses: Addresses, address: u64, entered: Entered) -> Self {
+        Self {
+            address,
+            bytes: entered.bytes,
+            birth: entered.birth,
+            note: 0,
+            addresses,
+            meter: meter as u8,
+            ledger: entered.ledger,
+            row: entered.row,
+        }
+    }
+
+    #[inline(always)]
     pub fn entered(&self) -> Entered {
         Entered {
             bytes: self.bytes,
@@ -67,45 +81,30 @@ fn hash(key: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-pub(crate) struct Shard {
-    /// The newest block is most often the next to be freed, and then is never hashed.
-    newest: Option<Block>,
-    older: HashTable<Block>,
-}
+pub(crate) struct Shard(HashTable<Block>);
 
 impl Shard {
-    #[inline(never)]
     fn file(&mut self, block: Block) -> Result<Option<Block>, Block> {
         let rehash = |block: &Block| hash(block.address);
-        self.older.try_reserve(1, rehash).map_err(|_| block)?;
+        self.0.try_reserve(1, rehash).map_err(|_| block)?;
         let is_same = |old: &Block| old.is_at(block.addresses, block.address);
-        Ok(
-            match self.older.entry(hash(block.address), is_same, rehash) {
-                Entry::Occupied(mut old) => Some(std::mem::replace(old.get_mut(), block)),
-                Entry::Vacant(free) => {
-                    free.insert(block);
-                    None
-                }
-            },
-        )
-    }
-
-    #[inline(never)]
-    fn take_older(&mut self, addresses: Addresses, address: u64) -> Option<Block> {
-        let found = self
-            .older
-            .find_entry(hash(address), |block| block.is_at(addresses, address));
-        Some(found.ok()?.remove().0)
+        Ok(match self.0.entry(hash(block.address), is_same, rehash) {
+            Entry::Occupied(mut old) => Some(std::mem::replace(old.get_mut(), block)),
+            Entry::Vacant(free) => {
+                free.insert(block);
+                None
+            }
+        })
     }
 
     fn trim(&mut self) {
-        let (mut smaller, blocks) = (HashTable::new(), self.older.len());
+        let (mut smaller, blocks) = (HashTable::new(), self.0.len());
         let rehash = |block: &Block| hash(block.address);
-        let is_sparse = self.older.allocation_size() > 4 * size_of::<Block>() * (blocks + 4);
+        let is_sparse = self.0.allocation_size() > 4 * size_of::<Block>() * (blocks + 4);
         // Unlike `shrink_to_fit`, this may fail.
         if is_sparse && smaller.try_reserve(blocks, rehash).is_ok() {
-            for block in std::mem::replace(&mut self.older, smaller) {
-                self.older.insert_unique(hash(block.address), block, rehash);
+            for block in std::mem::replace(&mut self.0, smaller) {
+                self.0.insert_unique(hash(block.address), block, rehash);
             }
         }
     }
@@ -115,14 +114,7 @@ pub(crate) struct BlockTable<const SHARDS: usize>([Padded<Lock<Shard>>; SHARDS])
 
 impl<const SHARDS: usize> BlockTable<SHARDS> {
     pub const fn new() -> Self {
-        Self(
-            [const {
-                Padded(Lock::new(Shard {
-                    newest: None,
-                    older: HashTable::new(),
-                }))
-            }; _],
-        )
+        Self([const { Padded(Lock::new(Shard(HashTable::new()))) }; _])
     }
 
     #[inline(always)]
@@ -137,40 +129,10 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         self.shard(block.addresses, block.address).file(block)
     }
 
-    /// Quicker, for a source that tells of every free and never uses `insert`. It hands `left_out`
-    /// an older block that cannot be kept.
-    #[inline(always)]
-    pub fn insert_newest(&self, block: Block, left_out: impl FnOnce(&Block)) {
-        let mut shard = self.shard(block.addresses, block.address);
-        if shard.newest.is_none() {
-            shard.newest = Some(block);
-        } else if let Some(unfiled) = shard
-            .newest
-            .replace(block)
-            .and_then(|older| shard.file(older).unwrap_or_else(Some))
-        {
-            drop(shard);
-            left_out(&unfiled);
-        }
-    }
-
-    /// Takes a block out, and returns as much of it as `read` wants.
-    #[inline(always)]
-    pub fn take<R>(
-        &self,
-        addresses: Addresses,
-        address: u64,
-        read: impl Fn(&Block) -> R,
-    ) -> Option<R> {
-        let mut shard = self.shard(addresses, address);
-        match &shard.newest {
-            Some(newest) if newest.is_at(addresses, address) => {
-                let taken = read(newest);
-                shard.newest = None;
-                Some(taken)
-            }
-            _ => shard.take_older(addresses, address).as_ref().map(read),
-        }
+    pub fn take(&self, addresses: Addresses, address: u64) -> Option<Block> {
+        let Shard(blocks) = &mut *self.shard(addresses, address);
+        let found = blocks.find_entry(hash(address), |block| block.is_at(addresses, address));
+        Some(found.ok()?.remove().0)
     }
 
     /// Visits a block where it is.
@@ -180,21 +142,18 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
         address: u64,
         visit: impl FnOnce(&mut Block) -> R,
     ) -> Option<R> {
-        let Shard { newest, older } = &mut *self.shard(addresses, address);
-        let is_it = |block: &Block| block.is_at(addresses, address);
-        let newest = newest.as_mut().filter(|block| is_it(block));
-        newest
-            .or_else(|| older.find_mut(hash(address), is_it))
-            .map(visit)
+        let Shard(blocks) = &mut *self.shard(addresses, address);
+        let found = blocks.find_mut(hash(address), |block| block.is_at(addresses, address));
+        found.map(visit)
     }
 
-    /// For a source that uses `insert`.
     pub fn take_all(&self, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Block> {
         let mut taken = Vec::new();
         for shard in &self.0 {
-            let older = &mut shard.lock().older;
-            taken
-                .extend(older.extract_if(|block| block.addresses == addresses && is_wanted(block)));
+            let Shard(blocks) = &mut *shard.lock();
+            taken.extend(
+                blocks.extract_if(|block| block.addresses == addresses && is_wanted(block)),
+            );
         }
         taken
     }
@@ -202,8 +161,7 @@ impl<const SHARDS: usize> BlockTable<SHARDS> {
     /// One shard at a time. Call it as internal work.
     pub fn each_block(&self, mut visit: impl FnMut(&Block)) {
         for shard in &self.0 {
-            let shard = shard.lock();
-            shard.newest.iter().chain(&shard.older).for_each(&mut visit);
+            shard.lock().0.iter().for_each(&mut visit);
         }
     }
 

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 
 use once_cell::race::OnceBox;
 
@@ -29,6 +29,8 @@ const MOST_CREDIT: i64 = 32 * 1024;
 #[repr(align(128))]
 pub(super) struct Stripe {
     pub ledger: Lock<Ledger>,
+    /// That of the block which is not in the table yet, or 0.
+    pub waiting_address: AtomicU64,
     is_creditor: AtomicBool,
     credit: AtomicI64,
     held: AtomicI64,
@@ -63,17 +65,20 @@ impl Stripes {
         self.sum(|stripe| &stripe.credit)
     }
 
+    #[inline(always)]
+    pub fn own(&self) -> Option<&Stripe> {
+        self.all[stripe_so_far()].get()
+    }
+
     #[inline]
     pub fn own_credit(&self) -> i64 {
-        let own = self.all[stripe_so_far()].get();
-        own.map_or(0, |own| own.credit.load(Relaxed))
+        self.own().map_or(0, |own| own.credit.load(Relaxed))
     }
 
     /// A log needs every change, so none is made on credit while one is kept.
     #[inline(always)]
-    fn creditor(&self, at: usize) -> Option<&Stripe> {
-        self.all[at]
-            .get()
+    fn own_if_creditor(&self) -> Option<&Stripe> {
+        self.own()
             .filter(|stripe| stripe.is_creditor.load(Relaxed) && !series::is_wanted())
     }
 
@@ -134,6 +139,7 @@ impl Meter {
         self.stripes.all[ledger].get_or_init(|| {
             Box::new(Stripe {
                 ledger: Lock::new(Ledger::new(Place { meter, ledger })),
+                waiting_address: AtomicU64::new(0),
                 is_creditor: AtomicBool::new(false),
                 credit: AtomicI64::new(0),
                 held: AtomicI64::new(0),
@@ -142,27 +148,60 @@ impl Meter {
         })
     }
 
-    /// Enters a new block, if this thread's credit covers it and its origin has a row.
+    /// Enters and keeps a new block, if this thread's credit covers it and its origin has a row.
     #[inline(always)]
-    pub fn alloc_on_credit(&self, drift: i64, bytes: u64, origin: OriginKey) -> Option<Entered> {
-        let stripe = self.stripes.creditor(stripe_so_far())?;
+    pub fn alloc_on_credit(
+        &self,
+        drift: i64,
+        address: u64,
+        bytes: u64,
+        origin: OriginKey,
+    ) -> Option<()> {
+        let stripe = self.stripes.own_if_creditor()?;
         let (mut ledger, credit) = stripe.credit_after(drift, bytes.cast_signed())?;
         let row = Some(ledger.find(origin)?);
         let block = ledger.open(bytes, row);
         stripe.note(&ledger, credit);
-        Some(block)
+        self.keep_waiting(stripe, ledger, address, block);
+        Some(())
     }
 
-    /// Adds a freed block to this thread's credit, if it is its own and there is room.
+    /// Takes a large block's record, and adds the block to this thread's credit if it is its own and
+    /// there is room. Otherwise the record is the error, and a step must end it.
     #[inline(always)]
-    pub fn free_on_credit(&self, drift: i64, block: Entered, is_in_scope: bool) -> Option<()> {
-        let own = Some(stripe_so_far()).filter(|&own| own == usize::from(block.ledger))?;
-        let stripe = self.stripes.creditor(own)?;
-        let (mut ledger, credit) =
-            stripe.credit_after(drift, block.bytes.cast_signed().wrapping_neg())?;
-        ledger.close(block, 0, freer(is_in_scope));
+    pub fn free_on_credit(
+        &self,
+        drift: i64,
+        address: u64,
+        bytes: u64,
+        is_in_scope: bool,
+    ) -> Result<(), Option<Entered>> {
+        let stripe = (self.stripes.own_if_creditor()).ok_or_else(|| self.take_large(address))?;
+        let filed = match stripe.has_waiting(address) {
+            true => None,
+            false => Some(self.take_large(address).ok_or(None)?),
+        };
+        let record = || filed.or_else(|| self.take_large(address));
+        let (mut ledger, credit) = stripe
+            .credit_after(drift, bytes.cast_signed().wrapping_neg())
+            .ok_or_else(record)?;
+        let Some(block) = filed.or_else(|| stripe.take_waiting(&ledger, address)) else {
+            drop(ledger);
+            return Err(record());
+        };
+        if block.bytes != bytes || usize::from(block.ledger) != ledger.place.ledger {
+            return Err(Some(block));
+        }
+        ledger.close(
+            block,
+            0,
+            Freer {
+                is_in_scope,
+                ledger: block.ledger,
+            },
+        );
         stripe.note(&ledger, credit);
-        Some(())
+        Ok(())
     }
 
     /// Makes the step, and returns the block that it started, which has no bytes if there is none.
@@ -257,6 +296,7 @@ impl Meter {
         })?;
         stripe.is_creditor.store(false, Relaxed);
         stripe.credit.store(0, Relaxed);
+        self.revise(changed.to.sequence);
         ledger.epoch = changed.epoch;
         Some(changed.to)
     }

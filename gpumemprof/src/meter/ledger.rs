@@ -192,6 +192,8 @@ pub(super) struct Ledger {
     pub unscoped_bytes: i64,
     /// The level of the whole space, where this ledger's threads have raised it.
     pub levels: Option<Past>,
+    /// The block at its stripe's `waiting_address`.
+    pub waiting: Entered,
     work: Pending,
     rows: Vec<Row>,
     by_origin: FxHashMap<OriginKey, u32>,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::blocks::Entered;
 use super::exact::Stripe;
 use super::ledger::Row;
-use super::meters::BLOCKS;
+use super::meters::{self, BLOCKS};
 use super::{Held, Holder, Meter};
 use crate::base::Registered;
 use crate::record::life::Life;
@@ -19,6 +19,7 @@ pub(crate) type EachBlock = fn(&mut dyn FnMut(usize, u64, Entered));
 
 /// Every recorded block, with its meter, its address and its note. Call it as internal work.
 pub(super) fn each_block(mut visit: impl FnMut(usize, u64, Entered, u64)) {
+    meters::all().for_each(Meter::file_waiting);
     BLOCKS.each_block(|it| visit(it.meter.into(), it.address, it.entered(), it.note));
     let mut visit = |meter, address, block| visit(meter, address, block, 0);
     OWN_TABLES.iter().for_each(|each| each(&mut visit));

@@ -119,6 +119,7 @@ pub(crate) fn add(spec: Spec) -> Option<&'static Meter> {
     };
     let meter = slot.get_or_init(|| Box::new(Meter::new(BUILT_IN + count, spec)));
     ADDED_COUNT.store(count + 1, Ordering::Release);
+    super::revision::renew();
     Some(meter)
 }
 

@@ -1,12 +1,13 @@
 //! A source's level for the whole process, with its history, its blocks and their holders.
 //!
 //! A meter's locks are taken in this order: its log of blocks, its segments, its readings, its log of
-//! levels, its ledgers, its past.
+//! levels, its ledgers, its past. A shard of the block table comes after a ledger.
 
 pub(crate) mod block_log;
 pub(crate) mod blocks;
 mod exact;
 mod history;
+pub(crate) mod host_blocks;
 pub(crate) mod idle;
 mod ledger;
 mod level;
@@ -15,6 +16,7 @@ pub(crate) mod lives;
 pub(crate) mod meters;
 mod polled;
 pub(crate) mod probes;
+mod revision;
 pub(crate) mod sampler;
 pub(crate) mod sampling;
 pub(crate) mod scan;
@@ -33,6 +35,7 @@ pub(crate) use exact::{Held, Step};
 pub(crate) use ledger::{Holder, Holding, Origin, OriginKey};
 pub(crate) use level::Highs;
 pub(crate) use polled::Reading;
+pub(crate) use revision::Revision;
 
 use self::block_log::BlockLog;
 use self::blocks::{Addresses, Block};
@@ -177,6 +180,7 @@ impl Meter {
     pub fn set_active(&self, active: bool) {
         if self.is_active() != active {
             self.active.store(active, Relaxed);
+            revision::renew();
         }
     }
 
@@ -218,18 +222,6 @@ impl Meter {
             level: level.wrapping_sub(credit),
             fresh,
             credit: credit as u32,
-        }
-    }
-
-    /// As `mark`, and quicker, for an exact meter that has no tallies.
-    #[inline]
-    pub fn mark_without_credit(&self) -> Mark {
-        let (sequence, level) = self.level.mark();
-        Mark {
-            sequence,
-            level,
-            fresh: true,
-            credit: 0,
         }
     }
 

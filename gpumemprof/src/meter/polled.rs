@@ -52,7 +52,9 @@ impl Meter {
             self.stripe(0).ledger.lock().note_level(now, rise);
         }
         let ticks = self.before_change();
-        if let Some((ticks, changed)) = ticks.zip(self.level.try_change(change)) {
+        let changed = self.level.try_change(change);
+        self.revise(sequence + 1);
+        if let Some((ticks, changed)) = ticks.zip(changed) {
             self.after_change(ticks, changed.to, high);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::meters::{self, Fresh};
-use super::{Meter, sampler, trends};
+use super::{Meter, Revision, sampler, trends};
 use crate::base::{Lock, Registered, clock, fork};
 use crate::record::{Class, Precision, Space, SpaceSummary};
 
@@ -111,14 +111,30 @@ fn read(occasion: Occasion) -> Fresh {
 pub(crate) struct Edge {
     pub ticks: u64,
     pub fresh: Fresh,
+    pub revision: Revision,
 }
 
 impl Edge {
     /// With nothing read.
     pub fn now() -> Self {
+        Self::unread(clock::now())
+    }
+
+    #[inline(always)]
+    fn unread(ticks: u64) -> Self {
+        Self {
+            ticks,
+            fresh: Fresh::default(),
+            revision: Revision::current(),
+        }
+    }
+
+    /// A mark says whether it is fresh, so none made at another edge can stand for this one's.
+    fn after_reading(fresh: Fresh) -> Self {
         Self {
             ticks: clock::now(),
-            fresh: Fresh::default(),
+            fresh,
+            revision: Revision::unique(),
         }
     }
 }
@@ -128,10 +144,7 @@ impl Edge {
 pub(crate) fn at_edge() -> Edge {
     let ticks = clock::now();
     if ticks < NEXT_LOOK.load(Relaxed) && !AT_EVERY_EDGE.load(Relaxed) {
-        return Edge {
-            ticks,
-            fresh: Fresh::default(),
-        };
+        return Edge::unread(ticks);
     }
     poll_at_edge(ticks)
 }
@@ -141,24 +154,17 @@ pub(crate) fn at_edge() -> Edge {
 fn poll_at_edge(ticks: u64) -> Edge {
     let _errno = crate::base::system::KeepErrno::new();
     if fork::is_torn() {
-        return Edge {
-            ticks,
-            fresh: Fresh::default(),
-        };
+        return Edge::unread(ticks);
     }
     if ticks >= NEXT_LOOK.load(Relaxed) {
         start();
         // Only now, so that no other thread passes an edge on the strength of an unfinished look.
         NEXT_LOOK.store(ticks + LOOK_INTERVAL, Relaxed);
     }
-    let fresh = if AT_EVERY_EDGE.load(Relaxed) {
-        read(Occasion::Edge)
+    if AT_EVERY_EDGE.load(Relaxed) {
+        Edge::after_reading(read(Occasion::Edge))
     } else {
-        Fresh::default()
-    };
-    Edge {
-        ticks: clock::now(),
-        fresh,
+        Edge::now()
     }
 }
 
@@ -208,10 +214,7 @@ fn in_background() {
 pub(crate) fn everything() -> Edge {
     let fresh = read(Occasion::Summary);
     refresh_edge_duty();
-    Edge {
-        ticks: clock::now(),
-        fresh,
-    }
+    Edge::after_reading(fresh)
 }
 
 /// Every space as it is now, by class.

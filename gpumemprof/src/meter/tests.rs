@@ -1,7 +1,6 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Barrier, Mutex};
 
-use super::blocks::Entered;
 use super::*;
 
 pub(crate) fn meter(precision: Precision) -> Meter {
@@ -34,7 +33,18 @@ pub(crate) fn shift(meter: &Meter, drift: i64, by: i64) {
     });
 }
 
-fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) -> Entered {
+/// Odd, as no real block's is.
+pub(super) fn new_address() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(2, Relaxed)
+}
+
+struct Live {
+    address: u64,
+    bytes: u64,
+}
+
+fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) -> Live {
     let (by, started) = (
         bytes as i64,
         Some((
@@ -46,24 +56,24 @@ fn alloc(meter: &Meter, holder: Option<&Arc<Holder>>, drift: i64, bytes: u64) ->
         )),
     );
     let key = OriginKey::new(holder.map_or(0, |holder| holder.id), None);
-    let step = || {
-        meter.step(Step {
+    let address = new_address();
+    if meter.alloc_on_credit(drift, address, bytes, key).is_none() {
+        let step = Step {
             drift,
             by,
             started,
             ..Step::default()
-        })
-    };
-    meter
-        .alloc_on_credit(drift, bytes, key)
-        .unwrap_or_else(step)
+        };
+        meter.keep(address, meter.step(step));
+    }
+    Live { address, bytes }
 }
 
-fn free(meter: &Meter, block: &Entered) {
-    if meter.free_on_credit(0, *block, false).is_none() {
+fn free(meter: &Meter, block: &Live) {
+    if let Err(ended) = meter.free_on_credit(0, block.address, block.bytes, false) {
         meter.step(Step {
             by: -(block.bytes as i64),
-            ended: Some(*block),
+            ended,
             ..Step::default()
         });
     }
@@ -181,7 +191,7 @@ fn the_peak_and_its_holders_are_those_of_one_list_whichever_threads_act() {
         let act = |thread: usize| {
             let (random, live, now, then) = &mut *truth.lock().unwrap();
             if random.bool() && !live.is_empty() {
-                let (block, of): (Entered, usize) = live.swap_remove(random.usize(..live.len()));
+                let (block, of): (Live, usize) = live.swap_remove(random.usize(..live.len()));
                 free(&meter, &block);
                 now[of] -= block.bytes;
             } else {

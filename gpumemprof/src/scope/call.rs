@@ -9,7 +9,7 @@ use super::usage::Usage;
 use crate::base::{Flow, TallyKind};
 use crate::meter::meters::{BUILT_IN, HEAP, RSS};
 use crate::meter::probes::Edge;
-use crate::meter::{Meter, meters};
+use crate::meter::{Meter, Revision, meters};
 use crate::record::Memory;
 
 /// Clears the sums, which the outer call of a recursion has already.
@@ -36,6 +36,15 @@ fn without(memory: Memory, counted: &Flow) -> Memory {
     }
 }
 
+/// While this stays the same, only the heap changes. Most calls leave the other meters alone, and
+/// then have nothing to do for them, however many there are.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Lull {
+    pub revision: Revision,
+    /// How often the thread has been charged in them.
+    pub charges: u64,
+}
+
 /// An open call. Frames reuse theirs, so that entering a scope allocates nothing.
 pub(super) struct Call {
     started: u64,
@@ -52,6 +61,8 @@ pub(super) struct Call {
     rss: Usage,
     /// The usages of the added meters.
     others: Vec<Usage>,
+    /// That in which these and `rss` began their current stretch.
+    lull: Lull,
     /// Present once other threads may attach.
     pub shared: Option<Arc<SharedCall>>,
     pub label: Label,
@@ -68,6 +79,7 @@ impl Default for Call {
             heap: Usage::from_origin(&HEAP),
             rss: Usage::from_origin(&RSS),
             others: Vec::new(),
+            lull: Lull::default(),
             shared: None,
             label: Label::default(),
         }
@@ -76,7 +88,7 @@ impl Default for Call {
 
 impl Call {
     #[inline(always)]
-    pub fn start(&mut self, edge: &Edge, is_recursive: bool) {
+    pub fn start(&mut self, edge: &Edge, lull: Lull, is_recursive: bool) {
         if self.has_past {
             self.forget_past();
         }
@@ -84,15 +96,23 @@ impl Call {
         self.is_recursive = is_recursive;
         self.heap
             .start_exact(&HEAP, crate::base::tally(TallyKind::Heap));
-        self.rss.start_polled(&RSS, edge);
         self.label.clear();
+        if self.lull != lull {
+            self.start_others(edge, lull);
+        }
+    }
+
+    #[inline(never)]
+    fn start_others(&mut self, edge: &Edge, lull: Lull) {
+        self.lull = lull;
+        self.rss.start_polled(&RSS, edge);
         self.catch_up();
         self.others.iter_mut().for_each(|usage| usage.start(edge));
     }
 
     #[inline(never)]
     fn forget_past(&mut self) {
-        self.has_past = false;
+        (self.has_past, self.lull) = (false, Lull::default());
         self.in_outer_call.clear();
         self.usages()
             .for_each(|usage| *usage = Usage::from_origin(usage.meter));
@@ -150,10 +170,17 @@ impl Call {
 
     /// Adds the current stretch to the call that this one ran inside.
     #[inline(always)]
-    pub fn pass_to(&self, outer: &mut Self) {
+    pub fn pass_to(&self, outer: &mut Self, charges: u64) {
         if !self.heap.running.is_empty() {
             outer.heap.running.extend(&self.heap.running);
         }
+        if self.lull.charges != charges {
+            self.pass_others_to(outer);
+        }
+    }
+
+    #[inline(never)]
+    fn pass_others_to(&self, outer: &mut Self) {
         for (other, usage) in self.others.iter().enumerate() {
             if !usage.running.is_empty() {
                 outer.running(BUILT_IN + other).extend(&usage.running);
@@ -162,27 +189,29 @@ impl Call {
     }
 
     /// Ends a stretch of an async call.
-    pub fn suspend(&mut self, edge: &Edge) {
+    pub fn suspend(&mut self, edge: &Edge, lull: Lull) {
         self.has_past = true;
-        self.catch_up();
         self.heap.suspend(edge);
-        self.rss.suspend(edge);
-        self.others.iter_mut().for_each(|usage| usage.suspend(edge));
+        if self.lull != lull {
+            self.lull = Lull::default();
+            self.rss.suspend(edge);
+            self.catch_up();
+            self.others.iter_mut().for_each(|usage| usage.suspend(edge));
+        }
     }
 
-    pub fn resume(&mut self, edge: &Edge) {
-        self.catch_up();
-        self.rss.start_polled(&RSS, edge);
-        let polled = self
-            .others
-            .iter_mut()
-            .filter(|usage| !usage.meter.is_exact());
-        polled.for_each(|usage| usage.start(edge));
+    pub fn resume(&mut self, edge: &Edge, lull: Lull) {
+        if std::mem::replace(&mut self.lull, lull).revision != lull.revision {
+            self.rss.start_polled(&RSS, edge);
+            self.catch_up();
+            let polled = self.others.iter_mut().filter(|it| !it.meter.is_exact());
+            polled.for_each(|usage| usage.start(edge));
+        }
     }
 
     /// Adds the call to its row.
     #[inline(always)]
-    pub fn finish(&mut self, edge: &Edge, row: &mut LocalRow) {
+    pub fn finish(&mut self, edge: &Edge, lull: Lull, row: &mut LocalRow) {
         row.stats.calls += 1;
         if !self.is_recursive {
             row.stats.ticks += edge.ticks.saturating_sub(self.started);
@@ -192,6 +221,19 @@ impl Call {
         }
         if !self.finish_idle(&HEAP, &self.heap, edge, row) {
             self.finish_exact(&HEAP, &self.heap, edge, row);
+        }
+        if self.lull == lull && row.lull == lull && self.label.tags.is_empty() {
+            row.stats.repeat_idle_call(edge.ticks);
+        } else {
+            self.finish_others(edge, lull, row);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_others(&mut self, edge: &Edge, lull: Lull, row: &mut LocalRow) {
+        if self.lull == lull {
+            row.lull = lull;
+            row.stats.start_idle_calls(edge.ticks);
         }
         if self.rss.has_news(&RSS) {
             self.finish_polled(&self.rss, edge, row);
@@ -204,7 +246,7 @@ impl Call {
                     self.finish_polled(usage, edge, row);
                 }
             } else if meter.is_active() && !self.finish_idle(meter, usage, edge, row) {
-                self.finish_other(usage, edge, row);
+                self.finish_exact(meter, usage, edge, row);
             }
         }
     }
@@ -216,11 +258,6 @@ impl Call {
             .idle_level(meter)
             .filter(|_| self.label.tags.is_empty());
         level.is_some_and(|level| row.stats.add_idle_call(meter, level, edge.ticks))
-    }
-
-    #[inline(never)]
-    fn finish_other(&self, usage: &Usage, edge: &Edge, row: &mut LocalRow) {
-        self.finish_exact(usage.meter, usage, edge, row);
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::call::Lull;
 use super::names::Node;
 use super::registry::Registry;
 use super::slices::Slice;
@@ -24,6 +25,8 @@ pub(super) struct LocalRow {
     /// The sibling that was entered after this one last time, and in a loop will be again.
     next_sibling: usize,
     pub stats: Stats,
+    /// The latest in which a whole call fell.
+    pub lull: Lull,
     /// Once it has allocated a block of its own.
     pub holder: Option<Arc<Holder>>,
 }
@@ -51,14 +54,16 @@ fn hash(parent: usize, name: &str) -> u64 {
 /// Most names are short, and calling `memcmp` costs more than comparing them.
 #[inline(always)]
 fn are_same(a: &[u8], b: &[u8]) -> bool {
-    fn ends<const N: usize>(name: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
-        (name.first_chunk(), name.last_chunk())
+    #[inline(always)]
+    fn ends_agree<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        let last = a.len() - N;
+        a[..N] == b[..N] && a[last..][..N] == b[last..][..N]
     }
     match a.len() {
         length if length != b.len() => false,
-        4..=8 => ends::<4>(a) == ends(b),
-        9..=16 => ends::<8>(a) == ends(b),
-        17..=32 => ends::<16>(a) == ends(b),
+        4..=8 => ends_agree::<4>(a, b),
+        9..=16 => ends_agree::<8>(a, b),
+        17..=32 => ends_agree::<16>(a, b),
         _ => a == b,
     }
 }
@@ -74,6 +79,7 @@ impl RowTable {
                 latest_child: ROOT,
                 next_sibling: ROOT,
                 stats: Stats::default(),
+                lull: Lull::default(),
                 holder: None,
             }],
             by_name: HashTable::new(),
@@ -177,6 +183,7 @@ impl RowTable {
             latest_child: ROOT,
             next_sibling: ROOT,
             stats: Stats::default(),
+            lull: Lull::default(),
             holder: None,
         });
         let hash_of = |&row: &usize| hash(self.rows[row].parent, &self.rows[row].node.name);

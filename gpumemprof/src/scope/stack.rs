@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::Call;
+use super::call::{Call, Lull};
 use super::holders::KnownHolders;
 use super::limits::{Limit, MAX_DEPTH, MAX_FRAMES, MAX_ORPHANS};
 use super::registry::Registry;
@@ -63,6 +63,8 @@ pub(super) struct Stack {
     pub native_tally: Option<&'static Tally>,
     pub latest_id: u64,
     calls: work::Pending,
+    /// Other than in the heap.
+    charges: u64,
     /// The thread's number on timelines.
     pub number: u32,
     pub live_slot: Option<usize>,
@@ -91,9 +93,19 @@ impl Stack {
         self.sharing
     }
 
+    /// Ask after the cut.
+    #[inline(always)]
+    pub fn lull(&self, edge: &Edge) -> Lull {
+        Lull {
+            revision: edge.revision,
+            charges: self.charges,
+        }
+    }
+
     /// Charges something that this thread did to the scopes that are open on it.
     #[inline(always)]
     pub fn charge(&mut self, meter: usize, flow: &Flow) {
+        self.charges += u64::from(meter != HEAP_INDEX);
         if let Some(top) = self.top() {
             top.call.running(meter).extend(flow);
         }
@@ -249,8 +261,9 @@ impl Stack {
             .note_entry(work::now());
         self.calls.add_call();
         self.cut();
+        let lull = self.lull(edge);
         let frame = self.push(Role::Call, Place { row, ..parent }, edge);
-        frame.call.start(edge, recursion.is_recursive);
+        frame.call.start(edge, lull, recursion.is_recursive);
         frame.call.cycle_rows = recursion.cycle_rows;
         if is_renamed {
             frame.call.label.real_name.push_str(name);
@@ -330,7 +343,7 @@ impl Stack {
         if let [.., outer, top] = &mut self.frames[..self.depth]
             && top.role != Role::Attachment
         {
-            top.call.pass_to(&mut outer.call);
+            top.call.pass_to(&mut outer.call, self.charges);
         }
         self.depth -= 1;
         self.popped(edge.ticks);
@@ -378,10 +391,10 @@ impl Stack {
     fn end_orphan_recursions(&mut self, edge: &Edge) {
         for at in (0..self.orphans.len()).rev() {
             if self.orphans[at].call.is_recursive && !self.is_summing(self.orphans[at].place) {
-                let call = &mut self.orphans[at].call;
-                call.suspend(edge);
+                let (lull, call) = (self.lull(edge), &mut self.orphans[at].call);
+                call.suspend(edge, lull);
                 call.outlive_recursion(edge);
-                call.resume(edge);
+                call.resume(edge, lull);
             }
         }
     }
@@ -398,7 +411,9 @@ impl Stack {
                 .registry(oldest.place)
                 .reached
                 .note(Limit::Orphans);
-            oldest.call.finish(edge, self.tables.row(oldest.place));
+            oldest
+                .call
+                .finish(edge, self.lull(edge), self.tables.row(oldest.place));
         }
     }
 
@@ -408,10 +423,10 @@ impl Stack {
         let Some(at) = self.take(id, edge) else {
             return;
         };
-        let frame = &mut self.frames[at];
+        let (lull, frame) = (self.lull(edge), &mut self.frames[at]);
         match frame.role {
             Role::Attachment => frame.call.shared = None,
-            _ => frame.call.finish(edge, self.tables.row(frame.place)),
+            _ => frame.call.finish(edge, lull, self.tables.row(frame.place)),
         }
     }
 
@@ -425,7 +440,7 @@ impl Stack {
         if call.is_recursive && !self.is_summing(place) {
             call.outlive_recursion(edge);
         }
-        call.resume(edge);
+        call.resume(edge, self.lull(edge));
         call.cycle_rows = self.cycle_rows(call.cycle_rows != 0, place.row);
         let frame = self.push(Role::Resumed, place, edge);
         std::mem::swap(&mut frame.call, call);
@@ -444,8 +459,9 @@ impl Stack {
         self.sharing = true;
         let place = self.tables.place_of(&shared.registry, &shared.node);
         let cycle_rows = self.cycle_rows(shared.is_in_cycle, place.row);
+        let lull = self.lull(edge);
         let frame = self.push(Role::Attachment, place, edge);
-        frame.call.start(edge, false);
+        frame.call.start(edge, lull, false);
         frame.call.cycle_rows = cycle_rows;
         frame.call.shared = Some(shared.clone());
         self.top_changed();

@@ -2,6 +2,7 @@
 
 use super::tags::{Inline, Tag};
 use crate::base::Flow;
+use crate::meter::meters::HEAP_INDEX;
 use crate::meter::{Highs, Meter};
 use crate::record::{Memory, Precision, TaggedPeaks};
 
@@ -130,13 +131,60 @@ pub(crate) struct Stats {
     pub entries: Option<[u64; 2]>,
     /// By meter.
     pub cells: Vec<Option<Cell>>,
+    idle_exits: IdleExits,
+}
+
+/// When the first and the latest ended of some calls that fell in one lull.
+/// Only the first is in the cells, since the others would change nothing but `last_exit`.
+#[derive(Clone, Copy, Default)]
+struct IdleExits {
+    first: u64,
+    latest: u64,
+}
+
+impl IdleExits {
+    fn apply(self, meter: usize, figures: Figures) -> Figures {
+        let has_first = meter != HEAP_INDEX && figures.last_exit == self.first;
+        let last_exit = if has_first {
+            self.latest
+        } else {
+            figures.last_exit
+        };
+        Figures {
+            last_exit,
+            ..figures
+        }
+    }
 }
 
 impl Stats {
+    /// Before the first of such calls is added.
+    pub(super) fn start_idle_calls(&mut self, exit: u64) {
+        let next = IdleExits {
+            first: exit,
+            latest: exit,
+        };
+        let earlier = std::mem::replace(&mut self.idle_exits, next);
+        if earlier.latest != earlier.first {
+            for (meter, cell) in self.cells.iter_mut().enumerate() {
+                if let Some(cell) = cell {
+                    cell.figures = earlier.apply(meter, cell.figures);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn repeat_idle_call(&mut self, exit: u64) {
+        self.idle_exits.latest = exit;
+    }
+
     #[inline(always)]
     pub(super) fn note_entry(&mut self, work: u64) {
         let [first, latest] = self.entries.get_or_insert([work; 2]);
-        (*first, *latest) = (work.min(*first), work.max(*latest));
+        if work != *latest {
+            (*first, *latest) = (work.min(*first), work.max(*latest));
+        }
     }
 
     /// Adds one finished call.
@@ -239,6 +287,7 @@ impl Stats {
             .flatten()
             .for_each(|work| self.note_entry(work));
         self.ticks = self.ticks.saturating_add(other.ticks);
+        let idle_exits = other.idle_exits;
         for (meter, other) in other
             .cells
             .iter()
@@ -250,7 +299,7 @@ impl Stats {
                 .as_ref()
                 .map(|labelled| &labelled.worst)
                 .filter(|worst| !worst.is_empty());
-            let cell = self.add(meter, &other.figures, worst);
+            let cell = self.add(meter, &idle_exits.apply(meter, other.figures), worst);
             if let Some(other) = &other.labelled {
                 cell.labelled
                     .get_or_insert_default()
@@ -273,7 +322,7 @@ pub(super) fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::meter::meters::HEAP;
+    use crate::meter::meters::{HEAP, RSS};
 
     #[test]
     fn a_row_has_the_sums_and_the_records_of_its_calls() {
@@ -304,6 +353,41 @@ mod tests {
                 stats.add_exact_call(&HEAP, &call, &label);
                 calls.push(call);
                 assert_agrees(stats.cell(&HEAP).unwrap(), &calls);
+            }
+        }
+    }
+
+    #[test]
+    fn idle_calls_count_as_they_would_in_full() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut quick, mut full, mut level) = (Stats::default(), Stats::default(), 0);
+            for exit in 1..12 {
+                let is_new_lull = exit == 1 || random.bool();
+                if is_new_lull {
+                    level = random.i64(0..6);
+                }
+                let mut call = ExactCall {
+                    exit,
+                    ..ExactCall::default()
+                };
+                call.highs.level = level;
+                full.add_call(&RSS, &call.figures(), None);
+                if is_new_lull {
+                    quick.start_idle_calls(exit);
+                    if !quick.add_idle_call(&RSS, level, exit) {
+                        quick.add_exact_call(&RSS, &call, &Label::default());
+                    }
+                } else {
+                    quick.repeat_idle_call(exit);
+                }
+                let [quick, full] = [&quick, &full].map(|stats| {
+                    let mut sum = Stats::default();
+                    sum.merge(stats);
+                    let figures = sum.cell(&RSS).unwrap().figures;
+                    (figures.memory, figures.last_exit)
+                });
+                assert_eq!(quick, full, "seed {seed}");
             }
         }
     }

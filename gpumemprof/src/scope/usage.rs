@@ -35,13 +35,10 @@ impl Usage {
     #[inline(always)]
     pub fn start(&mut self, edge: &Edge) {
         let meter = self.meter;
-        match meter.spec.tally {
-            Some(kind) => self.start_exact(meter, crate::base::tally(kind)),
-            None if meter.is_exact() => {
-                self.running = Flow::default();
-                self.mark = meter.mark_without_credit();
-            }
-            None => self.start_polled(meter, edge),
+        if meter.is_exact() {
+            self.start_exact(meter, meter.spec.tally.and_then(crate::base::tally));
+        } else {
+            self.start_polled(meter, edge);
         }
     }
 
@@ -171,7 +168,11 @@ mod tests {
     fn edge(just_read: Option<&Meter>) -> Edge {
         let mut fresh = Fresh::default();
         just_read.inspect(|meter| fresh.insert(meter));
-        Edge { ticks: 0, fresh }
+        Edge {
+            ticks: 0,
+            fresh,
+            ..Edge::now()
+        }
     }
 
     #[test]

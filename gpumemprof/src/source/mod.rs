@@ -134,7 +134,10 @@ impl Source {
         reserved: impl FnOnce() -> Option<u64>,
     ) -> Option<Block> {
         let entered = self.enter(hook, bytes, stacks::trace(), reserved);
-        let block = self.block(self.addresses(), address, note, entered);
+        let block = Block {
+            note,
+            ..Block::new(self.index, self.addresses(), address, entered)
+        };
         let displaced = file(hook, block);
         if self.logs_blocks() {
             self.log_alloc(&block);
@@ -173,29 +176,6 @@ impl Source {
             is_in_scope: scope::has_open_scopes(),
             ..Step::default()
         });
-    }
-
-    #[inline(always)]
-    fn block(self, addresses: Addresses, address: u64, note: u64, entered: Entered) -> Block {
-        let (
-            Entered {
-                bytes,
-                birth,
-                ledger,
-                row,
-            },
-            meter,
-        ) = (entered, self.index as u8);
-        Block {
-            address,
-            bytes,
-            birth,
-            note,
-            addresses,
-            meter,
-            ledger,
-            row,
-        }
     }
 
     /// Counts a block as freed, before the real call. An unknown address is ignored.
@@ -300,9 +280,7 @@ impl Taken {
 
     #[inline]
     fn without_scan(addresses: Addresses, address: u64) -> Option<Self> {
-        BLOCKS
-            .take(addresses, address, |block| *block)
-            .map(Self::of)
+        BLOCKS.take(addresses, address).map(Self::of)
     }
 
     pub fn all(_: Hook<'_>, addresses: Addresses, is_wanted: impl Fn(&Block) -> bool) -> Vec<Self> {

@@ -4,20 +4,16 @@ use super::{Hook, Source, rise};
 use crate::base::local::{self, LARGE_BLOCK_BYTES};
 use crate::base::system::KeepErrno;
 use crate::base::{Tally, TallyKind, fork, internal, keepers, marks};
-use crate::meter::blocks::{Addresses, Block, Entered};
-use crate::meter::meters::{self, BLOCKS};
-use crate::meter::{Origin, OriginKey, Step, sampling, scan};
+use crate::meter::blocks::{Addresses, Entered};
+use crate::meter::meters::BLOCKS;
+use crate::meter::{Origin, OriginKey, Step, host_blocks, sampling, scan};
 use crate::record::Trace;
 use crate::scope;
 
 /// A host allocator. It is a type, so that its fast paths carry no argument for it.
 pub(super) trait Tallied {
     const KIND: TallyKind;
-    /// Host allocators do not share a region of 2 MiB between threads.
-    const ADDRESSES: Addresses = Addresses {
-        id: u8::MAX - Self::KIND as u8,
-        region_bits: 21,
-    };
+    const ADDRESSES: Addresses = host_blocks::addresses_of(Self::KIND);
 
     /// Called as internal work.
     fn source() -> Option<Source>;
@@ -52,21 +48,8 @@ fn moved<A: Tallied>(
         })
     });
     local::tally(A::KIND).inspect(|tally| sampling::refresh(tally));
-    started.inspect(|&(address, ..)| keep::<A>(source, address, entered));
+    started.inspect(|&(address, ..)| source.keep(address, entered));
     rise::note(drift.wrapping_add(by));
-}
-
-/// With no memory left to file it, a block joins the small ones.
-#[inline(always)]
-fn keep<A: Tallied>(source: Source, address: u64, entered: Entered) {
-    BLOCKS.insert_newest(source.block(A::ADDRESSES, address, 0, entered), |unfiled| {
-        meters::get(unfiled.meter.into()).inspect(|meter| meter.disown(unfiled.entered()));
-    });
-}
-
-#[inline(always)]
-fn take<A: Tallied>(block: *mut u8) -> Option<Entered> {
-    BLOCKS.take(A::ADDRESSES, block.addr() as u64, Block::entered)
 }
 
 #[cold]
@@ -115,9 +98,10 @@ fn count_alloc<A: Tallied>(block: *mut u8, bytes: usize) {
         sampling::trace(tally, bytes),
     );
     if let Some(holder) = scope::lone_holder()
-        && let Some(entered) = source.alloc_on_credit(drift, bytes, OriginKey::new(holder, trace))
+        && let Some(()) =
+            source.alloc_on_credit(drift, address, bytes, OriginKey::new(holder, trace))
     {
-        return keep::<A>(source, address, entered);
+        return;
     }
     moved::<A>(
         drift,
@@ -137,20 +121,16 @@ pub(super) fn count_free<A: Tallied>(block: *mut u8, bytes: usize) {
     let Some((source, tally)) = ready_for_large::<A>(bytes) else {
         return count_move::<A>(bytes, claim::<A>(block, bytes), block, 0);
     };
-    let (_own, bytes) = (internal(), bytes as u64);
+    let (_own, address, bytes) = (internal(), block.addr() as u64, bytes as u64);
     tally.count_free(bytes);
-    let (drift, ended) = (
-        tally.take_drift().wrapping_add_unsigned(bytes),
-        take::<A>(block),
-    );
-    if let Some(block) = ended
-        && block.bytes == bytes
-        && let Some(holder) = scope::lone_holder()
-        && source.free_on_credit(drift, block, holder != 0).is_some()
-    {
-        return;
+    let drift = tally.take_drift().wrapping_add_unsigned(bytes);
+    let on_credit = match scope::lone_holder() {
+        Some(holder) => source.free_on_credit(drift, address, bytes, holder != 0),
+        None => Err(source.take_large(address)),
+    };
+    if let Err(ended) = on_credit {
+        moved::<A>(drift, bytes.cast_signed().wrapping_neg(), ended, None);
     }
-    moved::<A>(drift, bytes.cast_signed().wrapping_neg(), ended, None);
 }
 
 /// What the quick way for a large block needs, unless the block or the thread is not for it.
@@ -164,8 +144,13 @@ fn ready_for_large<A: Tallied>(bytes: usize) -> Option<(Source, &'static Tally)>
 
 /// Takes a block's record before the block goes, and another thread can get its address.
 fn claim<A: Tallied>(block: *mut u8, bytes: usize) -> Option<Entered> {
-    let may_be_recorded = bytes >= LARGE_BLOCK_BYTES || marks::may_have(block.addr());
-    let entered = may_be_recorded.then(|| with_source::<A, _>(|_, _| take::<A>(block)))??;
+    let (is_large, address) = (bytes >= LARGE_BLOCK_BYTES, block.addr() as u64);
+    let take = |source: Source, _: Hook<'_>| match is_large {
+        true => source.take_large(address),
+        false => source.take_filed(address),
+    };
+    let entered =
+        (is_large || marks::may_have(block.addr())).then(|| with_source::<A, _>(take))??;
     if is_sample(entered) {
         sampling::unmark(block.addr());
     }
@@ -182,7 +167,7 @@ fn keep_sample<A: Tallied>(block: *mut u8, bytes: usize, trace: Option<Trace>) {
         let open = |holder: Option<&_>| source.open_sample(bytes as u64, Origin { holder, trace });
         let entered = scope::tally_moved(true, open);
         sampling::mark(block.addr());
-        keep::<A>(source, block.addr() as u64, entered);
+        source.keep(block.addr() as u64, entered);
     }
 }
 
@@ -251,7 +236,7 @@ pub(super) fn count_realloc<A: Tallied>(
                 if is_sample(ended?) {
                     sampling::mark(old.addr());
                 }
-                ended.map(|block| keep::<A>(source, old.addr() as u64, block))
+                ended.map(|block| source.keep(old.addr() as u64, block))
             });
             drop(moving);
             failed::<A>(bytes);

@@ -1,11 +1,14 @@
 //! Spaces that the program feeds itself.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumemprof::{Precision, Profiler, Space, get_summary, profile_context};
 use gpumemprof_tests::model::Program;
-use gpumemprof_tests::{MB, Sim, figures, isolated};
+use gpumemprof_tests::{MB, Sim, figures, isolated, poll_once, yield_once};
 
 use crate::{assert_mentions, now, stream, tensor};
 
@@ -45,6 +48,69 @@ fn recorded_blocks_agree_with_the_model() {
                         Some(model.freed)
                     ),
                     "seed {seed}, {path:?}"
+                );
+            }
+        }
+    });
+}
+
+/// Calls that leave a space alone take a shorter way, which any change must end.
+#[test]
+fn idle_calls_and_polls_see_what_happens_around_them() {
+    #[gpumemprof::profile_function(name = "task", profiler = profiler)]
+    async fn task(profiler: &Profiler, work: impl Future<Output = ()>) {
+        work.await;
+    }
+    isolated(|| {
+        let (space, level) = (Space::custom("arena"), &AtomicU64::new(1));
+        let resize = move |bytes| {
+            space.record_free(0);
+            space.record_alloc(0, bytes);
+            level.store(bytes, SeqCst);
+        };
+        resize(1);
+        for seed in 0..200 {
+            let (mut random, profiler) = (fastrand::Rng::with_seed(seed), Profiler::new());
+            let seen = RefCell::new(BTreeMap::<&str, (u64, u64)>::new());
+            let work = |name, action, bytes| {
+                let before = level.load(SeqCst);
+                match action {
+                    0 => resize(bytes),
+                    1 => std::thread::scope(|scope| drop(scope.spawn(|| resize(bytes)))),
+                    _ => {}
+                }
+                let mut seen = seen.borrow_mut();
+                let (peak, allocated) = seen.entry(name).or_default();
+                *peak = before.max(level.load(SeqCst)).max(*peak);
+                *allocated += if action == 0 { bytes } else { 0 };
+            };
+            for _ in 0..8 {
+                let [first, between, second] =
+                    [(); 3].map(|()| (random.u8(..10), random.u64(1..1000)));
+                let name = random.choice(["a", "b", "task"]).unwrap();
+                if name == "task" {
+                    let mut task = pin!(task(&profiler, async {
+                        work(name, first.0, first.1);
+                        yield_once().await;
+                        work(name, second.0, second.1);
+                    }));
+                    assert!(poll_once(task.as_mut()).is_pending());
+                    work("outside", between.0, between.1);
+                    assert!(poll_once(task).is_ready());
+                } else {
+                    profile_context!(profiler, "{name}", { work(name, first.0, first.1) });
+                    work("outside", between.0, between.1);
+                    profile_context!(profiler, "{name}", { work(name, second.0, second.1) });
+                }
+            }
+            let summary = profiler.get_summary();
+            for (name, (peak, allocated)) in seen.take().into_iter().filter(|it| it.0 != "outside")
+            {
+                let memory = figures(&summary, &[name], space);
+                assert_eq!(
+                    (memory.process_peak_bytes, memory.allocated_bytes),
+                    (peak, Some(allocated)),
+                    "seed {seed}, {name}"
                 );
             }
         }

@@ -40,19 +40,19 @@ fn race<T: Send + Sync + 'static, R: 'static>(
 #[test]
 fn each_block_is_taken_once_while_others_come_and_go_in_its_shard() {
     fn work<const OWN: u64>(table: &BlockTable<1>) -> [Option<u64>; 2] {
-        table.insert_newest(block(OWN, 10 * OWN), |_| panic!("there is room"));
-        [9, OWN].map(|address| table.take(ADDRESSES, address, |block| block.bytes))
+        assert_eq!(table.insert(block(OWN, 10 * OWN)), Ok(None));
+        [9, OWN].map(|address| table.take(ADDRESSES, address).map(|block| block.bytes))
     }
     model(|| {
         let table = BlockTable::<1>::new();
-        table.insert_newest(block(9, 90), |_| panic!("there is room"));
+        assert_eq!(table.insert(block(9, 90)), Ok(None));
         let (table, [[first, ours], [second, theirs]]) = race(table, work::<1>, work::<2>);
         assert_eq!(
             (first.xor(second), ours, theirs),
             (Some(90), Some(10), Some(20))
         );
         assert_eq!(
-            [1, 2, 9].map(|address| table.take(ADDRESSES, address, |_| ())),
+            [1, 2, 9].map(|address| table.take(ADDRESSES, address)),
             [None; 3]
         );
     });

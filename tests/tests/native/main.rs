@@ -96,6 +96,30 @@ fn native(summary: &Summary, path: &[&str]) -> Memory {
     figures(summary, path, Space::NATIVE)
 }
 
+/// So small a block changes only its thread's tally.
+#[test]
+fn a_small_block_among_idle_calls_is_counted_once() {
+    isolated(|| {
+        let (library, profiler) = (library(), Profiler::new());
+        let blocks = [0, 0, 64, 0, 0, 64, 0].map(|bytes| {
+            profile_context!(profiler, "outer", {
+                profile_context!(profiler, "inner", {
+                    (bytes > 0).then(|| (library.allocate)(0, bytes))
+                })
+            })
+        });
+        let bytes = blocks.into_iter().flatten().map(usable).sum();
+        let summary = profiler.get_summary();
+        for path in [&["outer"][..], &["outer", "inner"]] {
+            let memory = native(&summary, path);
+            assert_eq!(
+                (memory.allocations, memory.allocated_bytes),
+                (Some(2), Some(bytes))
+            );
+        }
+    });
+}
+
 fn assert_every_way_counts_once() {
     let library = library();
     for (way, bytes) in (0..WAYS).flat_map(|way| [64, 100_032, 64 << 20].map(|bytes| (way, bytes)))

@@ -107,8 +107,8 @@ impl Task {
                 top.call.has_past = true;
             }
             let at = stack.take(id, edge)?;
-            let frame = &mut stack.frames[at];
-            frame.call.suspend(edge);
+            let (lull, frame) = (stack.lull(edge), &mut stack.frames[at]);
+            frame.call.suspend(edge, lull);
             let node = stack.tables.node(frame.place);
             if let State::Started(task) = &mut self.0 {
                 task.move_to(node);
