@@ -45,7 +45,12 @@ def build(folder: Path, target: str) -> float:
     subprocess.run(
         ["cargo", "build", "--quiet", "--target-dir", target],
         cwd=folder,
-        env={**os.environ, "RUSTC_WRAPPER": str(folder / "wrapper")},
+        # Cargo builds only crates at a path incrementally, and users' come from a registry.
+        env={
+            **os.environ,
+            "RUSTC_WRAPPER": str(folder / "wrapper"),
+            "CARGO_INCREMENTAL": "0",
+        },
         check=True,
     )
     return spent() - before

@@ -62,6 +62,7 @@ class Program:
 BARE = Program("bare", "bare")
 OURS = Program("gpumemprof", "default")
 NO_STACKS = Program("without stacks", "default", settings={"GPUMEMPROF_STACKS": "off"})
+NO_SAMPLER = Program("without the sampler", "default", settings={"GPUMEMPROF_SAMPLER": "off"})
 NATIVE = Program("with `native`", "native")
 DHAT = Program("dhat", "dhat")
 HOTPATH = Program("hotpath", "hotpath")

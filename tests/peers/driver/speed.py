@@ -11,6 +11,7 @@ from .programs import (
     DHAT,
     HOTPATH,
     NATIVE,
+    NO_SAMPLER,
     NO_STACKS,
     OURS,
     PEERS_WITH_A_PEAK,
@@ -31,7 +32,7 @@ def percent(ratio: float) -> str:
 
 
 def pairs() -> None:
-    programs = [BARE, NO_STACKS, *PROFILERS, *PRELOADED]
+    programs = [BARE, NO_STACKS, NO_SAMPLER, *PROFILERS, *PRELOADED]
     columns = {
         f"{size}, {who}": dict(
             zip(programs, race([Entry(program, work, threads) for program in programs]))
@@ -250,7 +251,7 @@ def parsing() -> None:
         program: Entry(
             replace(program, settings={**program.settings, **settings}), "json"
         )
-        for program in [BARE, threaded, NO_STACKS, *PROFILERS, *PRELOADED]
+        for program in [BARE, threaded, NO_STACKS, NO_SAMPLER, *PROFILERS, *PRELOADED]
     }
     quick = [program for program in entry if program != DHAT]
     results = dict(zip(quick, race([entry[program] for program in quick], 5, 9)))
