@@ -59,7 +59,8 @@
         feature = "tch",
         feature = "tensorflow",
         feature = "metrics",
-        feature = "tracing"
+        feature = "tracing",
+        not(feature = "off")
     )),
     allow(dead_code, unused_imports)
 )]

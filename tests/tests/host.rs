@@ -128,9 +128,15 @@ fn succeed(program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> End
 
 #[test]
 fn a_library_with_a_profiler_can_be_unloaded() {
+    // That of this test, so that the profiler is not built again.
+    let profile = if cfg!(debug_assertions) {
+        "test"
+    } else {
+        "release"
+    };
     let built = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--workspace", "--example", "plugin"])
-        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .args(["--profile", profile])
         .status();
     assert!(built.unwrap().success());
     let plugin = Path::new(PLAIN).with_file_name("examples/libplugin.so");
