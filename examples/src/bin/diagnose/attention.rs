@@ -13,7 +13,7 @@ const QUERIES_AT_ONCE: usize = 16;
 
 pub fn run(device: &Device, lengths: &[usize], fixed: bool) -> Result<()> {
     // The report says what length fits in this. A GPU's limit is its own memory.
-    Space::HEAP.with_capacity(1 << 30);
+    Space::HEAP.with_capacity(512 << 20);
     for &length in lengths {
         let tokens = Tensor::rand(-1f32, 1f32, (HEADS, length, HEAD_WIDTH), device)?;
         let output = profile_context!("attention", seq_len = length, {
